@@ -1,0 +1,31 @@
+BIN := .venv/bin
+export PYTHON ?= python3
+
+.PHONY: demo test quick lint setup lock
+
+demo: setup
+	$(BIN)/livesmith demo
+
+# Everything, with real builds and VMs.
+test: lint
+	$(BIN)/livesmith target prepare 6.1.0-47-cloud-amd64
+	$(BIN)/pytest
+
+# The tests that need no kernel.
+quick: setup
+	$(BIN)/livesmith doctor --fix >/dev/null
+	$(BIN)/pytest -m "not slow"
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup:
+	@scripts/bootstrap
+
+# After a change to the dependencies in pyproject.toml. Needs uv.
+lock:
+	uv pip compile --quiet --extra dev --generate-hashes --no-header --no-annotate \
+		--python-version 3.11 --output-file requirements.lock pyproject.toml

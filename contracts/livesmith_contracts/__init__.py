@@ -1,0 +1,1 @@
+"""Events, report schemas, subjects and the state machine. Nothing here does I/O."""

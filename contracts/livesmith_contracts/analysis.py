@@ -1,0 +1,119 @@
+"""The patcher's account of a fix: patch_ir.json, change_units.json and context_match.json."""
+
+from enum import StrEnum, auto
+from typing import Literal
+
+from livesmith_contracts.base import Model
+
+
+class RiskTag(StrEnum):
+    NORMAL_FUNCTION_CHANGE = auto()
+    INIT_FUNCTION = auto()
+    STRUCT_ABI = auto()
+    STATIC_DATA = auto()
+    GLOBAL_DATA = auto()
+    SYMBOL_EXPORT = auto()
+    HEADER_CHANGE = auto()
+    UNSUPPORTED_FILE = auto()
+
+
+class SemanticRole(StrEnum):
+    SECURITY_BOUNDARY_CHECK = auto()
+    PERMISSION_CHECK = auto()
+    REFCOUNT_LIFETIME = auto()
+    LOCKING_ORDER = auto()
+    STRUCT_ABI_CHANGE = auto()
+    INIT_PATH_CHANGE = auto()
+    DATA_CHANGE = auto()
+    LOGGING_ONLY = auto()
+    OTHER = auto()
+
+
+class TargetStatus(StrEnum):
+    APPLIES = auto()
+    ALREADY_FIXED = auto()
+    PARTIALLY_FIXED = auto()
+    NEED_BACKPORT = auto()
+    MISSING_CONTEXT = auto()
+    NOT_COMPILED = auto()
+
+
+class HunkState(StrEnum):
+    APPLIES = auto()
+    ALREADY_APPLIED = auto()
+    MISMATCH = auto()
+    AMBIGUOUS = auto()
+    FILE_MISSING = auto()
+
+
+class HunkMatch(Model):
+    file: str
+    hunk: int
+    state: HunkState
+    stated_line: int
+    found_line: int | None = None
+
+
+class ContextMatch(Model):
+    target_status: TargetStatus
+    hunks: tuple[HunkMatch, ...]
+    # Files of the fix that nothing in this kernel is built from. No attempt carries them.
+    left_out: tuple[str, ...] = ()
+
+
+class PatchedFile(Model):
+    path: str
+    status: Literal["modified", "added", "deleted", "renamed"]
+    hunk_count: int
+    compiled: bool
+    # vmlinux and the modules that are, or may be, built from this file.
+    objects: tuple[str, ...] = ()
+
+
+class PatchedFunction(Model):
+    name: str
+    file: str
+    risk_tags: tuple[RiskTag, ...]
+
+
+class PatchIR(Model):
+    files: tuple[PatchedFile, ...]
+    functions: tuple[PatchedFunction, ...]
+    risk_tags: tuple[RiskTag, ...]
+    target_status: TargetStatus
+    semantic_summary: str
+
+
+class TargetContext(Model):
+    status: TargetStatus
+    target_function_exists: bool
+
+
+class ChangeUnit(Model):
+    """The change to one function, type, variable, macro or file."""
+
+    change_id: str
+    file: str
+    kind: str
+    name: str
+    function: str | None
+    change_type: str
+    semantic_role: SemanticRole
+    added_logic: tuple[str, ...] = ()
+    removed_logic: tuple[str, ...] = ()
+    touched_symbols: tuple[str, ...] = ()
+    target_context: TargetContext
+    risk_tags: tuple[RiskTag, ...]
+    rewrite_allowed: bool
+
+
+class FixIntent(Model):
+    summary: str
+    source: Literal["commit_message", "cve_record", "none"]
+
+
+class ChangeUnits(Model):
+    cve_id: str
+    kernel_version: str
+    fix_intent: FixIntent
+    units: tuple[ChangeUnit, ...]

@@ -1,0 +1,226 @@
+"""The state machine of a case: a pure fold over its events, and whose turn comes next.
+
+`evolve` applies decisions that were recorded and never judges again. It refuses an event that
+cannot follow the ones before it, and the log runs it before every append, so neither a second
+outcome of a step nor a success without its evidence can be stored.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from livesmith_contracts import events as ev
+from livesmith_contracts import layout
+from livesmith_contracts.base import Blob, Model
+from livesmith_contracts.codes import Service, SkipReason, Stage, Status, StepName
+from livesmith_contracts.decisions import Decision, Outcome, Skip
+from livesmith_contracts.evidence import Verification
+from livesmith_contracts.inputs import CaseInputs
+
+SERVICE_OF = {
+    StepName.RESOLVE: Service.RESOLVER,
+    StepName.ANALYZE: Service.PATCHER,
+    StepName.APPLY: Service.PATCHER,
+    StepName.BUILD: Service.BUILDER,
+    StepName.VERIFY: Service.VERIFIER,
+    StepName.ADVISE: Service.ADVISOR,
+}
+_STEP_AT = {
+    Stage.TASK_CREATED: StepName.RESOLVE,
+    Stage.PATCH_FETCHED: StepName.ANALYZE,
+    Stage.TARGET_CHECKED: StepName.APPLY,
+    Stage.PATCH_APPLIED: StepName.BUILD,
+    Stage.BUILD_RUNNING: StepName.BUILD,
+    Stage.BUILD_SUCCEEDED: StepName.VERIFY,
+    Stage.LOAD_TESTING: StepName.VERIFY,
+    Stage.APPLY_FAILED: StepName.ADVISE,
+    Stage.BUILD_FAILED: StepName.ADVISE,
+    Stage.VERIFY_FAILED: StepName.ADVISE,
+}
+LONG_STEPS = {StepName.BUILD: Stage.BUILD_RUNNING, StepName.VERIFY: Stage.LOAD_TESTING}
+_FINAL_STAGE = {
+    Status.SUCCESS: Stage.VERIFIED,
+    Status.SKIPPED: Stage.SKIPPED,
+    Status.MANUAL_REQUIRED: Stage.MANUAL_REQUIRED,
+    Status.FAILED: Stage.FAILED,
+}
+
+
+class Transition(Model):
+    stage: Stage
+    timestamp: datetime
+    reason: str
+    evidence: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    index: int
+    prepared: ev.AttemptPrepared | ev.ApplyFailed
+    build: ev.BuildSucceeded | ev.BuildFailed | None = None
+    verify: ev.Verified | ev.VerifyFailed | None = None
+    advice: ev.FailureClassified | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One generation of a case. `earlier` holds those that ended before it."""
+
+    ref: ev.CaseRef
+    submitted: ev.CaseSubmitted
+    traceparent: str
+    inputs: CaseInputs
+    generation: int = 1
+    transitions: tuple[Transition, ...] = ()
+    resolution: Blob | None = None
+    original_patch: Blob | None = None
+    analysis: ev.PatchAnalyzed | None = None
+    attempts: tuple[Attempt, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+    abandoned: ev.StepAbandoned | None = None
+    outcome: Outcome | None = None
+    earlier: tuple["Case", ...] = ()
+
+    @property
+    def stage(self) -> Stage:
+        return self.transitions[-1].stage
+
+
+def next_step(case: Case) -> ev.Step | None:
+    """The one step that is open, or None once this generation has ended."""
+    if case.outcome is not None:
+        return None
+    name = _STEP_AT[case.stage]
+    attempt = len(case.attempts) + (name is StepName.APPLY)
+    return ev.Step(generation=case.generation, name=name, attempt=attempt)
+
+
+def can_retry(case: Case) -> bool:
+    return case.outcome is not None and case.outcome.status is not Status.SUCCESS
+
+
+def evolve(case: Case | None, event: ev.Event) -> Case:
+    fact = event.data
+    if case is None:
+        if not isinstance(fact, ev.CaseSubmitted) or event.case is None:
+            raise ev.UnreadableEvent(f"a case cannot begin with {fact.type}")
+        case = Case(event.case, fact, event.traceparent, fact.entry.inputs)
+        return _enter(case, event, Stage.TASK_CREATED, f"line {fact.entry.line} of the list")
+    if isinstance(fact, ev.CaseRetried) and can_retry(case):
+        earlier = (*case.earlier, replace(case, earlier=()))
+        case = Case(
+            case.ref,
+            case.submitted,
+            case.traceparent,
+            fact.inputs,
+            generation=case.generation + 1,
+            earlier=earlier,
+        )
+        return _enter(case, event, Stage.TASK_CREATED, f"retried by {event.actor}")
+    step = next_step(case)
+    if step is not None and isinstance(fact, ev.CaseCancelled):
+        skip = Skip(
+            reason=SkipReason.CANCELLED,
+            summary=f"Cancelled by {event.actor}.",
+            next_step=f"No module was made. `livesmith retry {case.ref.run_id}` starts it again.",
+        )
+        case = replace(case, outcome=Outcome(status=Status.SKIPPED, skip=skip))
+        return _enter(case, event, Stage.CANCELLED, skip.summary)
+    following = _after_step(case, step, event) if step and event.step == step else None
+    if following is None:
+        raise ev.UnreadableEvent(f"{fact.type} cannot follow the stage {case.stage}")
+    return following
+
+
+def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
+    fact, n = event.data, step.attempt
+    match step.name, fact:
+        case name, ev.StepStarted() if name in LONG_STEPS:
+            return _enter(case, event, LONG_STEPS[name], f"taken by {event.actor}")
+        case _, ev.StepAbandoned() as abandoned:
+            outcome = Outcome(status=Status.FAILED, failure=abandoned.failure)
+            return _end(replace(case, abandoned=abandoned), event, outcome)
+        case StepName.RESOLVE | StepName.ANALYZE | StepName.APPLY, (
+            ev.CaseSkipped() | ev.CaseHeld()
+        ) as stop:
+            return _stop(case, step, event, stop)
+        case StepName.RESOLVE, ev.FixResolved(resolution=resolution, patch=patch):
+            case = replace(case, resolution=resolution, original_patch=patch)
+            case = _enter(case, event, Stage.CVE_RESOLVED, "sources read", layout.CVE_METADATA)
+            return _enter(case, event, Stage.PATCH_FETCHED, "fix found", layout.ORIGINAL_PATCH)
+        case StepName.ANALYZE, ev.PatchAnalyzed() as analysis:
+            case = replace(case, analysis=analysis)
+            case = _enter(case, event, Stage.PATCH_ANALYZED, "fix parsed", layout.PATCH_IR)
+            return _enter(case, event, Stage.TARGET_CHECKED, "hunks located", layout.CONTEXT_MATCH)
+        case StepName.APPLY, ev.AttemptPrepared(decision=decision) as prepared:
+            case = replace(case, attempts=(*case.attempts, Attempt(n, prepared)))
+            case = replace(case, decisions=(*case.decisions, decision))
+            return _enter(
+                case, event, Stage.PATCH_APPLIED, decision.reason, layout.attempt_patch(n)
+            )
+        case StepName.APPLY, ev.ApplyFailed(finding=finding) as refused:
+            case = replace(case, attempts=(*case.attempts, Attempt(n, refused)))
+            return _enter(case, event, Stage.APPLY_FAILED, finding.summary, layout.apply_log(n))
+        case StepName.BUILD, ev.BuildSucceeded() as built:
+            case = _with_attempt(case, replace(case.attempts[-1], build=built))
+            return _enter(case, event, Stage.BUILD_SUCCEEDED, "module built", layout.build_log(n))
+        case StepName.BUILD, ev.BuildFailed() as unbuilt:
+            case = _with_attempt(case, replace(case.attempts[-1], build=unbuilt))
+            return _enter(case, event, Stage.BUILD_FAILED, "no module", layout.build_log(n))
+        case StepName.VERIFY, ev.Verified() as verified if _proves(verified.verification, case):
+            case = _with_attempt(case, replace(case.attempts[-1], verify=verified))
+            return _end(case, event, Outcome(status=Status.SUCCESS))
+        case StepName.VERIFY, ev.VerifyFailed(finding=finding) as unproven:
+            case = _with_attempt(case, replace(case.attempts[-1], verify=unproven))
+            return _enter(case, event, Stage.VERIFY_FAILED, finding.summary, layout.VERIFICATION)
+        case StepName.ADVISE, ev.FailureClassified() as advice if (
+            advice.outcome.status is not Status.SUCCESS
+        ):
+            case = _with_attempt(case, replace(case.attempts[-1], advice=advice))
+            case = replace(case, decisions=(*case.decisions, advice.decision))
+            case = _enter(case, event, Stage.FAILURE_CLASSIFIED, advice.decision.reason)
+            return _end(case, event, advice.outcome)
+    return None
+
+
+def _proves(verification: Verification, case: Case) -> bool:
+    """Whether this is a complete verification of the very module that was built."""
+    build = case.attempts[-1].build
+    return (
+        isinstance(build, ev.BuildSucceeded)
+        and verification.result == "passed"
+        and verification.level >= 3
+        and verification.module_sha256 == build.module.blob.sha256
+        and bool(build.module.objects)
+        and all(verification.objects_patched.get(name) for name in build.module.objects)
+    )
+
+
+def _stop(case: Case, step: ev.Step, event: ev.Event, stop: ev.CaseSkipped | ev.CaseHeld) -> Case:
+    case = replace(
+        case,
+        resolution=stop.resolution or case.resolution,
+        decisions=(*case.decisions, stop.decision),
+    )
+    if isinstance(stop, ev.CaseSkipped):
+        return _end(case, event, Outcome(status=Status.SKIPPED, skip=stop.skip))
+    if step.name is StepName.RESOLVE:
+        case = _enter(case, event, Stage.FETCH_FAILED, stop.decision.reason, layout.CANDIDATES)
+    return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=stop.failure))
+
+
+def _with_attempt(case: Case, attempt: Attempt) -> Case:
+    return replace(case, attempts=(*case.attempts[:-1], attempt))
+
+
+def _end(case: Case, event: ev.Event, outcome: Outcome) -> Case:
+    case, stage = replace(case, outcome=outcome), _FINAL_STAGE[outcome.status]
+    if outcome.failure:
+        return _enter(case, event, stage, outcome.failure.summary, layout.FAILURE)
+    if outcome.skip:
+        return _enter(case, event, stage, outcome.skip.summary)
+    return _enter(case, event, stage, "loaded, in effect and unloaded", layout.VERIFICATION)
+
+
+def _enter(case: Case, event: ev.Event, stage: Stage, reason: str, *evidence: str) -> Case:
+    transition = Transition(stage=stage, timestamp=event.time, reason=reason, evidence=evidence)
+    return replace(case, transitions=(*case.transitions, transition))

@@ -1,0 +1,84 @@
+"""What was concluded, and on what grounds."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from livesmith_contracts.base import Model
+from livesmith_contracts.codes import (
+    FailureCategory,
+    NextAction,
+    ReasonCode,
+    SkipReason,
+    Status,
+    StepName,
+)
+
+
+class Decision(Model):
+    facts: tuple[str, ...]
+    options: tuple[str, ...]
+    chosen: str
+    reason: str
+    next_check: str
+    rules_digest: str | None = None
+
+
+class Signal(Model):
+    rule: str
+    pattern: str
+    excerpt: str
+    source: str
+    line_start: int
+    line_end: int
+
+
+class Location(Model):
+    file: str | None = None
+    function: str | None = None
+    symbol: str | None = None
+
+
+class AffectedChange(Model):
+    change_id: str
+    file: str
+    function: str | None
+
+
+class Failure(Model):
+    """failure.json. `next_step` is for a person, `next_action` for a program."""
+
+    stage: StepName
+    category: FailureCategory
+    reason_code: ReasonCode
+    severity: Literal["low", "medium", "high"] = "high"
+    retryable: bool = False
+    next_action: NextAction = NextAction.MANUAL_REQUIRED
+    summary: str
+    next_step: str
+    signals: tuple[Signal, ...] = ()
+    location: Location = Location()
+    affected_change: AffectedChange | None = None
+    evidence: tuple[str, ...] = ()
+
+
+class Skip(Model):
+    reason: SkipReason
+    summary: str
+    next_step: str
+
+
+class Outcome(Model):
+    """How one generation of a case ended."""
+
+    status: Status
+    skip: Skip | None = None
+    failure: Failure | None = None
+
+    @model_validator(mode="after")
+    def _gives_its_reason(self) -> Self:
+        if (self.status is Status.SKIPPED) != (self.skip is not None):
+            raise ValueError("a skip, and only a skip, has a skip reason")
+        if (self.status in (Status.FAILED, Status.MANUAL_REQUIRED)) != (self.failure is not None):
+            raise ValueError("failed and manual_required, and only they, have a failure")
+        return self

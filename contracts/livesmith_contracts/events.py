@@ -1,0 +1,221 @@
+"""The facts that the log holds, and their stored form."""
+
+import json
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from livesmith_contracts.base import Blob, CaseName, Model, RunId, Sha256
+from livesmith_contracts.codes import StepName
+from livesmith_contracts.decisions import Decision, Failure, Outcome, Skip
+from livesmith_contracts.evidence import Environment, Finding, Module, ToolResult, Verification
+from livesmith_contracts.inputs import CaseInputs, ListEntry, RunSettings, TargetPin
+
+# Raise this with any change that an older worker would misread, and upcast in `decode`.
+SCHEMA_VERSION = 1
+
+
+class CaseRef(Model):
+    """One CVE for one target in one run."""
+
+    run_id: RunId
+    target: Sha256
+    name: CaseName
+
+
+class Step(Model):
+    """A piece of work that has exactly one outcome."""
+
+    generation: int
+    name: StepName
+    attempt: int
+
+
+class RunCreated(Model):
+    type: Literal["RunCreated"] = "RunCreated"
+    settings: RunSettings
+    manifest: Blob
+    list_file: Blob
+
+
+class CaseSubmitted(Model):
+    type: Literal["CaseSubmitted"] = "CaseSubmitted"
+    entry: ListEntry
+    target: TargetPin
+    settings: RunSettings
+
+
+class FixResolved(Model):
+    type: Literal["FixResolved"] = "FixResolved"
+    resolution: Blob
+    patch: Blob
+
+
+class PatchAnalyzed(Model):
+    type: Literal["PatchAnalyzed"] = "PatchAnalyzed"
+    patch_ir: Blob
+    change_units: Blob
+    context_match: Blob
+
+
+class AttemptPrepared(Model):
+    type: Literal["AttemptPrepared"] = "AttemptPrepared"
+    patch: Blob
+    decision: Decision
+
+
+class ApplyFailed(Model):
+    type: Literal["ApplyFailed"] = "ApplyFailed"
+    log: Blob
+    finding: Finding
+
+
+class StepStarted(Model):
+    """A worker took up a long step. Not an outcome: every delivery may record one."""
+
+    type: Literal["StepStarted"] = "StepStarted"
+    delivery: int
+
+
+class BuildSucceeded(Model):
+    type: Literal["BuildSucceeded"] = "BuildSucceeded"
+    module: Module
+    log: Blob
+    compiled_objects: tuple[str, ...]
+    from_cache: bool = False
+    environment: Environment
+
+
+class BuildFailed(Model):
+    type: Literal["BuildFailed"] = "BuildFailed"
+    log: Blob
+    finding: Finding | None = None
+    environment: Environment
+
+
+class Verified(Model):
+    type: Literal["Verified"] = "Verified"
+    verification: Verification
+    log: Blob
+    dmesg: Blob
+    environment: Environment
+
+
+class VerifyFailed(Model):
+    type: Literal["VerifyFailed"] = "VerifyFailed"
+    verification: Verification
+    log: Blob
+    dmesg: Blob
+    finding: Finding
+    environment: Environment
+
+
+class FailureClassified(Model):
+    type: Literal["FailureClassified"] = "FailureClassified"
+    outcome: Outcome
+    decision: Decision
+
+
+class CaseSkipped(Model):
+    type: Literal["CaseSkipped"] = "CaseSkipped"
+    skip: Skip
+    decision: Decision
+    resolution: Blob | None = None
+
+
+class CaseHeld(Model):
+    """The resolver or the patcher stopped the case for a person."""
+
+    type: Literal["CaseHeld"] = "CaseHeld"
+    failure: Failure
+    decision: Decision
+    resolution: Blob | None = None
+
+
+class StepAbandoned(Model):
+    """A step could not be carried out. This says nothing about the patch."""
+
+    type: Literal["StepAbandoned"] = "StepAbandoned"
+    failure: Failure
+    deliveries: int
+    log: Blob | None = None
+
+
+class CaseCancelled(Model):
+    type: Literal["CaseCancelled"] = "CaseCancelled"
+
+
+class CaseRetried(Model):
+    """Opens the next generation."""
+
+    type: Literal["CaseRetried"] = "CaseRetried"
+    inputs: CaseInputs
+
+
+Fact = (
+    RunCreated
+    | CaseSubmitted
+    | FixResolved
+    | PatchAnalyzed
+    | AttemptPrepared
+    | ApplyFailed
+    | StepStarted
+    | BuildSucceeded
+    | BuildFailed
+    | Verified
+    | VerifyFailed
+    | FailureClassified
+    | CaseSkipped
+    | CaseHeld
+    | StepAbandoned
+    | CaseCancelled
+    | CaseRetried
+)
+
+
+class Event(Model):
+    """A fact, with who recorded it and why."""
+
+    schema_version: int = SCHEMA_VERSION
+    id: str
+    time: datetime
+    run_id: RunId
+    case: CaseRef | None
+    step: Step | None = None
+    cause: str | None  # the id of the event that led to this one
+    actor: str
+    service: str
+    service_version: str
+    traceparent: str
+    prev_digest: Sha256 | None  # of the stored bytes of this aggregate's previous event
+    tool_results: tuple[ToolResult, ...] = ()
+    data: Annotated[Fact, Field(discriminator="type")]
+
+
+class UnreadableEvent(Exception):
+    """Stored bytes that are not an event, or an event that cannot follow those before it."""
+
+
+class NewerEvent(Exception):
+    """An event from a later release. It is left to that release's workers."""
+
+
+def encode(event: Event) -> bytes:
+    return event.model_dump_json().encode()
+
+
+def decode(stored: bytes) -> Event:
+    try:
+        fields = json.loads(stored)
+        version = fields["schema_version"]
+        newer = version > SCHEMA_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UnreadableEvent("a stored message is not an event") from error
+    if newer:
+        raise NewerEvent(f"event schema {version} is newer than this release's {SCHEMA_VERSION}")
+    try:
+        return Event.model_validate(fields)
+    except ValidationError as error:
+        where = ".".join(str(part) for part in error.errors()[0]["loc"])
+        raise UnreadableEvent(f"a stored event has an invalid field: {where}") from error

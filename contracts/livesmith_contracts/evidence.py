@@ -1,0 +1,106 @@
+"""What tools observed: their results, the module that was built, and its time in the VM."""
+
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Literal
+
+from livesmith_contracts.base import Blob, Model
+from livesmith_contracts.codes import ReasonCode, StepName
+
+
+class ToolResult(Model):
+    """One use of a tool. Paths are relative to the case's folder."""
+
+    tool_name: str
+    stage: StepName
+    attempt_index: int
+    input_paths: tuple[str, ...] = ()
+    output_paths: tuple[str, ...] = ()
+    return_code: int | None = None
+    status: Literal["ok", "failed"]
+    error_type: str | None = None
+    summary: str
+    retryable: bool = False
+    started_at: datetime
+    finished_at: datetime
+
+
+class Environment(Model):
+    """Where a step ran. `image` is the container image or, for a VM, the kernel image."""
+
+    os: str
+    image: str | None = None
+    tools: dict[str, str] = {}
+
+
+class Finding(Model):
+    """Something that a worker established itself, as opposed to words in a tool's log.
+
+    A patch can put any text in a log, so only a finding may lead to a skip.
+    """
+
+    code: ReasonCode
+    summary: str
+    file: str | None = None
+    symbol: str | None = None
+    # Every object that the patch reaches compiles to the same code and data as before.
+    objects_identical: bool = False
+
+
+class ReplacedFunction(Model):
+    object: str  # "vmlinux" or a module's name
+    name: str
+
+
+class Module(Model):
+    name: str
+    blob: Blob
+    modinfo: dict[str, str]
+    functions: tuple[ReplacedFunction, ...]
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return tuple(sorted({function.object for function in self.functions}))
+
+
+class CheckVerdict(StrEnum):
+    NOT_PROVIDED = auto()
+    NOT_RUN = auto()
+    PASSED = auto()
+    PROVES_NOTHING = auto()
+    FAILED = auto()
+    INCONCLUSIVE = auto()
+
+
+class CheckRun(Model):
+    return_code: int
+    output: str
+
+
+class CheckResult(Model):
+    verdict: CheckVerdict
+    before: CheckRun | None = None
+    patched: CheckRun | None = None
+    after: CheckRun | None = None
+
+
+class Verification(Model):
+    """verification.json. Levels: 1 built, 2 loaded and in effect, 3 unloaded, 4 check passed."""
+
+    result: Literal["passed", "failed"]
+    level: int
+    module_name: str
+    module_sha256: str
+    uname_r: str | None = None
+    build_id: str | None = None
+    accelerator: str | None = None
+    preloaded_modules: tuple[str, ...] = ()
+    load_return_code: int | None = None
+    livepatch_enabled: bool = False
+    transition_finished: bool = False
+    objects_patched: dict[str, bool] = {}
+    functional_check: CheckResult
+    unload_return_code: int | None = None
+    dmesg_problems: tuple[str, ...] = ()
+    log_path: str
+    dmesg_path: str

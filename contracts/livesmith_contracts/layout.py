@@ -1,0 +1,42 @@
+"""Where things are in a case's folder. Events cite evidence by these names."""
+
+STATE = "state.json"
+REPORT = "report.json"
+EVENTS = "events.jsonl"
+CVE_METADATA = "metadata/cve_metadata.json"
+CANDIDATES = "metadata/candidate_commits.json"
+ORIGINAL_PATCH = "patches/original.patch"
+PATCH_IR = "patch_ir.json"
+CHANGE_UNITS = "change_units.json"
+CONTEXT_MATCH = "context_match.json"
+FAILURE = "failure.json"
+VERIFICATION = "verification.json"
+MODULE = "artifacts/livepatch.ko"
+
+
+def attempt_record(attempt: int) -> str:
+    return f"attempt_{attempt}.json"
+
+
+def attempt_patch(attempt: int) -> str:
+    return f"patches/attempt_{attempt}.patch"
+
+
+def apply_log(attempt: int) -> str:
+    return f"logs/apply_{attempt}.log"
+
+
+def build_log(attempt: int) -> str:
+    return f"logs/build_{attempt}.log"
+
+
+def verify_log(attempt: int) -> str:
+    return f"logs/verify_{attempt}.log"
+
+
+def dmesg_log(attempt: int) -> str:
+    return f"logs/dmesg_{attempt}.log"
+
+
+def fault_log(attempt: int) -> str:
+    return f"logs/fault_{attempt}.log"

@@ -1,0 +1,146 @@
+"""The documents of a run folder that are put together from several events."""
+
+from datetime import datetime
+
+from livesmith_contracts.analysis import ChangeUnit, PatchIR
+from livesmith_contracts.base import Model
+from livesmith_contracts.case import Transition
+from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason, Stage, Status
+from livesmith_contracts.decisions import Decision, Failure
+from livesmith_contracts.evidence import Environment, Module, ReplacedFunction, Verification
+from livesmith_contracts.inputs import Duplicate, RunSettings, TargetPin
+from livesmith_contracts.resolution import Commit, Source
+
+REPORT_VERSION = 1
+
+
+class State(Model):
+    """state.json"""
+
+    cve_id: str
+    generation: int
+    stage: Stage
+    attempt: int
+    status: Status | None
+    last_error: str | None
+    artifact: str | None
+    transitions: tuple[Transition, ...]
+
+
+class AttemptRecord(Model):
+    """attempt_N.json"""
+
+    attempt_index: int
+    reason: str
+    input_patch: str
+    output_patch: str | None
+    build_log: str | None
+    compiled_objects: tuple[str, ...]
+    from_cache: bool
+    module: Module | None
+    result: str
+    failure: Failure | None
+    decision: Decision | None
+
+
+class Artifact(Model):
+    path: str
+    name: str
+    sha256: str
+    size: int
+    modinfo: dict[str, str]
+    functions: tuple[ReplacedFunction, ...]
+
+
+class Reproducibility(Model):
+    livesmith_version: str
+    target: TargetPin
+    build: Environment | None = None
+    vm: Environment | None = None
+    original_patch_sha256: str | None = None
+    final_patch_sha256: str | None = None
+    command: str
+
+
+class Report(Model):
+    """report.json. Paths are relative to the case's folder."""
+
+    report_version: int = REPORT_VERSION
+    cve_id: str
+    title: str | None = None
+    run_id: str
+    generation: int = 1
+    kernel_version: str
+    status: Status
+    skip_reason: SkipReason | None = None
+    failure_category: FailureCategory | None = None
+    reason_code: ReasonCode | None = None
+    failure_reason: str | None = None
+    summary: str
+    next_step: str | None = None
+    caveats: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
+    selected_commit: Commit | None = None
+    commits: tuple[Commit, ...] = ()
+    patch_ir: PatchIR | None = None
+    change_units: tuple[ChangeUnit, ...] = ()
+    attempts: tuple[AttemptRecord, ...] = ()
+    final_patch: str | None = None
+    artifact: Artifact | None = None
+    verification: Verification | None = None
+    decisions: tuple[Decision, ...] = ()
+    reproducibility: Reproducibility
+    trace_id: str | None = None
+    # Set on the minimal report that stands in when the full one could not be made.
+    projection_error: str | None = None
+
+
+class CaseSummary(Model):
+    cve_id: str
+    kernel_version: str
+    folder: str
+    generation: int
+    stage: Stage
+    status: Status | None
+    skip_reason: SkipReason | None = None
+    failure_category: FailureCategory | None = None
+    reason_code: ReasonCode | None = None
+    verification_level: int | None = None
+    attempts: int = 0
+    summary: str | None = None
+    next_step: str | None = None
+    artifact: str | None = None
+
+
+class InvalidId(Model):
+    line: int
+    text: str
+
+
+class Summary(Model):
+    """summary.json. Paths are relative to the run's folder."""
+
+    report_version: int = REPORT_VERSION
+    run_id: str
+    kernel_versions: tuple[str, ...]
+    created_at: datetime
+    finished_at: datetime | None
+    total: int
+    counts: dict[str, int]
+    cases: tuple[CaseSummary, ...]
+    duplicates: tuple[Duplicate, ...]
+    invalid: tuple[InvalidId, ...]
+
+
+class RunConfig(Model):
+    """run_config.json"""
+
+    run_id: str
+    created_at: datetime
+    submitted_by: str
+    livesmith_version: str
+    kernel_version: str
+    settings: RunSettings
+    cves: tuple[str, ...]
+    duplicates: tuple[Duplicate, ...]
+    invalid: tuple[InvalidId, ...]

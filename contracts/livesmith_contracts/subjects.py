@@ -1,0 +1,89 @@
+"""Names on the bus."""
+
+from livesmith_contracts.base import Model
+from livesmith_contracts.case import SERVICE_OF, Case, next_step
+from livesmith_contracts.codes import Priority, Service
+from livesmith_contracts.events import CaseRef, Step
+
+LOG_STREAM = "LIVESMITH_LOG"
+WORK_STREAM = "LIVESMITH_WORK"
+BLOB_BUCKET = "livesmith-blobs"
+ALL_EVENTS = "livesmith.log.>"
+ALL_RUNS = "livesmith.log.*.run"
+ALL_WORK = "livesmith.work.>"
+PRESENCE = "livesmith.presence"
+
+# The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
+# it neither waits behind another run's work nor carries on a run that was interrupted.
+SHARED_POOL = "shared"
+NEEDS_TARGET = frozenset({Service.PATCHER, Service.BUILDER, Service.VERIFIER})
+
+
+def run_subject(run_id: str) -> str:
+    return f"livesmith.log.{run_id}.run"
+
+
+def run_events(run_id: str) -> str:
+    return f"livesmith.log.{run_id}.>"
+
+
+def run_of(subject: str) -> str:
+    return subject.split(".")[2]
+
+
+def case_subject(ref: CaseRef) -> str:
+    # One exact subject per aggregate: the expected-sequence check takes no wildcards.
+    return f"livesmith.log.{ref.run_id}.case.{ref.target[:16]}.{ref.name}"
+
+
+def log_bell(run_id: str) -> str:
+    """Rung after an append, so that readers need not poll. A missed bell only delays them."""
+    return f"livesmith.bell.log.{run_id}"
+
+
+def work_bell(pool: str, service: Service) -> str:
+    return f"livesmith.bell.work.{pool}.{service}"
+
+
+class Queue(Model):
+    pool: str
+    service: Service
+    target: str | None  # a fingerprint, for the services that need the target installed
+    priority: Priority
+
+    @property
+    def _tokens(self) -> tuple[str, ...]:
+        return self.pool, self.service, self.target[:16] if self.target else "any", self.priority
+
+    @property
+    def consumer(self) -> str:
+        return "_".join(self._tokens)
+
+    @property
+    def prefix(self) -> str:
+        return ".".join(("livesmith.work", *self._tokens))
+
+
+class WorkItem(Model):
+    """A hint that a step is open. The log says whether it still is."""
+
+    case: CaseRef
+    step: Step
+
+    def subject(self, queue: Queue) -> str:
+        step = f"{self.step.generation}-{self.step.name}-{self.step.attempt}"
+        return f"{queue.prefix}.{self.case.run_id}.{self.case.target[:16]}.{self.case.name}.{step}"
+
+
+def open_work(case: Case, pool: str) -> tuple[Queue, WorkItem] | None:
+    step = next_step(case)
+    if step is None:
+        return None
+    service = SERVICE_OF[step.name]
+    queue = Queue(
+        pool=pool,
+        service=service,
+        target=case.ref.target if service in NEEDS_TARGET else None,
+        priority=case.submitted.settings.priority,
+    )
+    return queue, WorkItem(case=case.ref, step=step)

@@ -1,0 +1,1 @@
+"""Patches, C, Kbuild, ELF and targets. Nothing here knows of the bus."""

@@ -1,0 +1,102 @@
+"""Which files each translation unit may include.
+
+The graph errs on one side only. It follows every #include, whatever #if it stands under, and a
+name that the -I flags could resolve in several ways leads to all of them. So a file that no unit
+reaches is certainly not compiled, and the preprocessor decides among those that are.
+"""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+# A header named in a #define counts too: it is for an `#include MACRO`.
+_INCLUDE = re.compile(
+    rb"""^[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))([<"])([^">\n]+)[">]""",
+    re.MULTILINE,
+)
+_FORCED = (
+    "include/linux/compiler-version.h",
+    "include/linux/kconfig.h",
+    "include/linux/compiler_types.h",
+)
+_STANDARD = (
+    "arch/x86/include",
+    "arch/x86/include/generated",
+    "include",
+    "arch/x86/include/uapi",
+    "arch/x86/include/generated/uapi",
+    "include/uapi",
+    "include/generated/uapi",
+)
+_NEVER_ON_THE_PATH = re.compile(r"(Documentation|tools|scripts|usr/include|arch/(?!x86/))")
+
+
+def included_names(text: bytes) -> list[tuple[bool, str]]:
+    """Each include as (is quoted, name)."""
+    return [(mark == b'"', name.decode(errors="replace")) for mark, name in _INCLUDE.findall(text)]
+
+
+def scan(tree: Path, roots: Iterable[str]) -> dict[str, list[str]]:
+    """For each file that the roots may reach, the files that it includes."""
+    resolver = _Resolver(tree)
+    roots = set(roots)
+    graph: dict[str, list[str]] = {}
+    pending = list(roots)
+    while pending:
+        path = pending.pop()
+        if path in graph:
+            continue
+        text = (tree / path).read_bytes() if path in resolver.files else b""
+        found = {file for entry in included_names(text) for file in resolver.resolve(path, *entry)}
+        if path in roots:
+            found.update(resolver.files.intersection(_FORCED))
+        graph[path] = sorted(found)
+        pending += found
+    return dict(sorted(graph.items()))
+
+
+class _Resolver:
+    def __init__(self, tree: Path) -> None:
+        self.files: set[str] = set()
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for folder, _, names in os.walk(tree):
+            prefix = f"{os.path.relpath(folder, tree)}/".removeprefix("./")
+            self.files.update(prefix + name for name in names)
+            if not _NEVER_ON_THE_PATH.match(prefix):
+                for name in names:
+                    self._by_name[name].append(prefix + name)
+
+    def resolve(self, includer: str, quoted: bool, name: str) -> list[str]:
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(includer), name))
+        if quoted and beside in self.files:
+            return [beside]
+        for folder in _STANDARD:  # Kbuild puts these before any directory's own -I
+            if (standard := posixpath.normpath(f"{folder}/{name}")) in self.files:
+                return [standard]
+        suffix = "/" + re.sub(r"^(\.\./)+", "", posixpath.normpath(name))
+        candidates = self._by_name.get(posixpath.basename(name), [])
+        return [path for path in candidates if path.endswith(suffix)]
+
+
+class IncludeGraph:
+    def __init__(self, includes: dict[str, list[str]]) -> None:
+        self._included_by: dict[str, list[str]] = defaultdict(list)
+        for path, included in includes.items():
+            for file in included:
+                self._included_by[file].append(path)
+
+    def includers(self, path: str) -> list[str]:
+        return self._included_by.get(path, [])
+
+    def dependents(self, paths: Iterable[str]) -> set[str]:
+        """These files, and all that may include one of them, however indirectly."""
+        found = set(paths)
+        pending = list(found)
+        while pending:
+            fresh = set(self.includers(pending.pop())) - found
+            found |= fresh
+            pending += fresh
+        return found

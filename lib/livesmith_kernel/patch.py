@@ -1,0 +1,189 @@
+"""Reads unified diffs strictly, and writes them.
+
+Source text is decoded with `surrogateescape`, so that any bytes survive the round trip.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import unidiff
+
+from livesmith_runtime.text import one_line, unicode_encoding
+
+MAX_PATCH_BYTES = 8 * 2**20
+MAX_FILES = 500
+NO_NEWLINE = "\\ No newline at end of file\n"
+_SAFE_PATH = re.compile(r"[A-Za-z0-9_.][A-Za-z0-9_.,+=@-]*(/[A-Za-z0-9_.][A-Za-z0-9_.,+=@-]*)*")
+_HUNK_HEADER = re.compile(r"@@ -\d+(,\d+)? \+\d+(,\d+)? @@")
+_BODY_LINE = re.compile(r"[-+ ]")
+# What may follow a hunk although it starts like a line of one.
+_NOT_BODY = re.compile(r"--- |-- ?$|---$|\s*$")
+
+
+class PatchError(Exception):
+    """A patch that cannot be trusted to mean what its author meant."""
+
+
+@dataclass(frozen=True)
+class Hunk:
+    old_start: int  # 0-based index of the first old line
+    new_start: int
+    label: str
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+    leading: int  # lines of context before the first change
+    trailing: int
+
+
+@dataclass(frozen=True)
+class FilePatch:
+    old_path: str | None  # None for a new file
+    new_path: str | None  # None for a deleted one
+    hunks: tuple[Hunk, ...]
+    # A binary file or a symbolic link, whose change the hunks do not describe.
+    opaque: bool = False
+
+    @property
+    def path(self) -> str:
+        path = self.old_path or self.new_path
+        assert path is not None
+        return path
+
+
+def to_text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def split_lines(text: str) -> list[str]:
+    """At LF alone. str.splitlines also splits at the form feeds that kernel sources hold."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def normalise(data: bytes) -> str:
+    """Undo what saving did to a patch: a BOM, UTF-16, CRLF, a lost final newline."""
+    encoding = unicode_encoding(data)
+    utf8 = encoding in (None, "utf-8-sig")
+    text = to_text(data) if utf8 else data.decode(str(encoding), errors="replace")
+    text = text.removeprefix("\ufeff")
+    # Only where the diff's own headers have CRLF. Elsewhere a CR belongs to the source.
+    if re.search(r"^\+\+\+ .*\r$", text, re.MULTILINE):
+        text = text.replace("\r\n", "\n")
+    return text if text.endswith("\n") or not text else text + "\n"
+
+
+def parse(text: str) -> list[FilePatch]:
+    """The changes of a patch or a series, in order. A file may come up more than once."""
+    lines = split_lines(text)
+    position = 0
+
+    def counted() -> Iterator[str]:
+        nonlocal position
+        for line in lines:
+            position += 1
+            yield line
+
+    try:
+        files = unidiff.PatchSet(counted())
+    except (unidiff.UnidiffParseError, ValueError) as error:
+        raise PatchError(f"line {position}: {one_line(str(error), 120)}") from None
+    if not files:
+        raise PatchError("it holds no unified diff")
+    if len(files) > MAX_FILES:
+        raise PatchError(f"it changes {len(files)} files, and the limit is {MAX_FILES}")
+    _refuse_dropped_lines(files, lines)
+    return [_file_patch(file) for file in files]
+
+
+def _refuse_dropped_lines(files: unidiff.PatchSet, lines: list[str]) -> None:
+    """unidiff passes over lines beyond a hunk's counts, and over hunks with a damaged header."""
+    used: set[int] = set()
+    for file in files:
+        for hunk in file:
+            numbers = [line.diff_line_no for line in hunk if line.diff_line_no]
+            used.update(numbers)
+            index = max(numbers, default=len(lines))
+            while index < len(lines) and (lines[index][0] == "\\" or not lines[index].strip()):
+                index += 1
+            following = lines[index] if index < len(lines) else ""
+            if _BODY_LINE.match(following) and not _NOT_BODY.match(following):
+                raise PatchError(f"line {index + 1}: the hunk is longer than its @@ line says")
+    first = min(used, default=len(lines)) - 1
+    for number, line in enumerate(lines, 1):
+        damaged = line.startswith("@@ -") and not _HUNK_HEADER.match(line)
+        if damaged and number >= first and number not in used:
+            raise PatchError(f"line {number}: the @@ line is damaged")
+
+
+def _file_patch(file: unidiff.PatchedFile) -> FilePatch:
+    old, new = _path(file.source_file), _path(file.target_file)
+    info = "".join(file.patch_info or ())
+    moved = bool(re.search(r"^(rename|copy) from ", info, re.MULTILINE))
+    if old is None and new is None:
+        raise PatchError(f"line {file.diff_line_no}: the diff names no file")
+    if old and new and not moved:
+        old = new  # as in `diff -u file.c.orig file.c`
+    hunks = tuple(_hunk(hunk) for hunk in file)
+    opaque = file.is_binary_file or "120000" in (file.source_mode, file.target_mode)
+    if not (hunks or opaque or moved or None in (old, new) or "\nnew mode " in info):
+        raise PatchError(f"line {file.diff_line_no}: the diff of {new} has no hunk")
+    return FilePatch(old, new, hunks, opaque)
+
+
+def _path(name: str) -> str | None:
+    if name == "/dev/null":
+        return None
+    path = name.partition("/")[2]
+    if not _SAFE_PATH.fullmatch(path) or {".", ".."} & set(path.split("/")) or name[0] == "/":
+        raise PatchError(
+            f"{one_line(name, 120)} is not a path inside the kernel tree, of the form a/dir/file.c"
+        )
+    return path
+
+
+def _hunk(hunk: unidiff.Hunk) -> Hunk:
+    rows: list[tuple[str, str]] = []
+    for line in hunk:
+        if line.line_type == "\\" and rows:
+            rows[-1] = (rows[-1][0], rows[-1][1].removesuffix("\n"))
+        elif line.diff_line_no is not None:
+            rows.append((line.line_type, line.value))
+    marks = "".join(mark for mark, _ in rows)
+    return Hunk(
+        old_start=max(hunk.source_start - bool(hunk.source_length), 0),
+        new_start=max(hunk.target_start - bool(hunk.target_length), 0),
+        label=hunk.section_header.strip(),
+        old=tuple(value for mark, value in rows if mark != "+"),
+        new=tuple(value for mark, value in rows if mark != "-"),
+        leading=len(marks) - len(marks.lstrip(" ")),
+        trailing=len(marks) - len(marks.rstrip(" ")),
+    )
+
+
+def label_at(lines: list[str], index: int) -> str:
+    """What diff puts after the @@ of a hunk that starts here: the last unindented line above."""
+    for above in range(min(index, len(lines)) - 1, -1, -1):
+        if re.match(r"[A-Za-z_$]", lines[above]) and not re.match(r"\w+:\s*($|/)", lines[above]):
+            return lines[above].strip()
+    return ""
+
+
+def unified_diff(path: str, before: str | None, after: str | None) -> str:
+    """A diff that applies at exactly the lines that it states."""
+    old, new = split_lines(before or ""), split_lines(after or "")
+    body = []
+    for line in list(difflib.unified_diff(old, new))[2:]:
+        if line.startswith("@@"):
+            start = int(re.split(r"[-, ]+", line)[1])
+            line = f"{line.rstrip()} {label_at(old, start - 1)[:80]}".rstrip() + "\n"
+        body.append(line if line.endswith("\n") else f"{line}\n{NO_NEWLINE}")
+    if not body:
+        return ""
+    source = "/dev/null" if before is None else f"a/{path}"
+    target = "/dev/null" if after is None else f"b/{path}"
+    return f"--- {source}\n+++ {target}\n{''.join(body)}"

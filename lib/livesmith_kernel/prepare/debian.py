@@ -1,0 +1,120 @@
+"""Makes a target of a stock Debian kernel, from its packages and without compiling it."""
+
+import re
+import shutil
+from pathlib import Path
+
+from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel import kbuild
+from livesmith_kernel.prepare import finish, packages
+from livesmith_kernel.prepare.packages import Package
+from livesmith_kernel.prepare.progress import Advance, Progress
+from livesmith_kernel.prepare.workshop import Workshop, move, workshop
+from livesmith_kernel.target import Target, find, parse_config
+from livesmith_runtime import process
+from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.settings import Settings
+
+_RELEASE = re.compile(r"(\d+\.\d+)\.\d+-\d+-(?:[a-z]+-)?amd64")
+
+
+def is_debian_release(release: str) -> bool:
+    return _RELEASE.fullmatch(release) is not None
+
+
+async def locate(release: str) -> dict[str, Package]:
+    """The four packages of a kernel, all of one version."""
+    match = _RELEASE.fullmatch(release)
+    assert match is not None
+    names = {
+        "debug": f"linux-image-{release}-dbg",
+        "source": f"linux-source-{match[1]}",
+        "headers": f"linux-headers-{release}",
+        "image": f"linux-image-{release}",
+    }
+    found: dict[str, Package] = {}
+    for part, name in names.items():
+        package = await packages.locate(name, found["debug"].version if found else None)
+        if package is None:
+            raise InputError(
+                f"The target {release} is unknown: apt lists no matching package {name}.",
+                hint="Check the release against `uname -r`, and run `apt-get update`.",
+            )
+        found[part] = package
+    return found
+
+
+async def prepare(release: str, settings: Settings, progress: Progress) -> Target:
+    parts = await locate(release)
+    async with workshop(release, settings, progress) as shop:
+        if target := find(settings.cache, release):
+            return target
+        maker = _Maker(shop, release, parts)
+        await maker.unpack("headers")
+        finish.refuse_unpatchable(parse_config((maker.headers / ".config").read_text()))
+        await process.together(maker.make_tree(), maker.make_binaries())
+        versions = {package.name: package.version for package in parts.values()}
+        return await finish.finish(shop, release, "debian", parts["source"].sha256, versions)
+
+
+class _Maker:
+    def __init__(self, shop: Workshop, release: str, parts: dict[str, Package]) -> None:
+        self._shop = shop
+        self._release = release
+        self._parts = parts
+        self.headers = shop.unpacked / f"headers/usr/src/linux-headers-{release}"
+
+    async def unpack(self, part: str) -> None:
+        shop, name = self._shop, f"unpack the {part} package"
+        if shop.is_done(name):
+            return
+        file = await packages.download(self._parts[part], shop.settings, shop.progress)
+
+        async def work(_: Advance) -> None:
+            if part == "source":
+                await packages.unpack_source(file, shop.tree)
+            else:
+                await packages.unpack(file, shop.unpacked / part)
+                self._take(part, shop.unpacked / part)
+
+        await shop.stage(name, work)
+
+    def _take(self, part: str, unpacked: Path) -> None:
+        shop, release = self._shop, self._release
+        if part == "image":
+            move(unpacked / f"boot/vmlinuz-{release}", shop.boot_image)
+            move(unpacked / "lib/modules", shop.root / "lib/modules")
+        elif part == "debug":
+            debug = unpacked / "usr/lib/debug"
+            move(debug / f"boot/vmlinux-{release}", shop.vmlinux)
+            move(debug / f"lib/modules/{release}/kernel", shop.debug_modules)
+            move(debug / f"lib/modules/{release}/vdso", shop.debug_modules / "vdso")
+
+    async def make_binaries(self) -> None:
+        shop = self._shop
+        await self.unpack("debug")
+        await finish.refuse_other_compiler(shop)
+        await shop.stage(
+            "read the debug information", lambda done: finish.read_debug_information(shop, done), 100
+        )
+        await self.unpack("image")
+
+    async def make_tree(self) -> None:
+        await self.unpack("source")
+        await self._shop.stage("configure the source", self._configure)
+
+    async def _configure(self, _: Advance) -> None:
+        shop = self._shop
+        for name in (".config", "Module.symvers"):
+            shutil.copyfile(self.headers / name, shop.tree / name)
+        make = ["make", "-s", f"-j{shop.settings.build_jobs}", f"KERNELRELEASE={self._release}"]
+        for goal in ("olddefconfig", "modules_prepare"):
+            await process.run([*make, goal], cwd=shop.tree, env=kbuild.FIXED_IDENTITY, timeout=1800)
+        theirs = finish.effective_config((self.headers / ".config").read_text())
+        ours = finish.effective_config((shop.tree / ".config").read_text())
+        if drifted := sorted({option for option, _ in theirs.items() ^ ours.items()}):
+            raise Fault(
+                ReasonCode.COMPILER_MISMATCH,
+                f"This machine's tools change the kernel's configuration: {', '.join(drifted[:8])}.",
+                hint="Prepare the target on the Debian release that built it.",
+            )

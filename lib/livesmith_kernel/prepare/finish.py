@@ -1,0 +1,138 @@
+"""What every kind of target goes through once its parts are in place."""
+
+import asyncio
+import json
+import mmap
+import re
+from pathlib import Path
+
+from livesmith_contracts.base import digest
+from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.inputs import TargetPin
+from livesmith_kernel import elf, includes, kbuild
+from livesmith_kernel.prepare import units
+from livesmith_kernel.prepare.progress import Advance
+from livesmith_kernel.prepare.workshop import Workshop
+from livesmith_kernel.target import UNITS, VMLINUX, Target, TargetInfo, parse_config
+from livesmith_runtime import files, process
+from livesmith_runtime.errors import Fault, InputError
+
+_NEEDED = ("CONFIG_X86_64", "CONFIG_LIVEPATCH", "CONFIG_DEBUG_INFO", "CONFIG_MODULE_UNLOAD")
+_REFUSED = (
+    "CONFIG_X86_KERNEL_IBT",
+    "CONFIG_DEBUG_INFO_SPLIT",
+    "CONFIG_DEBUG_INFO_REDUCED",
+    "CONFIG_GCC_PLUGIN_LATENT_ENTROPY",
+    "CONFIG_GCC_PLUGIN_RANDSTRUCT",
+    "CONFIG_CC_IS_CLANG",
+)
+_ABOUT_TOOLS = re.compile(
+    r"CONFIG_((CC|RUSTC|BINDGEN)_VERSION_TEXT|(AS|LD|PAHOLE)_VERSION|RUST_IS_AVAILABLE|PAHOLE_HAS_\w+)"
+)
+_MODULES_A_BATCH = 100
+
+
+def effective_config(text: str) -> dict[str, str]:
+    """Without the options that only say which tools were at hand, and change no code."""
+    return {k: v for k, v in parse_config(text).items() if not _ABOUT_TOOLS.fullmatch(k)}
+
+
+def config_problems(config: dict[str, str]) -> list[str]:
+    return [f"{option} is off" for option in _NEEDED if option not in config] + [
+        f"{option} is on" for option in _REFUSED if option in config
+    ]
+
+
+def refuse_unpatchable(config: dict[str, str]) -> None:
+    if problems := config_problems(config):
+        raise InputError(
+            f"kpatch cannot make livepatches for this kernel: {', '.join(problems)}.",
+            hint="Use a kernel whose configuration allows them.",
+        )
+
+
+async def local_compiler(scratch_pool: Path) -> str:
+    with files.scratch(scratch_pool) as folder:
+        await process.run(["gcc", "-c", "-xc", "/dev/null", "-o", folder / "probe.o"], timeout=60)
+        return elf.compiler_of(folder / "probe.o")
+
+
+async def refuse_other_compiler(shop: Workshop) -> None:
+    theirs = elf.compiler_of(shop.vmlinux)
+    ours = await local_compiler(shop.settings.cache / "scratch")
+    if theirs != ours:
+        raise Fault(
+            ReasonCode.COMPILER_MISMATCH,
+            f"The kernel was built by {theirs}, but gcc here is {ours}.",
+            hint="Put that very compiler first on PATH as `gcc`, and prepare the target again.",
+        )
+
+
+async def read_debug_information(shop: Workshop, advance: Advance) -> None:
+    """Needs only vmlinux and the modules, so it can run while the tree is being prepared."""
+    modules = sorted(path for path in shop.debug_modules.rglob("*") if path.suffix in (".ko", ".so"))
+    batches = [[shop.vmlinux]] + [
+        modules[start : start + _MODULES_A_BATCH]
+        for start in range(0, len(modules), _MODULES_A_BATCH)
+    ]
+    names = {}
+    for number, batch in enumerate(batches, 1):
+        for path, found in (await units.compile_units(batch)).items():
+            parent = VMLINUX if path == shop.vmlinux else str(path.relative_to(shop.debug_modules))
+            if not found:
+                # Its sources would pass for not compiled, and their CVEs would be skipped.
+                raise Fault(
+                    ReasonCode.MISSING_VMLINUX,
+                    f"{parent} has no debug information.",
+                    hint="Use the kernel's unstripped debug package, or build it with DWARF.",
+                )
+            names[parent] = found
+        advance(100 * number // len(batches))
+    files.write_atomically(shop.unpacked / "units.json", json.dumps(names).encode())
+
+
+async def finish(
+    shop: Workshop, release: str, kind: str, source_digest: str, packages: dict[str, str]
+) -> Target:
+    def index() -> None:
+        names = json.loads((shop.unpacked / "units.json").read_bytes())
+        found = units.units_of(shop.tree, names)
+        graph = includes.scan(shop.tree, (unit.path for unit in found))
+        files.write_atomically(shop.units_file, UNITS.dump_json(found))
+        files.write_atomically(shop.includes_file, json.dumps(graph).encode())
+
+    async def record(_: Advance) -> None:
+        await process.run(["depmod", "--basedir", shop.root, release], timeout=600)
+        shop.kbuild_file.write_bytes(await kbuild.record_environment(shop.tree, release))
+
+    await process.together(
+        shop.stage("index the source", lambda _: asyncio.to_thread(index)),
+        shop.stage("record Kbuild's settings", record),
+    )
+    build_id = elf.build_id_in_notes(elf.section_data(shop.vmlinux, ".notes"))
+    banner = _banner(shop.vmlinux)
+    if build_id is None or banner.split()[2:3] != [release]:
+        raise Fault(
+            ReasonCode.KERNEL_MISMATCH,
+            f"This vmlinux has no build id, or is not {release}.",
+            hint=f"Delete {shop.folder} and prepare the target again.",
+        )
+    config = effective_config((shop.tree / ".config").read_text())
+    symvers = (shop.tree / "Module.symvers").read_text()
+    parts = [release, build_id, source_digest, json.dumps(config, sort_keys=True), symvers]
+    pin = TargetPin(
+        release=release,
+        fingerprint=digest("\n".join(parts).encode()),
+        kind=kind,
+        build_id=build_id,
+        compiler=elf.compiler_of(shop.vmlinux),
+        packages=packages,
+    )
+    files.write_atomically(shop.info_file, TargetInfo(pin=pin, banner=banner).to_json())
+    return shop.deliver(release)
+
+
+def _banner(vmlinux: Path) -> str:
+    with vmlinux.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        match = re.search(rb"Linux version \d[ -~]+", image)
+        return match[0].decode() if match else ""

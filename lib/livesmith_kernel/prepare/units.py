@@ -1,0 +1,83 @@
+"""Learns from a kernel's debug information which source file went into which object."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from livesmith_kernel.target import Unit, UnitKind
+from livesmith_runtime import process
+
+_FILE_OR_UNIT = re.compile(r"^File: (.+)$|^ +<\w+> +DW_AT_name +:.*?(\S+)$", re.MULTILINE)
+# These are compiled, but not linked into vmlinux or a module, so their debug information is lost.
+_OFFSETS = ("kernel/bounds.c", "arch/x86/kernel/asm-offsets.c")
+_BOOT = ("arch/x86/boot", "arch/x86/purgatory", "arch/x86/realmode/rm", "drivers/firmware/efi/libstub")
+
+
+async def compile_units(objects: Sequence[Path]) -> dict[Path, list[str]]:
+    """The names of each object's compilation units, as the compiler was given them."""
+    done = await process.run(
+        ["readelf", "--debug-dump=info,no-follow-links", "--dwarf-depth=1", *objects], timeout=1800
+    )
+    names: dict[Path, list[str]] = {path: [] for path in objects}
+    current = objects[0]  # readelf names the file only when it is given several
+    for file, unit in _FILE_OR_UNIT.findall(done.text):
+        if file:
+            current = Path(file)
+        else:
+            names[current].append(unit)
+    return names
+
+
+def in_tree(name: str, tree: Path) -> str | None:
+    """A unit's name relative to the tree. None for a generated file, which no patch can touch."""
+    parts = name.removeprefix("./").split("/")
+    for start in range(1, len(parts) - 1) if name.startswith("/") else (0,):
+        relative = "/".join(parts[start:])
+        if (tree / posixpath.normpath(relative)).is_file():
+            return relative
+    return None
+
+
+def units_of(tree: Path, names_by_parent: dict[str, list[str]]) -> list[Unit]:
+    parents: dict[str, set[str]] = defaultdict(set)
+    for parent, names in names_by_parent.items():
+        for name in names:
+            source = None if name.endswith(".mod.c") else in_tree(name, tree)
+            for file in _assembled_from(source, tree) if source else ():
+                parents[file].add(parent)
+    units = [
+        Unit(source=source, kind=_kind(source, found), parents=tuple(sorted(found)))
+        for source, found in parents.items()
+    ]
+    units += [Unit(source=source, kind=UnitKind.OFFSETS) for source in _OFFSETS]
+    units += [
+        Unit(source=file.relative_to(tree).as_posix(), kind=UnitKind.BOOT)
+        for folder in _BOOT
+        for file in (tree / folder).rglob("*.[cS]")
+    ]
+    return sorted(units, key=lambda unit: unit.source)
+
+
+def _assembled_from(source: str, tree: Path) -> list[str]:
+    """The assembler names a unit after the file of its first instruction, which may be a header."""
+    if source.endswith((".c", ".S")):
+        return [source]
+    name = posixpath.basename(source).encode()
+    return [
+        file.relative_to(tree).as_posix()
+        for file in (tree / "arch/x86").rglob("*.S")
+        if name in file.read_bytes()
+    ]
+
+
+def _kind(source: str, parents: set[str]) -> UnitKind:
+    if any(parent.endswith(".so") for parent in parents):
+        return UnitKind.VDSO
+    if source.endswith(".S"):
+        return UnitKind.ASSEMBLY
+    # kpatch-cc passes over these, and so kpatch-build would leave their changes out in silence.
+    if source.startswith(("lib/", "arch/x86/entry/vdso/", "arch/x86/realmode/", "init/version")):
+        return UnitKind.LIB
+    return UnitKind.PATCHABLE

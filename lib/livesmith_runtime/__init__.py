@@ -1,0 +1,1 @@
+"""The log, work queues, blobs, settings and subprocesses that every service runs on."""

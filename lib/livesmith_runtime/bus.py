@@ -1,0 +1,80 @@
+"""A connection to NATS, with the log, the queues and the blobs on it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import nats.errors
+import nats.js.errors
+from nats.aio.client import Client
+
+from livesmith_contracts.codes import ReasonCode
+from livesmith_runtime.blobs import Blobs
+from livesmith_runtime.errors import Fault
+from livesmith_runtime.log import Log
+from livesmith_runtime.queues import Queues
+from livesmith_runtime.streams import ensure_streams
+
+logger = logging.getLogger(__name__)
+
+# What a call raises while the server is away or busy.
+BUS_ERRORS = (nats.errors.Error, TimeoutError)
+_CONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Bus:
+    client: Client
+    log: Log
+    queues: Queues
+    blobs: Blobs
+
+
+def unavailable(detail: str) -> Fault:
+    return Fault(
+        ReasonCode.BUS_UNAVAILABLE,
+        f"The NATS server cannot be used: {detail}.",
+        hint="Check --nats-url, and that it names nats-server 2.10 or later with JetStream on. "
+        "What is in the log is safe: `livesmith run --resume RUN` carries a run on.",
+        retryable=True,
+    )
+
+
+@contextlib.asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Bus]:
+    """Connect, or fail quickly. Once connected, reconnect for as long as it takes."""
+    client = Client()
+    refusal = "no answer"
+
+    async def on_error(error: Exception) -> None:
+        nonlocal refusal
+        refusal = str(error) or type(error).__name__
+        logger.debug("nats: %s", refusal)
+
+    try:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await client.connect(
+                    url.split(","),
+                    error_cb=on_error,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=1,
+                )
+        except (*BUS_ERRORS, OSError, ValueError) as error:
+            # The URL may hold a password, so it is never repeated.
+            detail = refusal if isinstance(error, TimeoutError) else type(error).__name__
+            raise unavailable(detail) from None
+        version = client.connected_server_version
+        if (version.major, version.minor) < (2, 10):
+            raise unavailable(f"it is version {version.major}.{version.minor}")
+        js = client.jetstream(timeout=15)
+        try:
+            store = await ensure_streams(js)
+        except BUS_ERRORS as error:
+            raise unavailable(f"JetStream does not answer ({error})") from None
+        yield Bus(client, Log(client, js), Queues(client, js), Blobs(js, store))
+    finally:
+        with contextlib.suppress(*BUS_ERRORS, OSError, AssertionError):
+            await asyncio.wait_for(client.close(), _CONNECT_SECONDS)

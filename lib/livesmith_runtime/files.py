@@ -1,0 +1,78 @@
+"""Files that several processes share: locks, atomic writes and scratch folders."""
+
+import asyncio
+import contextlib
+import fcntl
+import itertools
+import os
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+
+def try_lock(path: Path, *, shared: bool = False) -> int | None:
+    """A descriptor that holds the lock until it is closed or we die; None if it is taken."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_free(path: Path, *, shared: bool = False) -> bool:
+    descriptor = try_lock(path, shared=shared)
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is not None
+
+
+@contextlib.asynccontextmanager
+async def locked(path: Path, *, shared: bool = False) -> AsyncIterator[int]:
+    while (descriptor := try_lock(path, shared=shared)) is None:
+        await asyncio.sleep(0.05)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def slot(pool: Path) -> Iterator[Path]:
+    """The first folder of a pool that nobody holds, as its last holder left it."""
+    for number in itertools.count():
+        if (descriptor := try_lock(pool / f"{number}.lock")) is not None:
+            try:
+                (pool / str(number)).mkdir(exist_ok=True)
+                yield pool / str(number)
+            finally:
+                os.close(descriptor)
+            return
+
+
+@contextlib.contextmanager
+def scratch(pool: Path) -> Iterator[Path]:
+    """An empty private folder. What a killed holder left behind is cleared by the next."""
+    with slot(pool) as holder:
+        for stale in holder.iterdir():
+            shutil.rmtree(stale, ignore_errors=True)
+        folder = holder / secrets.token_hex(4)
+        folder.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,134 @@
+"""The append-only event log."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from nats.aio.client import Client
+from nats.js import JetStreamContext
+from nats.js.errors import APIError, NotFoundError
+
+from livesmith_contracts import subjects
+from livesmith_contracts.case import Case, evolve
+from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.events import CaseRef, Event, Fact, RunCreated, Step, encode
+from livesmith_contracts.evidence import ToolResult
+from livesmith_contracts.history import History, Stored
+from livesmith_runtime.errors import Fault
+from livesmith_runtime.settings import VERSION
+from livesmith_runtime.streams import WRONG_LAST_SEQUENCE, expecting
+
+# NATS takes 1 MiB with headers, and closes the connection for good if headers tip it over.
+MAX_EVENT_BYTES = 900 * 1024
+
+
+@dataclass(frozen=True)
+class Author:
+    service: str
+    actor: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A fact that has yet to get its place in the log."""
+
+    fact: Fact
+    step: Step | None = None
+    tool_results: tuple[ToolResult, ...] = ()
+    cause: str | None = None  # by default, the aggregate's previous event
+
+
+def _traceparent(parent: str | None) -> str:
+    """W3C trace context: one trace for a case, one span for each of its events."""
+    trace_id = parent.split("-")[1] if parent else secrets.token_hex(16)
+    return f"00-{trace_id}-{secrets.token_hex(8)}-01"
+
+
+def _seal(draft: Draft, author: Author, run_id: str, history: History | None) -> Event:
+    last = history.last if history else None
+    return Event(
+        id=secrets.token_hex(16),
+        time=datetime.now(UTC),
+        run_id=run_id,
+        case=history.ref if history else None,
+        step=draft.step,
+        cause=draft.cause or (last.id if last else None),
+        actor=author.actor,
+        service=author.service,
+        service_version=VERSION,
+        traceparent=_traceparent(last.traceparent if last else None),
+        prev_digest=history.head_digest if history else None,
+        tool_results=draft.tool_results,
+        data=draft.fact,
+    )
+
+
+class Log:
+    def __init__(self, client: Client, js: JetStreamContext) -> None:
+        self._client = client
+        self._js = js
+
+    async def read(self, subject: str, after: int = 0) -> AsyncIterator[Stored]:
+        """The messages that match a subject or wildcard, in order, up to the present."""
+        while True:
+            try:
+                message = await self._js.get_msg(
+                    subjects.LOG_STREAM, seq=after + 1, subject=subject, next=True
+                )
+            except NotFoundError:
+                return
+            assert message.seq is not None and message.subject is not None
+            after = message.seq
+            yield Stored(after, message.subject, message.data or b"")
+
+    async def load(self, ref: CaseRef) -> History:
+        return await self.refresh(History(ref))
+
+    async def refresh(self, history: History) -> History:
+        async for stored in self.read(subjects.case_subject(history.ref), history.sequence):
+            history.add(stored)
+        return history
+
+    async def create_run(self, run_id: str, fact: RunCreated, author: Author) -> None:
+        event = _seal(Draft(fact), author, run_id, None)
+        if await self._write(subjects.run_subject(run_id), event, 0) is None:
+            raise Fault(
+                ReasonCode.INTERNAL_ERROR, f"The run {run_id} exists already.", hint="Try again."
+            )
+
+    async def append(
+        self, history: History, author: Author, decide: Callable[[Case | None], Draft | None]
+    ) -> bool:
+        """Append what `decide` makes of the case as it now is, and bring `history` up to date.
+
+        If another writer gets in first, the case is folded again and `decide` is asked again.
+        Returns False if it declines, which is how a racing loser's result is discarded.
+        """
+        while history.damage is None and (draft := decide(history.case)) is not None:
+            event = _seal(draft, author, history.ref.run_id, history)
+            evolve(history.case, event)
+            stored = await self._write(subjects.case_subject(history.ref), event, history.sequence)
+            if stored is not None:
+                history.add(stored)
+                return True
+            await self.refresh(history)
+        return False
+
+    async def _write(self, subject: str, event: Event, last_sequence: int) -> Stored | None:
+        data = encode(event)
+        if len(data) > MAX_EVENT_BYTES:
+            raise Fault(
+                ReasonCode.OUT_OF_RESOURCES,
+                f"A {event.data.type} event of {len(data)} bytes is too large for the log.",
+                hint="Split the fix into smaller ones.",
+            )
+        try:
+            # No Nats-Msg-Id: the server checks it first, and tells a racing loser that it won.
+            ack = await self._js.publish(subject, data, headers=expecting(last_sequence))
+        except APIError as error:
+            if error.err_code == WRONG_LAST_SEQUENCE:
+                return None
+            raise
+        await self._client.publish(subjects.log_bell(event.run_id))
+        return Stored(ack.seq, subject, data)

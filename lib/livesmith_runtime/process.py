@@ -1,0 +1,152 @@
+"""The one way to start a program: by argv, with a deadline, in a group that dies with us."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from livesmith_contracts.codes import ReasonCode
+from livesmith_runtime.errors import Fault
+
+T = TypeVar("T")
+Argv = Sequence[str | Path]
+
+# Leads the child's process group and reads a pipe that only we hold. When we die, even by
+# SIGKILL, the pipe closes and the whole group goes. PR_SET_PDEATHSIG would spare grandchildren.
+_WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read -r _; kill -KILL 0")
+_GRACE_SECONDS = 5
+_PASSED_ON = ("HOME", "TMPDIR", "http_proxy", "https_proxy", "no_proxy")
+
+
+def search_path() -> str:
+    # depmod, modprobe and dropbear are in sbin, which Debian leaves off a user's PATH.
+    return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
+
+
+def base_environment() -> dict[str, str]:
+    """Children get no variable that we don't name, so a secret can't reach their logs."""
+    kept = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return {**kept, "PATH": search_path(), "LC_ALL": "C", "TZ": "UTC"}
+
+
+@dataclass(frozen=True)
+class Completed:
+    return_code: int
+    output: bytes
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+@contextlib.asynccontextmanager
+async def spawn(
+    argv: Argv,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: int = asyncio.subprocess.DEVNULL,
+    output: int | IO[bytes] = asyncio.subprocess.PIPE,
+    pass_fds: Sequence[int] = (),
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Own a program and all that it starts. Leaving the block sends TERM, then KILL."""
+    watchdog = await asyncio.create_subprocess_exec(
+        *_WATCHDOG,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.DEVNULL,
+        pass_fds=pass_fds,
+        process_group=0,
+    )
+    child = None
+    try:
+        try:
+            child = await asyncio.create_subprocess_exec(
+                *argv,
+                cwd=cwd,
+                env={**base_environment(), **(env or {})},
+                stdin=stdin,
+                stdout=output,
+                stderr=asyncio.subprocess.STDOUT,
+                pass_fds=pass_fds,
+                process_group=watchdog.pid,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise Fault(
+                ReasonCode.TOOL_MISSING,
+                f"Cannot run {Path(argv[0]).name}: {error.strerror}.",
+                hint="`livesmith doctor` says what is missing and how to install it.",
+            ) from error
+        yield child
+    finally:
+        await _stop(watchdog, child)
+
+
+async def _stop(
+    watchdog: asyncio.subprocess.Process, child: asyncio.subprocess.Process | None
+) -> None:
+    try:
+        if child is not None and child.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(watchdog.pid, signal.SIGTERM)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(child.wait(), _GRACE_SECONDS)
+    finally:
+        if watchdog.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(watchdog.pid, signal.SIGKILL)
+        await watchdog.communicate(b"")
+        if child is not None:
+            await child.wait()
+
+
+async def run(
+    argv: Argv,
+    *,
+    timeout: float,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes | None = None,
+    check: bool = True,
+) -> Completed:
+    """Run a program to its end. With `check`, a non-zero status is the environment's fault."""
+    name = Path(argv[0]).name
+    source = asyncio.subprocess.DEVNULL if stdin is None else asyncio.subprocess.PIPE
+    async with spawn(argv, cwd=cwd, env=env, stdin=source) as child:
+        try:
+            output, _ = await asyncio.wait_for(child.communicate(stdin), timeout)
+        except TimeoutError:
+            raise Fault(
+                ReasonCode.TIMED_OUT,
+                f"{name} did not finish in {timeout:.0f} s.",
+                hint="Check the machine's load, then try again.",
+            ) from None
+        done = Completed(await child.wait(), output)
+    if check and done.return_code != 0:
+        last_words = " | ".join(done.text.strip().splitlines()[-4:])[-600:]
+        raise Fault(
+            ReasonCode.TARGET_BROKEN,
+            f"{name} exited with status {done.return_code}: {last_words}",
+            hint="Run `livesmith doctor`, mend what it names, and try again.",
+            log=done.text,
+        )
+    return done
+
+
+async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
+    """Run side by side. The first error stops the rest, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in work]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

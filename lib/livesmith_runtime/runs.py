@@ -1,0 +1,130 @@
+"""A run as the log has it: reading it, completing it, and an operator's actions on it."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from livesmith_contracts import events as ev
+from livesmith_contracts import subjects
+from livesmith_contracts.case import Case, can_retry
+from livesmith_contracts.history import History, Stored
+from livesmith_contracts.inputs import CaseInputs, ListEntry, Manifest, RunSettings, TargetPin
+from livesmith_runtime.bus import Bus
+from livesmith_runtime.errors import InputError
+from livesmith_runtime.log import Author, Draft
+
+
+@dataclass(frozen=True)
+class Member:
+    """A case that the run's manifest calls for, whether or not it has been submitted yet."""
+
+    entry: ListEntry
+    target: TargetPin
+    history: History
+
+
+class Run:
+    def __init__(
+        self, bus: Bus, stored: Stored, event: ev.Event, created: ev.RunCreated, manifest: Manifest
+    ) -> None:
+        self._bus = bus
+        self._sequence = stored.sequence
+        self.id = event.run_id
+        self.stored = stored
+        self.event = event
+        self.created = created
+        self.manifest = manifest
+        self.members = [
+            Member(entry, target, History(self._ref(entry, target)))
+            for entry in manifest.entries
+            for target in created.settings.targets
+        ]
+        self._by_subject = {subjects.case_subject(m.history.ref): m for m in self.members}
+
+    def _ref(self, entry: ListEntry, target: TargetPin) -> ev.CaseRef:
+        return ev.CaseRef(run_id=self.id, target=target.fingerprint, name=entry.name)
+
+    @classmethod
+    async def load(cls, bus: Bus, run_id: str) -> Self:
+        async for stored in bus.log.read(subjects.run_subject(run_id)):
+            event = ev.decode(stored.data)
+            if isinstance(event.data, ev.RunCreated):
+                manifest = await bus.blobs.get_model(event.data.manifest, Manifest)
+                run = cls(bus, stored, event, event.data, manifest)
+                await run.catch_up()
+                return run
+        raise InputError(
+            f"There is no run {run_id} in this log.",
+            hint="`livesmith status` lists the runs. Check LIVESMITH_HOME and --nats-url too.",
+        )
+
+    @property
+    def finished(self) -> bool:
+        return all(member.history.ended for member in self.members)
+
+    async def catch_up(self) -> list[Member]:
+        """Read what was appended since the last call, and return the cases that it touched."""
+        touched = {}
+        async for stored in self._bus.log.read(subjects.run_events(self.id), self._sequence):
+            member = self._by_subject.get(stored.subject)
+            if member is not None:
+                if stored.sequence > member.history.sequence:
+                    member.history.add(stored)
+                touched[stored.subject] = member
+            self._sequence = stored.sequence
+        return list(touched.values())
+
+    async def sweep(self, pool: str, author: Author) -> None:
+        """Submit the cases that are missing and queue every open step. Safe at any time."""
+        for member in self.members:
+            await self._submit(member, author)
+            if member.history.damage is None:
+                await self._bus.queues.relay(member.history.case, pool)
+
+    async def cancel(self, members: Iterable[Member], author: Author) -> list[Member]:
+        def if_open(case: Case | None) -> Draft | None:
+            return Draft(ev.CaseCancelled()) if case and case.outcome is None else None
+
+        cancelled = []
+        for member in members:
+            await self._submit(member, author)
+            if await self._bus.log.append(member.history, author, if_open):
+                cancelled.append(member)
+        return cancelled
+
+    async def retry(self, member: Member, inputs: CaseInputs, author: Author) -> bool:
+        def if_ended(case: Case | None) -> Draft | None:
+            return Draft(ev.CaseRetried(inputs=inputs)) if case and can_retry(case) else None
+
+        return await self._bus.log.append(member.history, author, if_ended)
+
+    async def _submit(self, member: Member, author: Author) -> None:
+        def if_new(case: Case | None) -> Draft | None:
+            if case is not None:
+                return None
+            settings = self.created.settings
+            fact = ev.CaseSubmitted(entry=member.entry, target=member.target, settings=settings)
+            return Draft(fact, cause=self.event.id)
+
+        await self._bus.log.append(member.history, author, if_new)
+
+
+async def create_run(
+    bus: Bus, settings: RunSettings, manifest: Manifest, list_file: bytes, author: Author
+) -> Run:
+    """One event makes the run. Its cases follow from `Run.sweep`, whoever calls it."""
+    run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    fact = ev.RunCreated(
+        settings=settings,
+        manifest=await bus.blobs.put_model(manifest),
+        list_file=await bus.blobs.put(list_file),
+    )
+    await bus.log.create_run(run_id, fact, author)
+    return await Run.load(bus, run_id)
+
+
+async def run_ids(bus: Bus) -> list[str]:
+    """Oldest first."""
+    return [subjects.run_of(stored.subject) async for stored in bus.log.read(subjects.ALL_RUNS)]

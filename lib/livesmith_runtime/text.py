@@ -1,0 +1,78 @@
+"""Text as people save it, and text that must stay text."""
+
+import codecs
+import re
+from pathlib import Path
+
+from livesmith_runtime.errors import InputError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Control characters, bidirectional overrides and the surrogates that stand for undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def unicode_encoding(data: bytes) -> str | None:
+    """The encoding that a byte order mark, or the NULs of unmarked UTF-16, give away."""
+    for mark, encoding in _BOMS:
+        if data.startswith(mark):
+            return encoding
+    head = data[:4096]
+    odd, even = head[1::2].count(0), head[::2].count(0)
+    if max(odd, even) > len(head) // 4 and min(odd, even) < len(head) // 16 + 1:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def decode_text(data: bytes) -> str:
+    """Decode a saved file, with LF line ends. GB18030 and Windows-1252 are tried after UTF-8."""
+    marked = unicode_encoding(data)
+    if marked:
+        text = data.decode(marked, errors="replace")
+    else:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            text = _decode_legacy(data)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_legacy(data: bytes) -> str:
+    # GB18030 also accepts most Windows-1252, swallowing the letter after each accent or space.
+    # Real Chinese text mostly has high bytes side by side, and Western text hardly ever does.
+    runs = re.findall(rb"[\x80-\xff][0-9][\x80-\xff][0-9]|[\x80-\xff]+", data)
+    if 2 * sum(len(run) > 1 for run in runs) >= len(runs):
+        try:
+            return data.decode("gb18030")
+        except UnicodeDecodeError:
+            pass
+    return data.decode("cp1252", errors="replace")
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    """Untrusted text, made safe for a terminal, a table cell or an event."""
+    line = _UNPRINTABLE.sub("\ufffd", " ".join(text.split()))
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def read_limited(path: Path, limit: int, what: str) -> bytes:
+    name = one_line(path.name or str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the {what} {name}: {error.strerror}.",
+            hint=f"Give the path of a {what} that exists and that you may read.",
+        ) from error
+    if len(data) > limit:
+        raise InputError(
+            f"The {what} {name} is larger than the limit of {limit // 2**20} MiB.",
+            hint="Check that this is the right file, or split it.",
+        )
+    return data

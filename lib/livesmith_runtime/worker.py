@@ -1,0 +1,228 @@
+"""Takes steps from the queues, has a handler do them, and records one outcome for each."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import re
+import socket
+
+from nats.aio.msg import Msg
+from pydantic import ValidationError
+
+from livesmith_contracts import layout, subjects
+from livesmith_contracts.case import LONG_STEPS, Case, next_step
+from livesmith_contracts.codes import FailureCategory, NextAction, Priority, ReasonCode
+from livesmith_contracts.decisions import Failure
+from livesmith_contracts.events import Fact, NewerEvent, Step, StepAbandoned, StepStarted
+from livesmith_contracts.history import History
+from livesmith_runtime import process
+from livesmith_runtime.bus import BUS_ERRORS, Bus, unavailable
+from livesmith_runtime.errors import Fault
+from livesmith_runtime.job import Handler, Job, Recorder
+from livesmith_runtime.log import Author, Draft
+from livesmith_runtime.presence import Presence, announcing
+from livesmith_runtime.queues import listening
+from livesmith_runtime.settings import Settings
+from livesmith_runtime.text import one_line
+
+logger = logging.getLogger(__name__)
+
+FAULT_TRIES = 3  # deliveries that may end in a passing fault
+MAX_DELIVERIES = 5  # deliveries in all, counting those whose worker never came back
+_POLL_SECONDS = 1.0
+_ABSOLUTE_PATH = re.compile(r"(?<![\w$./])/(?:[^\s/'\"]+/)+")
+
+
+class Worker:
+    def __init__(self, bus: Bus, handler: Handler, settings: Settings, pool: str) -> None:
+        self._bus = bus
+        self._handler = handler
+        self._settings = settings
+        self._pool = pool
+        actor = f"{handler.service}@{socket.gethostname()}:{os.getpid()}"
+        self._author = Author(handler.service, actor)
+
+    async def serve(self) -> None:
+        """Work until cancelled. A step that is under way then goes back to its queue."""
+        service = self._handler.service
+        pins = tuple(self._handler.targets())
+        targets = [pin.fingerprint for pin in pins] if service in subjects.NEEDS_TARGET else [None]
+        queues = [
+            subjects.Queue(pool=self._pool, service=service, target=target, priority=priority)
+            for priority in Priority
+            for target in targets
+        ]
+        for queue in queues:
+            await self._bus.queues.declare(queue, self._settings.ack_seconds)
+        presence = Presence(service=service, pool=self._pool, targets=pins)
+        async with announcing(self._bus.client, presence):
+            logger.info("%s is ready; targets: %s", service, [pin.release for pin in pins])
+            await process.together(*(self._slot(queues) for _ in range(self._handler.slots)))
+
+    async def _slot(self, queues: list[subjects.Queue]) -> None:
+        bell_subject = subjects.work_bell(self._pool, self._handler.service)
+        async with listening(self._bus.client, bell_subject) as bell:
+            while True:
+                try:
+                    if not await self._work_once(queues):
+                        await bell.wait(_POLL_SECONDS)
+                except BUS_ERRORS as error:
+                    logger.warning("the bus failed; the step will be delivered again: %r", error)
+                    await asyncio.sleep(_POLL_SECONDS)
+                    with contextlib.suppress(*BUS_ERRORS):
+                        for queue in queues:
+                            await self._bus.queues.declare(queue, self._settings.ack_seconds)
+
+    async def _work_once(self, queues: list[subjects.Queue]) -> bool:
+        for queue in queues:
+            if (message := await self._bus.queues.take(queue)) is not None:
+                # Within a priority, the target that was just served goes last.
+                queues.sort(key=lambda q: (list(Priority).index(q.priority), q == queue))
+                await self._process(message)
+                return True
+        return False
+
+    async def _process(self, message: Msg) -> None:
+        try:
+            item = subjects.WorkItem.model_validate_json(message.data)
+        except ValidationError:
+            logger.warning("dropped a malformed queue item on %s", message.subject)
+            await message.term()
+            return
+        history = History(item.case)
+        try:
+            await self._bus.log.refresh(history)
+            if _is_open(history, item.step) and not await self._step(message, history, item.step):
+                await message.nak(delay=message.metadata.num_delivered)
+                return
+        except NewerEvent as error:
+            logger.warning("%s is left to a newer worker: %s", item.case.name, error)
+            await message.nak(delay=self._settings.ack_seconds)
+            return
+        except asyncio.CancelledError:
+            await self._hand_back(message, history)
+            raise
+        if history.damage is None:
+            await self._bus.queues.relay(history.case, self._pool)
+        await message.ack()
+
+    async def _hand_back(self, message: Msg, history: History) -> None:
+        """Queue the step afresh, so that stopping a worker is not counted against it."""
+        with contextlib.suppress(*BUS_ERRORS):
+            async with asyncio.timeout(2):
+                if history.case is None:
+                    await message.nak()
+                    return
+                await message.ack_sync()
+                # The server removes an acked item a moment after it answers.
+                await asyncio.sleep(0.1)
+                await self._bus.queues.relay(history.case, self._pool)
+
+    async def _step(self, message: Msg, history: History, step: Step) -> bool:
+        """Carry out an open step. False means that it should be tried again shortly."""
+        delivery = message.metadata.num_delivered
+        recorder = Recorder(step)
+        try:
+            if delivery > MAX_DELIVERIES:
+                raise Fault(
+                    ReasonCode.WORKER_LOST,
+                    f"{MAX_DELIVERIES} workers took this step and none finished it.",
+                    hint="Look in the workers' logs for crashes or out-of-memory kills.",
+                )
+            if step.name in LONG_STEPS:
+                await self._record(history, StepStarted(delivery=delivery), Recorder(step))
+            fact = await self._with_heartbeat(message, history, recorder)
+            if fact is not None:
+                await self._record(history, fact, recorder)
+        except NewerEvent:
+            raise
+        except Exception as error:
+            fault = _as_fault(error)
+            logger.warning("%s %s: %s", history.ref.name, step.name, fault)
+            if fault.retryable and delivery < FAULT_TRIES:
+                return False
+            await self._record(history, await self._abandon(step, fault, delivery), recorder)
+        return True
+
+    async def _with_heartbeat(
+        self, message: Msg, history: History, recorder: Recorder
+    ) -> Fact | None:
+        """Run the handler while its step stays open. None means that it was closed elsewhere."""
+        step = recorder.step
+        if history.case is None or not _is_open(history, step):
+            return None
+        job = Job(history.case, step, self._bus.blobs, recorder)
+        task = asyncio.create_task(self._handler.handle(job))
+        try:
+            while True:
+                await asyncio.wait([task], timeout=min(self._settings.ack_seconds / 4, 2))
+                if task.done():
+                    return task.result()
+                with contextlib.suppress(*BUS_ERRORS):
+                    await message.in_progress()
+                    await self._bus.log.refresh(history)
+                if not _is_open(history, step):
+                    logger.info("%s %s was closed elsewhere; stopping", history.ref.name, step.name)
+                    return None
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+
+    async def _record(self, history: History, fact: Fact, recorder: Recorder) -> None:
+        step = recorder.step
+        results = tuple(
+            result.model_copy(update={"summary": self._scrub(result.summary)})
+            if result.error_type
+            else result
+            for result in recorder.results
+        )
+
+        def if_still_open(case: Case | None) -> Draft | None:
+            return Draft(fact, step, results) if case and next_step(case) == step else None
+
+        if await self._bus.log.append(history, self._author, if_still_open):
+            logger.info("%s %s: %s", history.ref.name, step.name, fact.type)
+        else:
+            logger.info("%s %s was closed elsewhere; discarding", history.ref.name, step.name)
+
+    async def _abandon(self, step: Step, fault: Fault, deliveries: int) -> StepAbandoned:
+        log = self._settings.scrub(fault.log).encode(errors="replace")
+        failure = Failure(
+            stage=step.name,
+            category=FailureCategory.ENV_MISSING,
+            reason_code=fault.code,
+            retryable=True,
+            next_action=NextAction.FIX_ENV,
+            summary=f"The {self._handler.service} could not do its step, which says nothing "
+            f"about the patch. {self._scrub(str(fault))}",
+            next_step=f"{self._scrub(fault.hint)} Then run `livesmith retry`.",
+            evidence=(layout.fault_log(step.attempt),) if log else (),
+        )
+        blob = await self._bus.blobs.put(log) if log else None
+        return StepAbandoned(failure=failure, deliveries=deliveries, log=blob)
+
+    def _scrub(self, text: str) -> str:
+        return one_line(_ABSOLUTE_PATH.sub("…/", self._settings.scrub(text)), 800)
+
+
+def _is_open(history: History, step: Step) -> bool:
+    return history.damage is None and history.case is not None and next_step(history.case) == step
+
+
+def _as_fault(error: Exception) -> Fault:
+    if isinstance(error, Fault):
+        return error
+    if isinstance(error, BUS_ERRORS):
+        return unavailable(repr(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT):
+        hint = "Free disk space or memory on the worker."
+        return Fault(ReasonCode.OUT_OF_RESOURCES, f"{error.strerror}.", hint=hint, retryable=True)
+    logger.error("unexpected error", exc_info=error)
+    return Fault(
+        ReasonCode.INTERNAL_ERROR,
+        f"{type(error).__name__}: {error}",
+        hint="This is a fault in livesmith; the worker's own log has the traceback.",
+        retryable=True,
+    )
