@@ -13,6 +13,8 @@ class RiskTag(StrEnum):
     STATIC_DATA = auto()
     GLOBAL_DATA = auto()
     SYMBOL_EXPORT = auto()
+    EXPORTED_SIGNATURE = auto()
+    ADDRESS_TAKEN = auto()
     HEADER_CHANGE = auto()
     UNSUPPORTED_FILE = auto()
 

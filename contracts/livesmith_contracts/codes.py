@@ -105,6 +105,7 @@ class ReasonCode(StrEnum):
     STATIC_CALL = auto()
     SYMBOL_CRC_CHANGE = auto()
     UNSUPPORTED_FILE = auto()
+    POINTER_INTO_MODULE = auto()
     NO_CHANGED_FUNCTION = auto()
     KPATCH_CRASH = auto()
     # verify

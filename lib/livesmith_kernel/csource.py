@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import lru_cache
+from itertools import pairwise
 
 _COMMENT = r"/\*.*?(?:\*/|\Z)|//(?:\\\n|[^\n])*"
 LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
@@ -76,7 +78,8 @@ def _directive(text: str) -> str:
     return "#" + " ".join(words[1:])
 
 
-def outline(text: str) -> list[Item]:
+@lru_cache(maxsize=16)
+def outline(text: str) -> tuple[Item, ...]:
     """Every token of the text is in exactly one item."""
     items: list[Item] = []
     tokens: list[str] = []
@@ -103,7 +106,7 @@ def outline(text: str) -> list[Item]:
                 close()
         elif token in _OPENERS:
             if depth == 0 and token == "{":
-                is_body = _opens_function(tokens[:-1])
+                is_body = opens_function(tokens[:-1])
             depth += 1
         elif token in _CLOSERS:
             depth = max(depth - 1, 0)
@@ -112,7 +115,7 @@ def outline(text: str) -> list[Item]:
         elif token == ";" and depth == 0:
             close()
     close()
-    return items
+    return tuple(items)
 
 
 def _depth_after(directive: str, depth: int, branches: list[int]) -> int:
@@ -148,8 +151,8 @@ def _outer(tokens: Sequence[str]) -> list[str]:
     return outer
 
 
-def _plain(tokens: Sequence[str]) -> list[str]:
-    """`_outer`, without attributes that take arguments."""
+def unnested(tokens: Sequence[str]) -> list[str]:
+    """The unnested tokens and the openers of groups, without attributes that take arguments."""
     plain: list[str] = []
     for token in _outer(tokens):
         if token == "(" and plain and _ATTRIBUTE.fullmatch(plain[-1]):
@@ -159,8 +162,8 @@ def _plain(tokens: Sequence[str]) -> list[str]:
     return plain
 
 
-def _opens_function(head: Sequence[str]) -> bool:
-    plain = _plain(head)
+def opens_function(head: Sequence[str]) -> bool:
+    plain = unnested(head)
     return "(" in plain and "=" not in plain and "{" not in plain
 
 
@@ -173,10 +176,10 @@ def classify(tokens: Sequence[str]) -> tuple[Kind, str]:
     if tokens[0][0] == "#":
         defined = re.match(r"#(?:define|undef) (\w+)", tokens[0])
         return (Kind.MACRO, defined[1]) if defined else (Kind.DIRECTIVE, tokens[0])
-    plain = _plain(tokens)
+    plain = unnested(tokens)
     head = plain[: next((i for i, t in enumerate(plain) if t in ("{", "=", ";")), len(plain))]
     names = [token for token in head if is_name(token)]
-    called = [a for a, b in zip(head, head[1:], strict=False) if b == "(" and is_name(a)]
+    called = [a for a, b in pairwise(head) if b == "(" and is_name(a)]
     has_body = "{" in plain and "(" in head and "=" not in plain[: plain.index("{")]
     if has_body and called:
         return Kind.FUNCTION, _function_name(tokens, called[-1])
@@ -185,7 +188,7 @@ def classify(tokens: Sequence[str]) -> tuple[Kind, str]:
     if "=" not in plain and called and _reads_as_macro_call(head, called[0]):
         arguments = [name for name in _arguments(tokens, called[0]) if name not in _TAGS]
         return Kind.MACRO_CALL, f"{called[0]}({', '.join(arguments[:2])})"
-    pointer = _function_pointer(tokens)
+    pointer = function_pointer(tokens)
     if "=" not in plain and not pointer and called:
         return Kind.DECLARATION, called[-1]
     if not names or ("=" not in plain and ("extern" in plain or _is_forward(plain))):
@@ -209,7 +212,7 @@ def _type_or_variable(tokens: Sequence[str], plain: list[str], head: list[str]) 
         kind = Kind.VARIABLE if "=" in plain else Kind.TYPE
         return kind, f"{tag} {tag_names[-1]}"
     if "typedef" in plain:
-        return Kind.TYPE, ("{" not in plain and _function_pointer(tokens)) or _declared(plain)
+        return Kind.TYPE, ("{" not in plain and function_pointer(tokens)) or _declared(plain)
     after = plain[plain.index("{") + 1 :]
     declared = _declared(after[: after.index("=")] if "=" in after else after)
     if declared and declared != "__packed":
@@ -227,7 +230,7 @@ def _is_forward(plain: list[str]) -> bool:
     return len(plain) == 3 and plain[0] in _TAGS
 
 
-def _function_pointer(tokens: Sequence[str]) -> str | None:
+def function_pointer(tokens: Sequence[str]) -> str | None:
     """The name in `type (*name)(...)`."""
     start = tokens.index("(") if "(" in tokens else len(tokens)
     if tokens[start + 1 : start + 2] in (["*"], ("*",)) and "=" not in tokens[:start]:

@@ -96,10 +96,20 @@ def replaced_functions(module: bytes) -> tuple[ReplacedFunction, ...]:
 
 def code_digest(data: bytes) -> str:
     """Equal for two objects that put the same code, data and relocations into the kernel."""
-    elf, total = ObjectFile(data), hashlib.sha256()
+    plain, total = ELFFile(io.BytesIO(data)), hashlib.sha256()
+    if plain.elfclass == 32:  # the 32-bit vDSO, whose relocations are compared as they are stored
+        for section in plain.iter_sections():
+            if ".debug" not in section.name:
+                total.update(section.data())
+        return total.hexdigest()
+    elf = ObjectFile(data)
     for section in elf.sections:
         if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and not _INERT_SECTION.match(section.name):
             relocations = list(elf.relocations(section.name))
             total.update(repr((section.name, section["sh_size"], relocations)).encode())
             total.update(section.data())
     return total.hexdigest()
+
+
+def same_code(one: Path, other: Path) -> bool:
+    return code_digest(one.read_bytes()) == code_digest(other.read_bytes())

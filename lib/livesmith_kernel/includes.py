@@ -14,7 +14,8 @@ from pathlib import Path
 
 # A header named in a #define counts too: it is for an `#include MACRO`.
 _INCLUDE = re.compile(
-    rb"""^[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))([<"])([^">\n]+)[">]""",
+    rb"""^[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))"""
+    rb"""([<"])([^">\n]+)[">]""",
     re.MULTILINE,
 )
 _FORCED = (

@@ -55,6 +55,7 @@ def launcher(recorded: bytes) -> str:
             "#!/bin/sh",
             *exports,
             'KBUILD_CFLAGS="$KBUILD_CFLAGS $KCFLAGS -ffile-prefix-map=$PWD=."',
+            'KBUILD_AFLAGS="$KBUILD_AFLAGS $KAFLAGS -ffile-prefix-map=$PWD=."',
             "exec make -rR --no-print-directory -f ./scripts/Makefile.build obj=. "
             'need-builtin=1 need-modorder=1 "$@"\n',
         ]

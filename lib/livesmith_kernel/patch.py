@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import unidiff
+from unidiff import patch as unidiff
+from unidiff.errors import UnidiffParseError
 
 from livesmith_runtime.text import one_line, unicode_encoding
 
@@ -90,7 +91,7 @@ def parse(text: str) -> list[FilePatch]:
 
     try:
         files = unidiff.PatchSet(counted())
-    except (unidiff.UnidiffParseError, ValueError) as error:
+    except (UnidiffParseError, ValueError) as error:
         raise PatchError(f"line {position}: {one_line(str(error), 120)}") from None
     if not files:
         raise PatchError("it holds no unified diff")

@@ -61,16 +61,27 @@ class Queues:
 
         A waiting pull would be handed items while its worker is busy with another queue's.
         """
-        inbox = await self._client.subscribe(self._client.new_inbox())
+        answers: list[Msg] = []
+        answered = Bell()
+
+        async def note(answer: Msg) -> None:
+            answers.append(answer)
+            await answered.ring(answer)
+
+        inbox = await self._client.subscribe(self._client.new_inbox(), cb=note)
         try:
             await self._client.publish(
                 f"$JS.API.CONSUMER.MSG.NEXT.{subjects.WORK_STREAM}.{queue.consumer}",
                 json.dumps({"batch": 1, "no_wait": True}).encode(),
                 reply=inbox.subject,
             )
-            message = await inbox.next_msg(timeout=5)
+            # nats-server 2.10 never answers a request whose item another worker has just won.
+            await answered.wait(0.25)
         finally:
-            await inbox.unsubscribe()
+            await (inbox.unsubscribe() if answers else inbox.drain())
+        if not answers:
+            return None
+        message = answers[0]
         status = (message.headers or {}).get("Status")
         if status in ("404", "408"):
             return None

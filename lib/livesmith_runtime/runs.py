@@ -30,7 +30,7 @@ class Run:
         self, bus: Bus, stored: Stored, event: ev.Event, created: ev.RunCreated, manifest: Manifest
     ) -> None:
         self._bus = bus
-        self._sequence = stored.sequence
+        self.sequence = stored.sequence
         self.id = event.run_id
         self.stored = stored
         self.event = event
@@ -67,13 +67,13 @@ class Run:
     async def catch_up(self) -> list[Member]:
         """Read what was appended since the last call, and return the cases that it touched."""
         touched = {}
-        async for stored in self._bus.log.read(subjects.run_events(self.id), self._sequence):
+        async for stored in self._bus.log.read(subjects.run_events(self.id), self.sequence):
             member = self._by_subject.get(stored.subject)
             if member is not None:
                 if stored.sequence > member.history.sequence:
                     member.history.add(stored)
                 touched[stored.subject] = member
-            self._sequence = stored.sequence
+            self.sequence = stored.sequence
         return list(touched.values())
 
     async def sweep(self, pool: str, author: Author) -> None:

@@ -95,7 +95,9 @@ class _Maker:
         await self.unpack("debug")
         await finish.refuse_other_compiler(shop)
         await shop.stage(
-            "read the debug information", lambda done: finish.read_debug_information(shop, done), 100
+            "read the debug information",
+            lambda done: finish.read_debug_information(shop, done),
+            100,
         )
         await self.unpack("image")
 
@@ -115,6 +117,6 @@ class _Maker:
         if drifted := sorted({option for option, _ in theirs.items() ^ ours.items()}):
             raise Fault(
                 ReasonCode.COMPILER_MISMATCH,
-                f"This machine's tools change the kernel's configuration: {', '.join(drifted[:8])}.",
+                f"The tools here change the kernel's configuration: {', '.join(drifted[:8])}.",
                 hint="Prepare the target on the Debian release that built it.",
             )

@@ -70,7 +70,9 @@ async def refuse_other_compiler(shop: Workshop) -> None:
 
 async def read_debug_information(shop: Workshop, advance: Advance) -> None:
     """Needs only vmlinux and the modules, so it can run while the tree is being prepared."""
-    modules = sorted(path for path in shop.debug_modules.rglob("*") if path.suffix in (".ko", ".so"))
+    modules = sorted(
+        path for path in shop.debug_modules.rglob("*") if path.suffix in (".ko", ".so")
+    )
     batches = [[shop.vmlinux]] + [
         modules[start : start + _MODULES_A_BATCH]
         for start in range(0, len(modules), _MODULES_A_BATCH)

@@ -1,13 +1,16 @@
 """The system packages that building and verifying need, and the tools that we unpack."""
 
+import asyncio
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Progress
+from livesmith_kernel.prepare.workshop import check_cache_path
 from livesmith_kernel.tools import Tools
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import Fault
@@ -49,6 +52,17 @@ def missing_packages() -> list[str]:
     ]
 
 
+def missing_tools(settings: Settings) -> list[str]:
+    return [name for name, folder in Tools(settings.cache).folders.items() if not folder.exists()]
+
+
+def set_up(settings: Settings, progress: Progress) -> None:
+    """Call this outside the event loop: apt may need the terminal, and Ctrl-C must reach it."""
+    check_cache_path(settings.cache)
+    install_system_packages(progress)
+    asyncio.run(install_tools(settings, progress))
+
+
 def install_system_packages(progress: Progress) -> None:
     """Install what is missing from the sources that apt already has, which are left alone."""
     missing = missing_packages()
@@ -72,7 +86,9 @@ def install_system_packages(progress: Progress) -> None:
         [*apt, "update"],
         [*apt, "install", "--yes", "--fix-broken", "--no-install-recommends", *missing],
     ):
-        subprocess.run(command, stdout=2, env={**os.environ, "PATH": process.search_path()})
+        done = subprocess.run(command, stdout=2, env={**os.environ, "PATH": process.search_path()})
+        if done.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
+            raise KeyboardInterrupt
     if missing := missing_packages():
         raise Fault(
             ReasonCode.TOOL_MISSING, f"apt-get did not install {', '.join(missing)}.", hint=by_hand

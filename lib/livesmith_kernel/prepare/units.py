@@ -12,7 +12,12 @@ from livesmith_runtime import process
 _FILE_OR_UNIT = re.compile(r"^File: (.+)$|^ +<\w+> +DW_AT_name +:.*?(\S+)$", re.MULTILINE)
 # These are compiled, but not linked into vmlinux or a module, so their debug information is lost.
 _OFFSETS = ("kernel/bounds.c", "arch/x86/kernel/asm-offsets.c")
-_BOOT = ("arch/x86/boot", "arch/x86/purgatory", "arch/x86/realmode/rm", "drivers/firmware/efi/libstub")
+_BOOT = (
+    "arch/x86/boot",
+    "arch/x86/purgatory",
+    "arch/x86/realmode/rm",
+    "drivers/firmware/efi/libstub",
+)
 
 
 async def compile_units(objects: Sequence[Path]) -> dict[Path, list[str]]:

@@ -45,7 +45,7 @@ class Workshop(Layout):
 def check_cache_path(cache: Path) -> None:
     if not re.fullmatch(r"[\w/.@-]+", str(cache)):
         raise InputError(
-            f"The kernel's Makefiles cannot work under {cache}: its path holds a space or a symbol.",
+            f"Kbuild cannot work under {cache}: its path holds a space or a symbol.",
             hint="Set LIVESMITH_CACHE to a path of letters, digits, dots, dashes and underscores.",
         )
 

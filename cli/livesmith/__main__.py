@@ -1,0 +1,3 @@
+from livesmith.main import main
+
+main()

@@ -1,0 +1,108 @@
+"""`livesmith doctor`"""
+
+import os
+import platform
+import shutil
+from collections.abc import AsyncIterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from livesmith import console
+from livesmith.commands import options
+from livesmith.session import execute, open_session
+from livesmith_kernel.prepare import finish, host
+from livesmith_kernel.prepare.workshop import check_cache_path
+from livesmith_kernel.target import Target, installed
+from livesmith_runtime.errors import LivesmithError
+from livesmith_runtime.settings import Settings, load_settings
+from livesmith_verifier import qemu
+
+_ROOM_FOR_A_TARGET = 6 * 2**30
+_FIX = "Run `livesmith doctor --fix`."
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "note", "problem"]
+    detail: str
+
+
+def doctor(
+    fix: Annotated[bool, typer.Option("--fix", help="First install what is missing.")] = False,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check this machine, and say what to do about whatever is wrong."""
+    settings = load_settings(nats_url)
+    if fix:
+        host.set_up(settings, console.Bars())
+
+    async def work() -> list[Check]:
+        return [check async for check in _checks(settings)]
+
+    checks = execute(work())
+    if as_json:
+        console.print_json([asdict(check) for check in checks])
+    else:
+        console.print_table(
+            ("Check", "State", "Detail"), ((c.name, c.state, c.detail) for c in checks)
+        )
+    raise typer.Exit(any(check.state == "problem" for check in checks))
+
+
+def _verdict(name: str, problem: str, fine: str) -> Check:
+    return Check(name, "problem" if problem else "ok", problem or fine)
+
+
+async def _checks(settings: Settings) -> AsyncIterator[Check]:
+    machine = platform.machine()
+    yield _verdict("machine", "" if machine == "x86_64" else "Only x86_64 is supported.", machine)
+    packages, tools = host.missing_packages(), host.missing_tools(settings)
+    for name, missing in (("system packages", packages), ("unpacked tools", tools)):
+        yield _verdict(name, f"Missing: {', '.join(missing)}. {_FIX}" if missing else "", "present")
+    yield _folder("LIVESMITH_HOME", settings.home)
+    yield _folder("LIVESMITH_CACHE", settings.cache)
+    try:
+        check_cache_path(settings.cache)
+        if settings.nats_url or "nats-server" not in tools:
+            async with open_session(settings) as session:
+                version = session.bus.client.connected_server_version
+            yield Check("event log", "ok", f"nats-server {version.major}.{version.minor} answers")
+    except (LivesmithError, OSError) as error:
+        yield Check("set-up", "problem", f"{error} {getattr(error, 'hint', '')}")
+    targets = installed(settings.cache)
+    if not targets:
+        yield Check("targets", "note", "None yet. Run `livesmith target prepare RELEASE`.")
+    elif not packages:
+        compiler = await finish.local_compiler(settings.cache / "scratch")
+        for target in targets:
+            yield _verdict(target.release, _target_problem(target, compiler), "ready")
+        if await qemu.accelerator(targets[0].boot_image, settings) == "kvm":
+            yield Check("VM", "ok", "KVM")
+        else:
+            yield Check("VM", "note", "KVM is not usable, so VMs are emulated and slower.")
+
+
+def _folder(name: str, folder: Path) -> Check:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return Check(
+            name, "problem", f"{existing} cannot be written. Set {name} to another folder."
+        )
+    free = shutil.disk_usage(existing).free
+    state: Literal["ok", "note"] = "ok" if free >= _ROOM_FOR_A_TARGET else "note"
+    return Check(name, state, f"{folder}, with {free / 2**30:.0f} GiB free; a target needs about 6")
+
+
+def _target_problem(target: Target, compiler: str) -> str:
+    parts = [target.vmlinux, target.boot_image, target.tree / "Module.symvers", target.root]
+    parts += [target.tree / ".config", target.units_file, target.includes_file, target.kbuild_file]
+    if lost := [part.name for part in parts if not part.exists()]:
+        return f"It lacks {', '.join(lost)}. Delete {target.folder} and prepare it again."
+    if compiler != target.pin.compiler:
+        return f"It needs {target.pin.compiler} as gcc, and gcc here is {compiler}."
+    return ", ".join(finish.config_problems(target.config))

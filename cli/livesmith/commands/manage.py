@@ -1,0 +1,160 @@
+"""`livesmith status`, `cancel`, `retry` and `replay`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from livesmith import console, views
+from livesmith.case_inputs import Sources
+from livesmith.commands import options
+from livesmith.commands.run import conclude, show
+from livesmith.drive import drive, require_targets
+from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith_contracts.case import Case, can_retry
+from livesmith_contracts.codes import SkipReason
+from livesmith_contracts.events import NewerEvent, UnreadableEvent
+from livesmith_contracts.report import Summary
+from livesmith_reporter.folder import RunFolder
+from livesmith_reporter.summary import summarize, tally
+from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.presence import roll_call
+from livesmith_runtime.runs import Member, Run, run_ids
+from livesmith_runtime.settings import load_settings
+
+_RUNS_LISTED = 20
+Cves = Annotated[list[str] | None, typer.Argument(metavar="[CVE]...", help="Only these cases.")]
+
+
+def status(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="Without it, the latest runs are listed.")
+    ] = None,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show where each case of a run stands, and what no worker can take."""
+
+    async def work() -> None:
+        async with open_session(load_settings(nats_url)) as session:
+            await (_show_run(session, run, as_json) if run else _list_runs(session, as_json))
+
+    execute(work())
+
+
+async def _show_run(session: Session, name: str, as_json: bool) -> None:
+    run = await session.find_run(name)
+    waiting = {} if run.finished else views.unserved(run, await roll_call(session.bus.client))
+    if as_json:
+        console.print_json(summarize(run).model_dump(mode="json") | {"unserved": waiting})
+        return
+    views.print_summary(summarize(run), waiting=waiting)
+    if waiting:
+        command = f"livesmith run --resume {run.id}" if session.embedded else "livesmith serve NAME"
+        print(f"Some work has no worker. Start one with: {command}")
+
+
+async def _list_runs(session: Session, as_json: bool) -> None:
+    runs = []
+    for run_id in (await run_ids(session.bus))[-_RUNS_LISTED:]:
+        try:
+            runs.append(summarize(await Run.load(session.bus, run_id)))
+        except (NewerEvent, UnreadableEvent, Fault) as error:
+            console.say(f"Cannot read the run {run_id}: {error}", "yellow")
+    if as_json:
+        console.print_json([run.model_dump(mode="json", exclude={"cases"}) for run in runs])
+    elif runs:
+        rows = ((run.run_id, ", ".join(run.kernel_versions), tally(run)) for run in runs)
+        console.print_table(("Run", "Kernel", "Cases"), rows)
+    else:
+        print("There are no runs yet. Start one with `livesmith run` or `livesmith demo`.")
+
+
+def _named(run: Run, cves: list[str] | None) -> list[Member]:
+    wanted = {name.upper() for name in cves or ()}
+    if unknown := wanted - {member.entry.name.upper() for member in run.members}:
+        raise InputError(
+            f"The run {run.id} has no case {', '.join(sorted(unknown))}.",
+            hint=f"`livesmith status {run.id}` lists its cases.",
+        )
+    return [member for member in run.members if not wanted or member.entry.name.upper() in wanted]
+
+
+def cancel(
+    run: options.RunName,
+    cves: Cves = None,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """End a run's open cases. Their builds and VMs are stopped."""
+
+    async def work() -> Summary:
+        async with open_session(load_settings(nats_url)) as session:
+            found = await session.find_run(run)
+            cancelled = await found.cancel(_named(found, cves), session.author)
+            console.say(f"Cases cancelled: {len(cancelled)}.")
+            await found.catch_up()
+            if workdir := session.known_workdir(found):
+                return await RunFolder(found, session.bus.blobs, workdir).write_all()
+            return summarize(found)
+
+    show(execute(work()), None, as_json)
+
+
+def retry(
+    run: options.RunName,
+    cves: Cves = None,
+    fixes: options.Fixes = None,
+    records: options.Records = None,
+    checks: options.Checks = None,
+    workdir: options.Workdir = None,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Start the failed, manual and cancelled cases of a run again, perhaps with new files."""
+    sources = Sources(fixes, records, checks)
+
+    async def work() -> tuple[Summary, Path]:
+        async with open_session(load_settings(nats_url)) as session:
+            found = await session.find_run(run)
+            chosen = [
+                (member, case)
+                for member in _named(found, cves)
+                if (case := member.history.case) and _worth_retrying(case, named=bool(cves))
+            ]
+            if not chosen:
+                raise InputError(
+                    "There is nothing to retry: a case must have ended, and not in success.",
+                    hint=f"See `livesmith status {found.id}`. An open case needs `run --resume`.",
+                )
+            require_targets(session, found)
+            for member, case in chosen:
+                inputs = await sources.for_case(member.entry.name, session.bus.blobs, case.inputs)
+                await found.retry(member, inputs, session.author)
+            return await drive(session, found, workdir)
+
+    conclude(*execute(work()), as_json=as_json)
+
+
+def _worth_retrying(case: Case, *, named: bool) -> bool:
+    skip = case.outcome.skip if case.outcome else None
+    settled = skip is not None and skip.reason is not SkipReason.CANCELLED
+    return can_retry(case) and case.submitted.entry.invalid_text is None and (named or not settled)
+
+
+def replay(
+    run: options.RunName,
+    workdir: options.Workdir = None,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a run's folder again from the log alone, as DIR/RUN."""
+
+    async def work() -> tuple[Summary, Path]:
+        async with open_session(load_settings(nats_url)) as session:
+            found = await session.find_run(run)
+            into = workdir or session.known_workdir(found) or DEFAULT_WORKDIR
+            folder = RunFolder(found, session.bus.blobs, into)
+            return await folder.write_all(), folder.path
+
+    show(*execute(work()), as_json)

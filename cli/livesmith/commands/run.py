@@ -1,0 +1,94 @@
+"""`livesmith run`"""
+
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from livesmith import console, views
+from livesmith.case_inputs import Sources
+from livesmith.commands import options
+from livesmith.cve_list import read_list
+from livesmith.drive import drive, require_host, require_targets
+from livesmith.session import DEFAULT_WORKDIR, execute, open_session
+from livesmith.submit import Submission, pin_target, submit
+from livesmith_contracts.codes import Priority
+from livesmith_contracts.report import Summary
+from livesmith_kernel.target import DEFAULT_RELEASE
+from livesmith_runtime.errors import InputError
+from livesmith_runtime.settings import Settings, load_settings
+
+
+def run(
+    cves: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The CVE ids: a text file or a CSV export.")
+    ] = None,
+    kernel_version: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="REL", help=f"The target; may be repeated. Default: {DEFAULT_RELEASE}"
+        ),
+    ] = None,
+    workdir: options.Workdir = None,
+    fixes: options.Fixes = None,
+    records: options.Records = None,
+    checks: options.Checks = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Ask no outside source.")] = False,
+    priority: Annotated[
+        Priority, typer.Option(help="An urgent run's steps are taken first.")
+    ] = Priority.NORMAL,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Carry on with a run that was interrupted.")
+    ] = None,
+    nats_url: options.NatsUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Build and verify a livepatch for each CVE of a list."""
+    settings = load_settings(nats_url)
+    if resume and not (cves or kernel_version or fixes or records or checks):
+        conclude(*execute(_resume(settings, resume, workdir)), as_json=as_json)
+    if resume or cves is None:
+        raise InputError(
+            "Give either --cves FILE to start a run, or --resume RUN alone to carry one on.",
+            hint="To give an existing run other fixes or checks, use `livesmith retry`.",
+        )
+    manifest, list_file = read_list(cves)
+    submission = Submission(
+        manifest,
+        list_file,
+        kernel_version or [DEFAULT_RELEASE],
+        Sources(fixes, records, checks),
+        workdir or DEFAULT_WORKDIR,
+        offline,
+        priority,
+    )
+    conclude(*execute(start(settings, submission)), as_json=as_json)
+
+
+async def start(settings: Settings, submission: Submission) -> tuple[Summary, Path]:
+    if settings.nats_url is None:
+        for release in submission.releases:
+            pin_target(release, settings)
+        require_host(settings)
+    async with open_session(settings) as session:
+        return await drive(session, await submit(session, submission), submission.workdir)
+
+
+async def _resume(settings: Settings, name: str, workdir: Path | None) -> tuple[Summary, Path]:
+    async with open_session(settings) as session:
+        found = await session.find_run(name)
+        if not found.finished:
+            require_targets(session, found)
+        return await drive(session, found, workdir)
+
+
+def show(summary: Summary, folder: Path | None, as_json: bool) -> None:
+    if as_json:
+        console.print_json(summary.model_dump(mode="json"))
+    else:
+        views.print_summary(summary, folder)
+
+
+def conclude(summary: Summary, folder: Path, *, as_json: bool) -> NoReturn:
+    show(summary, folder, as_json)
+    raise typer.Exit(views.exit_status(summary))

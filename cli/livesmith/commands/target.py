@@ -1,0 +1,86 @@
+"""`livesmith target`"""
+
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from livesmith import console
+from livesmith.commands import options
+from livesmith.session import execute
+from livesmith_kernel import target as targets
+from livesmith_kernel.prepare import debian, host, source
+from livesmith_kernel.prepare.progress import Progress
+from livesmith_kernel.target import Target
+from livesmith_runtime.errors import InputError
+from livesmith_runtime.settings import Settings, load_settings
+
+app = typer.Typer(no_args_is_help=True, help="Prepare and list the kernels that can be patched.")
+
+
+class BaseConfig(StrEnum):
+    TINYCONFIG = auto()
+    DEFCONFIG = auto()
+
+
+@app.command()
+def prepare(
+    release: Annotated[
+        str | None, typer.Argument(metavar="[RELEASE]", help="A Debian kernel, as in `uname -r`.")
+    ] = None,
+    kernel_version: Annotated[
+        str | None, typer.Option(metavar="REL", help="The same as RELEASE.")
+    ] = None,
+    tree: Annotated[
+        Path | None, typer.Option("--source", metavar="DIR", help="A kernel tree to compile.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its config. Default: DIR/.config")
+    ] = None,
+    base: Annotated[
+        BaseConfig | None, typer.Option(help="Lay the config over this one, as a fragment.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Install what is missing, and get a kernel ready. Safe to interrupt and to repeat."""
+    settings, bars = load_settings(), console.Bars()
+    release = release or kernel_version
+    if bool(release) == bool(tree) or (release and (config or base)):
+        raise InputError(
+            "Name either a kernel release, or a tree with --source and --config.",
+            hint="For example: livesmith target prepare 6.1.0-47-cloud-amd64",
+        )
+    if tree:
+        host.set_up(settings, bars)
+        target = execute(source.prepare(tree, config or tree / ".config", base, settings, bars))
+    else:
+        target = prepare_release(str(release), settings, bars)
+    if as_json:
+        console.print_json(target.pin.model_dump() | {"stage_seconds": bars.seconds})
+    else:
+        print(f"{target.release} is ready.")
+
+
+def prepare_release(release: str, settings: Settings, progress: Progress) -> Target:
+    ready = targets.find(settings.cache, release)
+    if not ready and not debian.is_debian_release(release):
+        raise InputError(
+            f"The target {release} is unknown: only Debian's kernels are prepared by name.",
+            hint="Give its tree and config: livesmith target prepare --source DIR --config FILE",
+        )
+    host.set_up(settings, progress)
+    return ready or execute(debian.prepare(release, settings, progress))
+
+
+@app.command("list")
+def list_targets(as_json: options.Json = False) -> None:
+    """Show the prepared targets."""
+    pins = [target.pin for target in targets.installed(load_settings().cache)]
+    if as_json:
+        console.print_json([pin.model_dump() for pin in pins])
+    elif pins:
+        rows = ((pin.release, pin.kind, pin.fingerprint[:16], pin.compiler) for pin in pins)
+        console.print_table(("Release", "Kind", "Fingerprint", "Compiler"), rows)
+    else:
+        print("No target is prepared. Start with `livesmith target prepare RELEASE`.")

@@ -1,0 +1,1 @@
+"""The demo's CVEs, what should become of them, and their functional check."""

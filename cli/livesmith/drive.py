@@ -1,0 +1,87 @@
+"""Sees a run through to its end, with the services in this process if the mode is embedded."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from rich.live import Live
+
+from livesmith import console, services, views
+from livesmith.session import DEFAULT_WORKDIR, Session
+from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.report import Summary
+from livesmith_kernel.prepare import host
+from livesmith_kernel.target import Targets
+from livesmith_reporter.follow import Follower
+from livesmith_runtime.bus import BUS_ERRORS
+from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.presence import roll_call
+from livesmith_runtime.runs import Run
+from livesmith_runtime.settings import Settings
+from livesmith_runtime.worker import Worker
+
+_ROLL_CALL_SECONDS = 3
+
+
+def require_host(settings: Settings) -> None:
+    """Refuse at the start what would otherwise fail every case, one by one."""
+    if missing := host.missing_packages() + host.missing_tools(settings):
+        raise Fault(
+            ReasonCode.TOOL_MISSING,
+            f"This machine lacks {', '.join(missing)}.",
+            hint="Run `livesmith doctor --fix`.",
+        )
+
+
+def require_targets(session: Session, run: Run) -> None:
+    if not session.embedded:
+        return
+    ready = Targets(session.settings.cache).pins()
+    for pin in run.created.settings.targets:
+        if pin not in ready:
+            raise InputError(
+                f"The build of {pin.release} that run {run.id} is for is not prepared here.",
+                hint="Check LIVESMITH_CACHE, or make it again with `livesmith target prepare`.",
+            )
+
+
+async def drive(session: Session, run: Run, workdir: Path | None) -> tuple[Summary, Path]:
+    workdir = workdir or session.known_workdir(run) or DEFAULT_WORKDIR
+    session.remember_workdir(run, workdir)
+    bus, settings, pool = session.bus, session.settings, session.pool(run)
+    console.say(f"Run {run.id}, into {workdir / run.id}")
+    if session.embedded:
+        handlers = [services.handler(service, settings) for service in services.WORKERS]
+        beside = [Worker(bus, handler, settings, pool).serve() for handler in handlers]
+    else:
+        beside = [_warn_of_unserved(session, run)]
+    progress = views.LiveProgress(run)
+    follower = Follower(bus, settings, pool, session.author)
+    following = asyncio.create_task(follower.follow(run, workdir, progress.update))
+    tasks = [following, *map(asyncio.create_task, beside)]
+    live = Live(progress, console=console.err, transient=True, refresh_per_second=2)
+    try:
+        with live if console.err.is_terminal else contextlib.nullcontext():
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()  # a worker ends only by raising
+        return following.result(), workdir / run.id
+    except asyncio.CancelledError:
+        fate = "is paused" if session.embedded else "goes on in the cluster"
+        console.say(f"The run {fate}. To carry on: livesmith run --resume {run.id}", "yellow")
+        raise
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _warn_of_unserved(session: Session, run: Run) -> None:
+    warned: set[str] = set()
+    while True:
+        await asyncio.sleep(_ROLL_CALL_SECONDS)
+        with contextlib.suppress(*BUS_ERRORS):
+            reasons = set(views.unserved(run, await roll_call(session.bus.client, 1)).values())
+            for reason in sorted(reasons - warned):
+                console.say(f"Waiting: {reason}. Start one with `livesmith serve`.", "yellow")
+            warned = reasons

@@ -1,0 +1,1 @@
+"""Says why an attempt failed, and decides what becomes of its case."""

@@ -1,0 +1,314 @@
+# The failure rule library. The first rule that fits decides, so causes stand above their effects.
+#
+#   matchers   regular expressions, each tried at the start of every line of the log. The named
+#              groups `file`, `function` and `symbol` locate the failure.
+#   finding    true if the rule also takes a worker's own finding with this reason_code.
+#   status     how the case ends: manual_required unless it says failed.
+#   action     what would help: rewrite, fix_env, manual_required (the default) or stop.
+
+# The machine. None of these is a fact about the patch.
+- pattern_id: env.resources
+  category: env_missing
+  reason_code: out_of_resources
+  matchers:
+    - '(?!\s)(?!.*#error).*: No space left on device$'
+    - '\S+: (fatal error: Killed signal terminated program|out of memory allocating)'
+    - 'virtual memory exhausted'
+  summary: The builder ran out of disk space or memory.
+  next_step: Free some on the builder, then run `livesmith retry`.
+  status: failed
+  action: fix_env
+- pattern_id: env.no_vmlinux
+  category: env_missing
+  reason_code: missing_vmlinux
+  matchers:
+    - "ERROR: (can't find vmlinux|vmlinux file .* not found|can't find special struct)"
+  summary: kpatch-build could not read the target's vmlinux.
+  next_step: Delete the target's folder and prepare it again, then run `livesmith retry`.
+  status: failed
+  action: fix_env
+- pattern_id: env.compiler
+  category: env_missing
+  reason_code: compiler_mismatch
+  matchers:
+    - 'ERROR: gcc/kernel version mismatch'
+  summary: The builder's gcc is not the one that built the target.
+  next_step: Install the compiler that `livesmith target list` names, then run `livesmith retry`.
+  status: failed
+  action: fix_env
+- pattern_id: env.tool
+  category: env_missing
+  reason_code: tool_missing
+  matchers:
+    - 'ERROR: (gawk not installed|can.t find supporting tools)'
+    - '\S+: (line )?\d+: (?P<symbol>\S+): (command )?not found$'
+  summary: A program that the build needs is missing.
+  next_step: Run `livesmith doctor --fix` on the builder, then `livesmith retry`.
+  status: failed
+  action: fix_env
+
+# Applying.
+- pattern_id: apply.file_missing
+  category: patch_apply
+  reason_code: file_missing
+  finding: true
+  matchers:
+    - "can't find file to patch"
+  summary: The fix is for a file that the target does not have.
+  next_step: >-
+    Find out whether that code has another name in this kernel, or is absent. If it is there,
+    backport the fix and give it with `livesmith retry --fixes`.
+- pattern_id: apply.partial
+  category: patch_apply
+  reason_code: partially_fixed
+  finding: true
+  summary: The target has only a part of the fix.
+  next_step: >-
+    context_match.json says which hunks are missing. Make a patch of those, and give it with
+    `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: apply.hunk_failed
+  category: patch_apply
+  reason_code: context_mismatch
+  finding: true
+  matchers:
+    - 'Hunk #\d+ FAILED'
+    - 'ERROR: .* file failed to apply'
+  summary: The fix does not match the target's source.
+  next_step: >-
+    Take the fix from the target's own stable branch, or backport it, and give it with
+    `livesmith retry --fixes`.
+  action: rewrite
+
+# Compiling.
+- pattern_id: compile.api_args
+  category: compile
+  reason_code: api_mismatch
+  matchers:
+    - "(?P<file>[^\\s:]+):\\d+:\\d+: error: too (many|few) arguments to function '(?P<symbol>\\w+)'"
+    - '(?P<file>[^\s:]+):\d+:\d+: error: macro "(?P<symbol>\w+)" (passed|requires) \d+ arguments'
+  summary: The fix calls a function whose signature is different in the target.
+  next_step: Adapt the call to the target's signature, and give it with `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: compile.implicit_decl
+  category: compile
+  reason_code: missing_api_or_include
+  matchers:
+    - "(?P<file>[^\\s:]+):\\d+:\\d+: error: implicit declaration of function '(?P<symbol>\\w+)'"
+    - "(?P<file>[^\\s:]+):\\d+:\\d+: error: '(?P<symbol>\\w+)' undeclared"
+    - "(?P<file>[^\\s:]+):\\d+:\\d+: error: unknown type name '(?P<symbol>\\w+)'"
+    - '(?P<file>[^\s:]+):\d+:\d+: fatal error: (?P<symbol>\S+): No such file or directory'
+  summary: The fix uses something that the target does not declare there.
+  next_step: >-
+    Add the missing include, or the earlier commit that the fix relies on, and give the series
+    with `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: compile.unknown_field
+  category: compile
+  reason_code: field_mismatch
+  matchers:
+    - "(?P<file>[^\\s:]+):\\d+:\\d+: error: .* has no member named '(?P<symbol>\\w+)'"
+  summary: The fix uses a field that the target's struct does not have.
+  next_step: Find out whether the field was renamed or added later, and backport the fix to suit.
+- pattern_id: compile.type
+  category: compile
+  reason_code: type_mismatch
+  matchers:
+    - '(?P<file>[^\s:]+):\d+:\d+: error: .*(incompatible (pointer )?type|conflicting types)'
+  summary: The fix's types do not agree with the target's.
+  next_step: Adapt the fix to the target's types, and give it with `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: compile.other
+  category: compile
+  reason_code: compile_error
+  matchers:
+    - '(?P<file>[^\s:]+):\d+:\d+: (fatal )?error: '
+  summary: The patched source does not compile.
+  next_step: Mend the error that failure.json points to, and run `livesmith retry --fixes`.
+- pattern_id: compile.undefined_symbol
+  category: compile
+  reason_code: undefined_symbol
+  matchers:
+    - 'ERROR: modpost: "(?P<symbol>\w+)" .* undefined!'
+    - 'ERROR: Undefined symbols: (?P<symbol>\w+)'
+  summary: The fix needs a symbol that the target does not have.
+  next_step: Add the commit that defines it to the series, and run `livesmith retry --fixes`.
+  action: rewrite
+
+# What kpatch cannot do.
+- pattern_id: kpatch.struct_abi
+  category: kpatch_limit
+  reason_code: struct_abi_change
+  finding: true
+  summary: The fix changes a type's layout.
+  next_step: >-
+    Rewrite the fix to keep the layout, with shadow variables for new fields. Otherwise boot a
+    kernel that has the fix.
+- pattern_id: kpatch.crc
+  category: kpatch_limit
+  reason_code: symbol_crc_change
+  finding: true
+  matchers:
+    - 'ERROR: Version disagreement for symbol (?P<symbol>\w+)'
+    - 'ERROR: Patch module references (?P<symbol>\w+) with invalid version'
+  summary: The fix changes the type of an exported symbol.
+  next_step: Rewrite the fix to leave exported symbols as they are, or boot a kernel that has it.
+- pattern_id: kpatch.unsupported_file
+  category: kpatch_limit
+  reason_code: unsupported_file
+  finding: true
+  matchers:
+    - 'ERROR: \S+: unsupported patch to \S+ (?P<file>\S+)'
+    - 'ERROR: multiple parent matches for (?P<file>[^\s:]+)'
+  summary: The fix changes code that kpatch cannot replace.
+  next_step: >-
+    Move the change into the functions that call this code, or boot a kernel that has the fix.
+- pattern_id: kpatch.init
+  category: kpatch_limit
+  reason_code: init_function
+  matchers:
+    - '(?P<file>\S+\.o): changed section (\.rela)?\.(mem)?init\S* not selected for inclusion'
+  summary: The fix changes initialisation code, which has already run.
+  next_step: >-
+    Judge whether the state that it left on your hosts is exposed. If so, boot a kernel that has
+    the fix.
+- pattern_id: kpatch.no_fentry
+  category: kpatch_limit
+  reason_code: no_fentry
+  matchers:
+    - "(?P<file>\\S+\\.o): function (?P<function>\\S+) (has no fentry/mcount call|doesn't have patchable function entry)"
+  summary: The fix changes a function that ftrace cannot hook.
+  next_step: Move the change into that function's callers, and run `livesmith retry --fixes`.
+- pattern_id: kpatch.jump_label
+  category: kpatch_limit
+  reason_code: jump_label
+  matchers:
+    - '((?P<file>\S+\.o): )?Found a jump label at (?P<function>[\w.]+)\(\).*?using key (?P<symbol>\w+)'
+  summary: A changed function tests a static key that a module defines.
+  next_step: Use static_key_enabled() there, and run `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: kpatch.static_call
+  category: kpatch_limit
+  reason_code: static_call
+  matchers:
+    - '((?P<file>\S+\.o): )?Found a static call at (?P<function>[\w.]+)\(\)'
+  summary: A changed function makes a static call whose key a module defines.
+  next_step: Use KPATCH_STATIC_CALL() there, and run `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: kpatch.static_local
+  category: kpatch_limit
+  reason_code: static_local
+  matchers:
+    - 'ERROR: (?P<file>\S+\.o): reference to static local variable (?P<symbol>\S+) in (?P<function>\S+) was removed'
+  summary: The fix drops a function's use of a static local variable.
+  next_step: Keep a reference to the variable, and run `livesmith retry --fixes`.
+  action: rewrite
+- pattern_id: kpatch.data_change
+  category: kpatch_limit
+  reason_code: struct_or_data_change
+  matchers:
+    - '(?P<file>\S+\.o): data section (?P<symbol>\S+) selected for inclusion'
+    - '(?P<file>\S+\.o): changed section (\.rela)?\.(data|rodata|bss)\.(?P<symbol>\S+) not selected'
+    - 'ERROR: (?P<file>\S+\.o): object size mismatch: (?P<symbol>\S+)'
+  summary: The fix changes data, and a livepatch replaces only code.
+  next_step: >-
+    Rewrite the fix to change the data in livepatch callbacks, or boot a kernel that has the fix.
+- pattern_id: kpatch.section
+  category: kpatch_limit
+  reason_code: section_changed
+  matchers:
+    - '(?P<file>\S+\.o): changed section (?P<symbol>\S+) not selected for inclusion'
+    - 'ERROR: (?P<file>\S+\.o): symbol changed sections: (?P<symbol>\S+)'
+    - 'ERROR: (?P<file>\S+\.o): \S+ section header details differ'
+  summary: The fix changes a section that kpatch cannot carry over.
+  next_step: Look up that section in kpatch's patch author guide, and rewrite the fix to suit.
+- pattern_id: kpatch.crash
+  category: kpatch_limit
+  reason_code: kpatch_crash
+  matchers:
+    - 'ERROR: create-(diff-object|klp-module) SIGSEGV'
+    - 'ERROR: (?P<file>\S+\.o): \w+: \d+: '
+  summary: kpatch's own tools gave up on the patched object.
+  next_step: Read the build log. A smaller form of the fix may get past them.
+- pattern_id: kpatch.no_change
+  category: kpatch_limit
+  reason_code: no_changed_function
+  finding: true
+  matchers:
+    - 'ERROR: no (functional changes|changed objects) found'
+  summary: kpatch found no function to replace, although the objects do differ.
+  next_step: Compare the original and patched objects to see where the fix went.
+
+# The VM.
+- pattern_id: verify.not_loadable
+  category: verify
+  reason_code: object_not_loadable
+  finding: true
+  summary: A module that the livepatch is for does not load in the VM.
+  next_step: Test the fix on a machine that has the hardware or hypervisor that the module needs.
+- pattern_id: verify.check_inconclusive
+  category: verify
+  reason_code: functional_check_inconclusive
+  finding: true
+  summary: The functional check gave no clear answer.
+  next_step: >-
+    Make it exit 1 on the old behaviour and 0 on the fixed one, then run
+    `livesmith retry --checks`.
+- pattern_id: verify.check_failed
+  category: verify
+  reason_code: functional_check_failed
+  finding: true
+  summary: The functional check still sees the old behaviour.
+  next_step: Do not use this module. Check that the fix is the right one and is complete.
+  status: failed
+  action: stop
+- pattern_id: verify.load_failed
+  category: verify
+  reason_code: load_failed
+  finding: true
+  matchers:
+    - "insmod: (ERROR|can't insert)"
+  summary: The kernel refused the module.
+  next_step: The dmesg log says why. Do not use this module.
+  status: failed
+  action: stop
+- pattern_id: verify.not_patched
+  category: verify
+  reason_code: object_not_patched
+  finding: true
+  summary: The module loaded and did not take effect.
+  next_step: Read the verify and dmesg logs. Do not use this module.
+  status: failed
+  action: stop
+- pattern_id: verify.stalled
+  category: verify
+  reason_code: transition_stalled
+  finding: true
+  summary: The livepatch's transition did not end.
+  next_step: A task probably sleeps in a replaced function. Rewrite the fix to leave that one alone.
+  status: failed
+  action: stop
+- pattern_id: verify.unload_failed
+  category: verify
+  reason_code: unload_failed
+  finding: true
+  summary: The module could not be unloaded.
+  next_step: Read the verify and dmesg logs. Do not use this module.
+  status: failed
+  action: stop
+- pattern_id: verify.warning
+  category: verify
+  reason_code: kernel_warning
+  finding: true
+  summary: The kernel warned while the livepatch was loaded.
+  next_step: The dmesg log has the warning. Do not use this module.
+  status: failed
+  action: stop
+- pattern_id: verify.crash
+  category: verify
+  reason_code: kernel_crash
+  finding: true
+  summary: The kernel crashed under the livepatch.
+  next_step: The dmesg log has the console's last words. Do not use this module.
+  status: failed
+  action: stop

@@ -1,0 +1,1 @@
+"""Turns an attempt into a livepatch module with kpatch-build."""

@@ -1,0 +1,107 @@
+# Sourced by kpatch-build once it has defined its own functions. Each override gives the answer
+# that the original would, without working out again what is the same for every patch.
+# The LS_* variables come from the lines that livesmith_builder.kpatch puts before this file.
+
+# remember FILE COMMAND...: print the command's output, running it only once for this target.
+remember() {
+	local file="$LS_MEMO/$1"
+	shift
+	if [[ ! -e $file ]]; then
+		"$@" >"$TEMPDIR/remembered" && mv "$TEMPDIR/remembered" "$file" || return
+	fi
+	cat "$file"
+}
+
+# Only ever used to find the version banner in vmlinux.
+strings() {
+	echo "$LS_BANNER"
+}
+
+readelf() {
+	if [[ $* == "-s --wide $VMLINUX" ]]; then
+		remember vmlinux.symtab command readelf "$@"
+	else
+		command readelf "$@"
+	fi
+}
+
+eval "stock_$(declare -f find_special_section_data)"
+struct_sizes() {
+	stock_find_special_section_data && env | grep '^[A-Z_]*_STRUCT_SIZE=[0-9]*$'
+}
+find_special_section_data() {
+	local sizes
+	sizes=$(remember struct-sizes struct_sizes) || die "can't find special struct sizes"
+	# shellcheck disable=SC2086,SC2163
+	export $sizes
+}
+
+# The original follows Kbuild's .cmd files, which only a full build leaves behind.
+find_kobj() {
+	local parents
+	read -ra parents <<<"${LS_PARENTS[$1]}"
+	[[ ${#parents[@]} -gt 0 ]] || die "invalid ancestor for $1"
+	KOBJFILE=${parents[0]}
+	ERROR_IF_DIFF=
+	[[ ${#parents[@]} -eq 1 ]] || ERROR_IF_DIFF="multiple parent matches for $1: ${parents[*]}"
+}
+
+# The check of exported symbols runs grep once for each line that it is given.
+differing_symvers() {
+	cmp -s "$TEMPDIR/Module.symvers" "$BUILDDIR/Module.symvers" ||
+		grep -vxFf "$BUILDDIR/Module.symvers" "$TEMPDIR/Module.symvers"
+}
+
+# Likewise the check of the module's imports, with awk.
+modprobe() {
+	command modprobe "$@" |
+		awk 'NR == FNR { crc[$2] = $1 ""; next } ($2 in crc) && crc[$2] != $1' \
+			"$TEMPDIR/Module.symvers" -
+}
+
+# Objects are linked in the order of this listing, and that must not depend on the file system.
+find() {
+	command find "$@" | sort
+}
+
+make() {
+	local maps="-ffile-prefix-map=$DATADIR=kpatch -ffile-prefix-map=$TEMPDIR=."
+	if [[ $PWD -ef $TEMPDIR/patch ]]; then
+		KCFLAGS="$KCFLAGS $maps -ffile-prefix-map=$KERNEL_SRCDIR=." link_module "$@"
+	elif [[ -n $KPATCH_GCC_TEMPDIR ]]; then
+		KCFLAGS="$KCFLAGS $maps" compile_both "$@"
+	else
+		echo "${#LS_UNCACHED[@]} of ${#LS_PARENTS[@]} original objects are not cached;" \
+			"they are compiled beside the patched ones"
+	fi
+}
+
+link_module() {
+	command make "$@" "KERNELRELEASE=$ARCHVERSION"
+}
+
+compile_both() {
+	local status object parent
+	{
+		[[ ${#LS_UNCACHED[@]} -eq 0 ]] || (
+			cd "$LS_PRISTINE" && unset KPATCH_GCC_TEMPDIR &&
+				"$LS_JOB/kbuild" "-j$CPUS" CONFIG_MODVERSIONS= "${LS_UNCACHED[@]}"
+		)
+		echo $? >"$LS_JOB/originals.status"
+	} >"$LS_JOB/originals.log" 2>&1 &
+	"$LS_JOB/kbuild" "$@"
+	status=$?
+	wait
+	[[ $status -eq 0 && $(<"$LS_JOB/originals.status") -eq 0 ]] || return 1
+
+	# kpatch-build takes an object without an original for a new one, so each link must hold.
+	for object in "${!LS_PARENTS[@]}"; do
+		[[ -s $LS_PRISTINE/$object ]] || return
+		mkdir -p "$TEMPDIR/orig/${object%/*}" && ln -s "$LS_PRISTINE/$object" "$TEMPDIR/orig/$object" ||
+			return
+	done
+	for parent in "${LS_MODULES[@]}"; do
+		mkdir -p "$TEMPDIR/module/${parent%/*}" &&
+			ln -s "$LS_DEBUG_MODULES/$parent" "$TEMPDIR/module/$parent" || return
+	done
+}

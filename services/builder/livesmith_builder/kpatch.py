@@ -1,0 +1,137 @@
+"""Runs the installed kpatch-build on exactly the objects that we name."""
+
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from livesmith_builder.workspace import Workspace
+from livesmith_contracts.base import digest
+from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel import kbuild
+from livesmith_kernel.target import VMLINUX, Unit
+from livesmith_kernel.tools import Tools, require
+from livesmith_runtime import files, process
+from livesmith_runtime.errors import Fault
+
+# Debian's copy always passes --klp-arch, which upstream does only before Linux 5.8. With it, a
+# function that holds a jump label is refused, and some patches crash create-diff-object.
+MEND = {'create-diff-object --klp-arch "orig/$i"': 'create-diff-object "${CDO_FLAGS[@]}" "orig/$i"'}
+_TUNING = {
+    "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
+    'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
+}
+HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
+
+
+def edited_script(tools: Tools, edits: Mapping[str, str]) -> Path:
+    """A copy of kpatch-build with these edits, beside the original so that it finds its tools."""
+    script = require(tools.kpatch_build).read_text()
+    for old, new in edits.items():
+        if script.count(old) != 1:
+            raise Fault(
+                ReasonCode.TOOL_MISSING,
+                "The unpacked kpatch-build is not the version that livesmith expects.",
+                hint=f"Delete {tools.kpatch_prefix.parent} and run `livesmith doctor --fix`.",
+            )
+        script = script.replace(old, new)
+    copy = tools.kpatch_build.with_name(f"kpatch-build.{digest(script.encode())[:12]}")
+    if not copy.exists():
+        files.write_atomically(copy, script.encode(), 0o755)
+    return copy
+
+
+@dataclass(frozen=True)
+class KpatchRun:
+    return_code: int
+    module: bytes | None
+
+
+async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
+    target, folder = space.target, space.folder
+    uncached = [unit for unit in units if not _restore_original(space, unit)]
+    (folder / "attempt.patch").write_bytes(patch)
+    (folder / "hooks.sh").write_text(_job_variables(space, units, uncached) + HOOKS)
+    arguments: list[str | Path] = ["--skip-cleanup", "-s", space.patched.folder]
+    arguments += ["-v", target.vmlinux, "-a", target.release, "-n", name, "-o", folder]
+    arguments += ["-j", str(space.settings.build_jobs)]
+    arguments += [word for unit in units for word in ("-t", unit.object)]
+    arguments.append(folder / "attempt.patch")
+    space.note(f"$ kpatch-build {shlex.join(map(str, arguments))}")
+    done = await process.run(
+        [edited_script(Tools(space.settings.cache), MEND | _TUNING), *arguments],
+        cwd=folder,
+        env={"CACHEDIR": str(folder / "kpatch"), "LS_HOOKS": str(folder / "hooks.sh")}
+        | kbuild.FIXED_IDENTITY,
+        timeout=space.seconds_left,
+        check=False,
+    )
+    space.note(done.text)
+    space.note(f"kpatch-build exited with status {done.return_code}. Its build.log:")
+    space.note(_read(folder / "kpatch/build.log"))
+    _keep_originals(space, uncached, done)
+    module = folder / f"{name}.ko"
+    built = done.return_code == 0 and module.exists()
+    return KpatchRun(done.return_code, module.read_bytes() if built else None)
+
+
+def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[Unit]) -> str:
+    values = {
+        "LS_JOB": space.folder,
+        "LS_MEMO": space.memo,
+        "LS_PRISTINE": space.pristine.folder,
+        "LS_DEBUG_MODULES": space.target.debug_modules,
+        "LS_BANNER": space.target.info.banner,
+    }
+    modules = sorted({parent for unit in units for parent in unit.parents} - {VMLINUX})
+    parents = (f"[{shlex.quote(u.object)}]={shlex.quote(' '.join(u.parents))}" for u in units)
+    return "\n".join(
+        [
+            *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
+            f"LS_UNCACHED=({shlex.join(unit.object for unit in uncached)})",
+            f"LS_MODULES=({shlex.join(modules)})",
+            f"declare -A LS_PARENTS=({' '.join(parents)})\n",
+        ]
+    )
+
+
+def _cached_original(space: Workspace, unit: Unit) -> Path:
+    return space.memo / "originals" / f"{digest(unit.object.encode())[:24]}.o"
+
+
+def _restore_original(space: Workspace, unit: Unit) -> bool:
+    try:
+        shutil.copyfile(_cached_original(space, unit), space.pristine.folder / unit.object)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _keep_originals(space: Workspace, units: Sequence[Unit], done: process.Completed) -> None:
+    status = _read(space.folder / "originals.status").strip()
+    if status == "0":
+        for unit in units:
+            original = space.pristine.folder / unit.object
+            files.write_atomically(_cached_original(space, unit), original.read_bytes())
+    elif status:
+        raise Fault(
+            ReasonCode.TARGET_BROKEN,
+            "The target's unpatched source does not compile.",
+            hint="Run `livesmith doctor`, and prepare the target again.",
+            retryable=True,
+            log=space.log + _read(space.folder / "originals.log"),
+        )
+    if done.return_code < 0:
+        raise Fault(
+            ReasonCode.OUT_OF_RESOURCES,
+            f"kpatch-build was killed by signal {-done.return_code}.",
+            hint="Check the builder for out-of-memory kills.",
+            retryable=True,
+            log=space.log,
+        )
+
+
+def _read(file: Path) -> str:
+    return file.read_text(errors="replace") if file.exists() else ""

@@ -1,0 +1,85 @@
+"""The builder's step: attempt in, module or log out."""
+
+import re
+from collections.abc import Sequence
+
+from livesmith_builder.build import Builder, BuildJob, BuildResult
+from livesmith_contracts import layout
+from livesmith_contracts.codes import ReasonCode, Service
+from livesmith_contracts.events import AttemptPrepared, BuildFailed, BuildSucceeded, Fact
+from livesmith_contracts.evidence import Module
+from livesmith_contracts.inputs import TargetPin
+from livesmith_kernel import elf
+from livesmith_kernel.target import Target, Targets
+from livesmith_runtime.errors import Fault
+from livesmith_runtime.job import Job
+from livesmith_runtime.settings import Settings
+
+
+def module_name(case_name: str, patch_sha256: str) -> str:
+    """Two different patches never share a name. The kernel allows 55 characters."""
+    return f"livepatch_{re.sub(r'[^a-z0-9]', '_', case_name.lower())[:36]}_{patch_sha256[:8]}"
+
+
+class BuilderService:
+    service = Service.BUILDER
+
+    def __init__(self, settings: Settings) -> None:
+        self.slots = settings.build_slots
+        self._targets = Targets(settings.cache)
+        self._builder = Builder(settings)
+
+    def targets(self) -> Sequence[TargetPin]:
+        return self._targets.pins()
+
+    async def handle(self, job: Job) -> Fact:
+        target = self._targets.pinned(job.case.submitted.target)
+        prepared, n = job.case.attempts[-1].prepared, job.step.attempt
+        assert isinstance(prepared, AttemptPrepared)
+        name = module_name(job.case.ref.name, prepared.patch.sha256)
+        build = BuildJob(target, await job.blobs.get(prepared.patch), name)
+        with job.recorder.tool(
+            "run_kpatch_build", [layout.attempt_patch(n)], [layout.build_log(n)]
+        ) as use:
+            result = await self._builder.build(build)
+            use.return_code, use.summary = result.return_code, _summary(result)
+            if result.module is None:
+                use.error_type = result.finding.code if result.finding else "build"
+        log = await job.blobs.put(result.log.encode(errors="replace"))
+        environment = await self._builder.environment()
+        if result.module is None:
+            return BuildFailed(log=log, finding=result.finding, environment=environment)
+        with job.recorder.tool("collect_build_artifact") as use:
+            module = Module(
+                name=name,
+                blob=await job.blobs.put(result.module),
+                modinfo=elf.modinfo(result.module),
+                functions=elf.replaced_functions(result.module),
+            )
+            _confirm_is_for(module, target)
+            use.summary = f"{name}.ko, {module.blob.size} bytes, sha256 {module.blob.sha256}"
+        return BuildSucceeded(
+            module=module,
+            log=log,
+            compiled_objects=result.objects,
+            from_cache=result.from_cache,
+            environment=environment,
+        )
+
+
+def _summary(result: BuildResult) -> str:
+    if result.finding:
+        return result.finding.summary
+    verb = "failed to build" if result.module is None else "built"
+    origin = "found in the result cache, " if result.from_cache else ""
+    return f"{origin}{verb} from {' '.join(result.objects)}"
+
+
+def _confirm_is_for(module: Module, target: Target) -> None:
+    vermagic = module.modinfo.get("vermagic", "")
+    if vermagic.split()[:1] != [target.release] or module.modinfo.get("livepatch") != "Y":
+        raise Fault(
+            ReasonCode.KERNEL_MISMATCH,
+            f"The module that was built is not a livepatch for {target.release}: {vermagic}.",
+            hint="Prepare the target again.",
+        )

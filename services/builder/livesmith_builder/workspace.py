@@ -1,0 +1,80 @@
+"""One build's folders: a tree that stays pristine, a tree to patch, and scratch space."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from livesmith_builder.tree import PrivateTree, private_tree
+from livesmith_kernel import kbuild
+from livesmith_kernel.target import Target
+from livesmith_runtime import files, process
+from livesmith_runtime.settings import Settings
+
+
+@dataclass
+class Workspace:
+    target: Target
+    settings: Settings
+    # Kept between builds: what is the same for every patch to this target.
+    memo: Path
+    folder: Path
+    pristine: PrivateTree
+    patched: PrivateTree
+    _log: list[str] = field(default_factory=list)
+    _deadline: float = 0
+
+    def __post_init__(self) -> None:
+        self._deadline = time.monotonic() + self.settings.build_seconds
+        self.launcher.write_text(kbuild.launcher(self.target.kbuild_file.read_bytes()))
+        self.launcher.chmod(0o755)
+
+    @property
+    def launcher(self) -> Path:
+        return self.folder / "kbuild"
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.001)
+
+    def note(self, text: str) -> None:
+        self._log.append(text if text.endswith("\n") else f"{text}\n")
+
+    @property
+    def log(self) -> str:
+        text = "".join(self._log)
+        for name, folder in (("TREE", self.patched.folder), ("PRISTINE", self.pristine.folder)):
+            text = text.replace(str(folder), f"${name}")
+        return self.settings.scrub(text.replace(str(self.folder), "$JOB"))
+
+    async def make_in_both(
+        self, goals: Sequence[str], env: Mapping[str, str] | None = None
+    ) -> list[process.Completed]:
+        """Build these goals as far as they go, in the pristine tree and in the patched one."""
+        jobs = f"-j{(self.settings.build_jobs + 1) // 2}"
+        return await process.together(
+            *(
+                process.run(
+                    [self.launcher, "--keep-going", jobs, *goals],
+                    cwd=tree.folder,
+                    env=env,
+                    timeout=self.seconds_left,
+                    check=False,
+                )
+                for tree in (self.pristine, self.patched)
+            )
+        )
+
+
+@contextlib.asynccontextmanager
+async def workspace(target: Target, settings: Settings, memo: Path) -> AsyncIterator[Workspace]:
+    async with contextlib.AsyncExitStack() as stack:
+        folder = stack.enter_context(files.scratch(memo / "jobs"))
+        pristine, patched = await process.together(
+            *(
+                stack.enter_async_context(private_tree(memo / pool, target.tree))
+                for pool in ("pristine", "patched")
+            )
+        )
+        yield Workspace(target, settings, memo, folder, pristine, patched)

@@ -1,0 +1,84 @@
+"""What each file of a patch is to the target: compiled, beyond kpatch, or nothing at all."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from livesmith_kernel.changes import C_SUFFIXES
+from livesmith_kernel.includes import included_names
+from livesmith_kernel.patch import FilePatch, to_bytes
+from livesmith_kernel.target import Target, UnitKind, module_name
+
+NEVER_COMPILED = re.compile(
+    r"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!x86/|Kconfig))|(MAINTAINERS|CREDITS)$"
+    r"|.*\.(rst|txt|dtsi?)$"
+)
+_BEYOND_KPATCH = {
+    UnitKind.LIB: "code that kpatch leaves out, such as lib/",
+    UnitKind.ASSEMBLY: "assembly code",
+    UnitKind.VDSO: "vDSO code, which runs in user space",
+    UnitKind.OFFSETS: "the source of constants for assembly code",
+    UnitKind.BOOT: "boot code, which is not part of the running kernel",
+}
+
+
+@dataclass(frozen=True)
+class Relevance:
+    # False only where the target's own debug information and source show that it is not.
+    compiled: bool
+    objects: tuple[str, ...] = ()
+    # Why no livepatch can carry a change to this file.
+    obstacle: str | None = None
+
+
+def relevance(patches: Sequence[FilePatch], target: Target) -> dict[str, Relevance]:
+    newly_included = {
+        posixpath.basename(name)
+        for patch in patches
+        for hunk in patch.hunks
+        for _, name in included_names(to_bytes("".join(set(hunk.new) - set(hunk.old))))
+    }
+    found: dict[str, Relevance] = {}
+    for patch in patches:
+        if patch.path not in found or found[patch.path].obstacle is None:
+            found[patch.path] = _of_file(patch, target)
+    if any(entry.compiled for entry in found.values()) and newly_included:
+        # An added #include may bring in any of the patch's other headers, however indirectly.
+        for path, entry in found.items():
+            wanted = path.endswith(".h") or posixpath.basename(path) in newly_included
+            if wanted and not entry.compiled and not NEVER_COMPILED.match(path):
+                found[path] = Relevance(compiled=True)
+    return found
+
+
+def _of_file(patch: FilePatch, target: Target) -> Relevance:
+    path = patch.path
+    units = target.reach([path])
+    if not units:
+        return _of_unreached(path, target)
+    objects = tuple(sorted({module_name(p) for unit in units for p in unit.parents}))
+    own = [unit for unit in units if unit.path == path and unit.kind is not UnitKind.PATCHABLE]
+    obstacle = None
+    if patch.opaque or patch.new_path != patch.old_path:
+        obstacle = "a file that the patch renames, deletes or replaces"
+    elif own or all(unit.kind is not UnitKind.PATCHABLE for unit in units):
+        obstacle = _BEYOND_KPATCH[(own or units)[0].kind]
+    elif path.startswith("lib/"):
+        obstacle = _BEYOND_KPATCH[UnitKind.LIB]
+    elif not path.endswith(C_SUFFIXES):
+        obstacle = "a file that is not C source"
+    return Relevance(True, objects, obstacle)
+
+
+def _of_unreached(path: str, target: Target) -> Relevance:
+    if NEVER_COMPILED.match(path):
+        return Relevance(compiled=False)
+    if path.startswith(("scripts/", "tools/")):
+        return Relevance(True, obstacle="a part of the kernel's build system")
+    if path.endswith(C_SUFFIXES):
+        return Relevance(compiled=False)
+    # Debug information names no Makefile, grammar or linker script, nor assembly without code.
+    if target.compiles_under(posixpath.dirname(path)) or path.startswith(("include/", "arch/")):
+        return Relevance(True, obstacle="a Makefile, Kconfig or other input of the kernel's build")
+    return Relevance(compiled=False)

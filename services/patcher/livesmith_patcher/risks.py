@@ -1,0 +1,131 @@
+"""What a change to one item of C source means for a livepatch, read from its tokens."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from livesmith_contracts.analysis import RiskTag, SemanticRole
+from livesmith_kernel.changes import Change
+from livesmith_kernel.csource import Item, Kind, is_name
+
+_INIT_MARK = re.compile(
+    r"__(init|meminit|net_init|init_or_module|init_memblock|initdata|initconst)"
+)
+_INIT_CALL = re.compile(r"(module_init|module_\w+_driver|\w+_initcall\w*|__setup|early_param)\(")
+_EXPORT = re.compile(r"EXPORT_\w*SYMBOL\w*\((\w+)")
+_NO_STORAGE = re.compile(r"(_?[Ss]tatic_assert|MODULE_(AUTHOR|DESCRIPTION|LICENSE))\(")
+_PERMISSION = re.compile(r"\b(\w*capable\w*|security_\w+|\w*_permission|EPERM|EACCES)\b")
+_LOCKING = re.compile(r"\b(\w*_(un|try)?lock(_\w+)?|(un)?lock_\w+|release_sock|(down|up)_\w+) ?\(")
+_LIFETIME = re.compile(
+    r"\b(refcount_\w+|kref_\w+|\w+_(put|hold)|(get|put)_(net|device|page|task_struct|file|cred)"
+    r"|k[vz]?free\w*|call_rcu|synchronize_\w+|cancel_\w+|(del_timer|timer_delete)\w*) ?\("
+)
+_CHECK = re.compile(r"\b(if|min|max|min_t|max_t|clamp\w*|check_\w+_overflow) ?\(|&&|\|\|")
+_LOGGING = re.compile(r"\s*(printk|pr_\w+|(net)?dev_(err|warn|info|dbg)\w*) ?\(.*\);\s*$")
+
+
+def risk_tags(change: Change, siblings: Sequence[Item]) -> tuple[RiskTag, ...]:
+    """`siblings` are all items of the patched file."""
+    item = change.item
+    tags: list[RiskTag] = []
+    if any(_INIT_MARK.fullmatch(t) for side in _sides(change) for t in side.head):
+        tags += [] if item.kind is Kind.DECLARATION else [RiskTag.INIT_FUNCTION]
+    match item.kind:
+        case Kind.FUNCTION:
+            tags += _function_tags(change, siblings)
+        case Kind.TYPE if change.old and not _only_appends_constants(change):
+            tags.append(RiskTag.STRUCT_ABI)
+        case Kind.VARIABLE if change.old or not _is_plain_constant(item, siblings):
+            tags.append(RiskTag.STATIC_DATA if "static" in item.head else RiskTag.GLOBAL_DATA)
+        case Kind.MACRO_CALL if _INIT_CALL.match(item.name):
+            tags.append(RiskTag.INIT_FUNCTION)
+        case Kind.MACRO_CALL if _EXPORT.match(item.name):
+            tags.append(RiskTag.SYMBOL_EXPORT)
+        case Kind.MACRO_CALL if not _NO_STORAGE.match(item.name):
+            tags.append(RiskTag.STATIC_DATA if "static" in item.head else RiskTag.GLOBAL_DATA)
+    if item.kind is Kind.FUNCTION and not tags:
+        tags.append(RiskTag.NORMAL_FUNCTION_CHANGE)
+    return tuple(tags)
+
+
+def _sides(change: Change) -> list[Item]:
+    return [side for side in (change.old, change.new) if side]
+
+
+def _function_tags(change: Change, siblings: Sequence[Item]) -> list[RiskTag]:
+    old, new, tags = change.old, change.new, []
+    if new and _static_locals(new) - (_static_locals(old) if old else set()):
+        tags.append(RiskTag.STATIC_DATA)
+    exported = {m[1] for item in siblings if (m := _EXPORT.match(item.name))}
+    if old and new and new.name in exported and _signature(old) != _signature(new):
+        tags.append(RiskTag.EXPORTED_SIGNATURE)
+    if new and not old and any(_takes_address(item, new.name) for item in siblings):
+        tags.append(RiskTag.ADDRESS_TAKEN)
+    return tags
+
+
+def _signature(function: Item) -> list[str]:
+    """Without the names of its parameters, which are no part of its type."""
+    head = function.head
+    return [
+        token
+        for before, token, after in zip(("", *head), head, (*head[1:], ""), strict=False)
+        if not (is_name(token) and after in (",", ")") and before not in ("(", ","))
+    ]
+
+
+def _static_locals(function: Item) -> set[tuple[str, ...]]:
+    """The declarations of a function's own lasting, writable variables."""
+    body = function.tokens[len(function.head) :]
+    starts = [
+        index for index, token in enumerate(body) if token == "static" and ";" in body[index:]
+    ]
+    return {body[i : body.index(";", i)] for i in starts if body[i + 1] != "const"}
+
+
+def _takes_address(item: Item, name: str) -> bool:
+    if item.kind not in (Kind.FUNCTION, Kind.VARIABLE):
+        return False
+    return any(token == name and after != "(" for token, after in pairwise(item.tokens))
+
+
+def _only_appends_constants(change: Change) -> bool:
+    """New enumerators at the very end give no old one another value."""
+    old, new = change.old, change.new
+    if not (old and new and old.tokens[0] == "enum" and old.tokens[-2:] == ("}", ";")):
+        return False
+    kept = old.tokens[:-3] if old.tokens[-3] == "," else old.tokens[:-2]
+    return new.tokens[: len(kept) + 1] == (*kept, ",") and new.tokens[-2:] == ("}", ";")
+
+
+def _is_plain_constant(variable: Item, siblings: Sequence[Item]) -> bool:
+    """A new read-only table is not state, unless it is an ops table that may be handed out."""
+    head = variable.tokens[: variable.tokens.index("=")] if "=" in variable.tokens else ()
+    qualifiers = [token for token in head if token in ("const", "*")]
+    functions = {item.name for item in siblings if item.kind is Kind.FUNCTION}
+    return qualifiers[-1:] == ["const"] and not functions.intersection(variable.tokens)
+
+
+def semantic_role(
+    tags: Sequence[RiskTag], added: Sequence[str], removed: Sequence[str]
+) -> SemanticRole:
+    if RiskTag.STRUCT_ABI in tags:
+        return SemanticRole.STRUCT_ABI_CHANGE
+    if RiskTag.INIT_FUNCTION in tags:
+        return SemanticRole.INIT_PATH_CHANGE
+    if RiskTag.STATIC_DATA in tags or RiskTag.GLOBAL_DATA in tags:
+        return SemanticRole.DATA_CHANGE
+    new, both = "\n".join(added), "\n".join([*added, *removed])
+    if both and all(_LOGGING.match(line) for line in both.split("\n")):
+        return SemanticRole.LOGGING_ONLY
+    # A check that is added usually brings an unlock or a free along, on its new error path.
+    adds_check = _CHECK.search(new) and re.search(r"\b(return|goto)\b", new)
+    elsewhere = "\n".join(removed) if adds_check else both
+    if _LOCKING.search(elsewhere):
+        return SemanticRole.LOCKING_ORDER
+    if _LIFETIME.search(elsewhere):
+        return SemanticRole.REFCOUNT_LIFETIME
+    if _CHECK.search(new):
+        permission = _PERMISSION.search(new)
+        return SemanticRole.PERMISSION_CHECK if permission else SemanticRole.SECURITY_BOUNDARY_CHECK
+    return SemanticRole.OTHER

@@ -1,0 +1,112 @@
+"""The patcher's two steps: analyse the original fix, then make an attempt of it or stop."""
+
+import asyncio
+from collections.abc import Sequence
+
+from livesmith_contracts import layout
+from livesmith_contracts.analysis import ChangeUnits, FixIntent
+from livesmith_contracts.codes import FailureCategory, ReasonCode, Service, StepName
+from livesmith_contracts.decisions import Decision, Failure
+from livesmith_contracts.events import (
+    ApplyFailed,
+    AttemptPrepared,
+    CaseHeld,
+    Fact,
+    PatchAnalyzed,
+)
+from livesmith_contracts.evidence import Finding
+from livesmith_contracts.inputs import TargetPin
+from livesmith_contracts.resolution import Resolution
+from livesmith_kernel.patch import PatchError, to_bytes, to_text
+from livesmith_kernel.target import Targets
+from livesmith_patcher.analysis import Analysis, analyze
+from livesmith_patcher.verdict import apply_log, judge
+from livesmith_runtime.job import Job
+from livesmith_runtime.settings import Settings
+
+
+class PatcherService:
+    service = Service.PATCHER
+    slots = 1
+
+    def __init__(self, settings: Settings) -> None:
+        self._targets = Targets(settings.cache)
+
+    def targets(self) -> Sequence[TargetPin]:
+        return self._targets.pins()
+
+    async def handle(self, job: Job) -> Fact:
+        try:
+            return await (self._analyze if job.step.name is StepName.ANALYZE else self._apply)(job)
+        except PatchError as error:
+            return _malformed(job, error)
+
+    async def _analysis(self, job: Job, summary: str = "") -> Analysis:
+        assert job.case.original_patch is not None
+        target = self._targets.pinned(job.case.submitted.target)
+        patch = to_text(await job.blobs.get(job.case.original_patch))
+        return await asyncio.to_thread(analyze, patch, target, summary)
+
+    async def _analyze(self, job: Job) -> Fact:
+        case = job.case
+        assert case.resolution is not None
+        intent = _intent(await job.blobs.get_model(case.resolution, Resolution))
+        outputs = [layout.PATCH_IR, layout.CHANGE_UNITS, layout.CONTEXT_MATCH]
+        with job.recorder.tool("inspect_target_source", [layout.ORIGINAL_PATCH], outputs) as use:
+            analysis = await self._analysis(job, intent.summary)
+            use.summary = f"{len(analysis.units)} change units; {analysis.ir.target_status}"
+        units = ChangeUnits(
+            cve_id=case.ref.name,
+            kernel_version=case.submitted.target.release,
+            fix_intent=intent,
+            units=analysis.units,
+        )
+        return PatchAnalyzed(
+            patch_ir=await job.blobs.put_model(analysis.ir),
+            change_units=await job.blobs.put_model(units),
+            context_match=await job.blobs.put_model(analysis.context),
+        )
+
+    async def _apply(self, job: Job) -> Fact:
+        with job.recorder.tool("check_patch_apply", [layout.ORIGINAL_PATCH]) as use:
+            analysis = await self._analysis(job)
+            verdict = judge(analysis)
+            if isinstance(verdict, Finding):
+                use.summary, use.error_type = verdict.summary, FailureCategory.PATCH_APPLY
+                log = await job.blobs.put(apply_log(analysis).encode())
+                return ApplyFailed(log=log, finding=verdict)
+            if isinstance(verdict, Decision):
+                use.summary = verdict.reason
+                patch = await job.blobs.put(to_bytes(analysis.attempt))
+                return AttemptPrepared(patch=patch, decision=verdict)
+            use.summary = verdict.decision.reason
+            return verdict
+
+
+def _intent(resolution: Resolution) -> FixIntent:
+    if titles := [commit.title for commit in resolution.selected if commit.title]:
+        return FixIntent(summary="; ".join(titles), source="commit_message")
+    if resolution.metadata.title:
+        return FixIntent(summary=resolution.metadata.title, source="cve_record")
+    return FixIntent(summary="", source="none")
+
+
+def _malformed(job: Job, error: PatchError) -> CaseHeld:
+    summary = f"{layout.ORIGINAL_PATCH} cannot be used: {error}."
+    failure = Failure(
+        stage=job.step.name,
+        category=FailureCategory.EVIDENCE_MISSING,
+        reason_code=ReasonCode.PATCH_MALFORMED,
+        summary=summary,
+        next_step="Export the fix again with `git format-patch`, then run "
+        f"`livesmith retry {job.case.ref.run_id} {job.case.ref.name} --fixes DIR`.",
+        evidence=(layout.ORIGINAL_PATCH,),
+    )
+    decision = Decision(
+        facts=(summary,),
+        options=("build what can be read", "manual_required"),
+        chosen="manual_required",
+        reason="What can be read of a damaged patch may be only a part of the fix.",
+        next_check="a person supplies the fix again",
+    )
+    return CaseHeld(failure=failure, decision=decision)

@@ -1,0 +1,1 @@
+"""Projects the log into run folders. It records nothing and judges nothing."""

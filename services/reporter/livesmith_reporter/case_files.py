@@ -1,0 +1,86 @@
+"""Everything that belongs in a case's folder, as a function of its events and blobs."""
+
+import json
+
+from livesmith_contracts import layout
+from livesmith_contracts.analysis import ChangeUnits, PatchIR
+from livesmith_contracts.base import Blob
+from livesmith_contracts.case import Case
+from livesmith_contracts.events import AttemptPrepared
+from livesmith_contracts.resolution import Resolution
+from livesmith_reporter import report
+from livesmith_runtime.blobs import Blobs
+from livesmith_runtime.runs import Member, Run
+
+Files = dict[str, bytes | Blob]
+_RAW_RECORDS = {
+    "nvd": "metadata/raw_nvd.json",
+    "cve_json": "metadata/raw_cve.json",
+    "announcement": "metadata/announcement.mbox",
+}
+
+
+async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -> Files:
+    """The report comes last, so that whoever finds it also finds all that it cites."""
+    resolution = await blobs.get_model(case.resolution, Resolution) if case.resolution else None
+    files = _metadata(resolution) if resolution else {}
+    if case.original_patch:
+        files[layout.ORIGINAL_PATCH] = case.original_patch
+    if analysis := case.analysis:
+        files[layout.PATCH_IR] = analysis.patch_ir
+        files[layout.CHANGE_UNITS] = analysis.change_units
+        files[layout.CONTEXT_MATCH] = analysis.context_match
+    files |= _attempts(case)
+    if case.abandoned and case.abandoned.log:
+        files[case.abandoned.failure.evidence[0]] = case.abandoned.log
+    if module := report.delivered_module(case):
+        files[layout.MODULE] = module.blob
+        files[f"{layout.MODULE}.sha256"] = f"{module.blob.sha256}  livepatch.ko\n".encode()
+    files[layout.STATE] = report.state(case).to_json()
+    if case.outcome:
+        if case.outcome.failure:
+            files[layout.FAILURE] = case.outcome.failure.to_json()
+        documents = report.Documents(
+            resolution,
+            await blobs.get_model(analysis.patch_ir, PatchIR) if analysis else None,
+            await blobs.get_model(analysis.change_units, ChangeUnits) if analysis else None,
+        )
+        files[layout.REPORT] = report.full_report(run, member, case, documents).to_json()
+    return files
+
+
+def _metadata(resolution: Resolution) -> Files:
+    def as_json(value: object) -> bytes:
+        return json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n"
+
+    commits = resolution.model_dump(mode="json", include={"selected", "candidates"})
+    announcements = [source.name for source in resolution.sources if source.kind == "announcement"]
+    files: Files = {
+        layout.CVE_METADATA: resolution.metadata.to_json(),
+        layout.CANDIDATES: as_json(commits),
+        "metadata/announce_links.json": as_json(
+            {"announcements": announcements, "references": resolution.metadata.references}
+        ),
+    }
+    for source in resolution.sources:
+        if source.kind in _RAW_RECORDS and source.blob:
+            files.setdefault(_RAW_RECORDS[source.kind], source.blob)
+    return files
+
+
+def _attempts(case: Case) -> Files:
+    files: Files = {}
+    for attempt in case.attempts:
+        n = attempt.index
+        if isinstance(attempt.prepared, AttemptPrepared):
+            files[layout.attempt_patch(n)] = attempt.prepared.patch
+        else:
+            files[layout.apply_log(n)] = attempt.prepared.log
+        if attempt.build:
+            files[layout.build_log(n)] = attempt.build.log
+        if attempt.verify:
+            files[layout.verify_log(n)] = attempt.verify.log
+            files[layout.dmesg_log(n)] = attempt.verify.dmesg
+            files[layout.VERIFICATION] = attempt.verify.verification.to_json()
+        files[layout.attempt_record(n)] = report.attempt_record(attempt).to_json()
+    return files

@@ -1,0 +1,96 @@
+"""Keeps a run's folder equal to what the log says. It reads no clock and names no machine."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from livesmith_contracts import layout
+from livesmith_contracts.base import Blob
+from livesmith_contracts.events import CaseRef
+from livesmith_contracts.history import Stored
+from livesmith_contracts.report import Summary
+from livesmith_reporter import report, summary
+from livesmith_reporter.case_files import Files, generation_files
+from livesmith_runtime.blobs import Blobs
+from livesmith_runtime.bus import BUS_ERRORS
+from livesmith_runtime.files import write_atomically
+from livesmith_runtime.runs import Member, Run
+
+logger = logging.getLogger(__name__)
+
+
+def _lines(events: Iterable[Stored]) -> bytes:
+    """The stored bytes themselves, so that the digest chain can be checked from the file."""
+    return b"".join(stored.data.replace(b"\n", b" ") + b"\n" for stored in events)
+
+
+class RunFolder:
+    def __init__(self, run: Run, blobs: Blobs, workdir: Path) -> None:
+        self.path = workdir / run.id
+        self._run = run
+        self._blobs = blobs
+        self._errors: dict[CaseRef, str] = {}
+
+    async def write_all(self) -> Summary:
+        for member in self._run.members:
+            await self.write_case(member)
+        return await self.write_summary()
+
+    async def write_case(self, member: Member) -> None:
+        history, folder = member.history, self.path / summary.case_folder(self._run, member)
+        if not history.stored:
+            return
+        await self._write(folder, {layout.EVENTS: _lines(history.stored)})
+        error = history.damage
+        if error is None:
+            try:
+                await self._write_generations(folder, member)
+            except (*BUS_ERRORS, OSError):
+                raise
+            except Exception as failure:
+                logger.warning("cannot project %s: %s", member.entry.name, failure)
+                error = f"{type(failure).__name__}: {failure}"
+        self._errors.pop(history.ref, None)
+        if error is not None and history.ended:
+            self._errors[history.ref] = error
+            for name in (layout.MODULE, f"{layout.MODULE}.sha256"):
+                (folder / name).unlink(missing_ok=True)
+            minimal = report.minimal_report(self._run, member, error)
+            await self._write(folder, {layout.REPORT: minimal.to_json()})
+
+    async def _write_generations(self, folder: Path, member: Member) -> None:
+        case = member.history.case
+        assert case is not None
+        current = await generation_files(self._run, member, case, self._blobs)
+        for earlier in case.earlier:
+            files = await generation_files(self._run, member, earlier, self._blobs)
+            await self._write(folder / "generations" / str(earlier.generation), files)
+            # Only what we once wrote is removed. A person's own notes in the folder stay.
+            for outdated in (folder / name for name in files.keys() - current.keys()):
+                outdated.unlink(missing_ok=True)
+                if outdated.parent.exists() and not any(outdated.parent.iterdir()):
+                    outdated.parent.rmdir()
+        await self._write(folder, current)
+
+    async def write_summary(self) -> Summary:
+        run = self._run
+        result = summary.summarize(run, self._errors)
+        events = [run.stored, *(stored for m in run.members for stored in m.history.stored)]
+        files: Files = {
+            "run_config.json": summary.run_config(run).to_json(),
+            layout.EVENTS: _lines(sorted(events, key=lambda stored: stored.sequence)),
+            "summary.md": summary.markdown(result),
+            "summary.json": result.to_json(),
+        }
+        await self._write(self.path, files)
+        return result
+
+    async def _write(self, folder: Path, files: Files) -> None:
+        for name, content in files.items():
+            path = folder / name
+            present = path.read_bytes() if path.is_file() else None
+            if isinstance(content, Blob):
+                if present is None or Blob.of(present) != content:
+                    write_atomically(path, await self._blobs.get(content))
+            elif present != content:
+                write_atomically(path, content)

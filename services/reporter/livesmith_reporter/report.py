@@ -1,0 +1,215 @@
+"""report.json and the records around it, from one generation of a case."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from livesmith_contracts import layout
+from livesmith_contracts.analysis import ChangeUnits, PatchIR, SemanticRole
+from livesmith_contracts.case import Attempt, Case, Transition
+from livesmith_contracts.codes import FailureCategory, ReasonCode, Stage, Status
+from livesmith_contracts.decisions import Outcome
+from livesmith_contracts.events import AttemptPrepared, BuildSucceeded
+from livesmith_contracts.evidence import CheckVerdict, Module, Verification
+from livesmith_contracts.report import Artifact, AttemptRecord, Report, Reproducibility, State
+from livesmith_contracts.resolution import Resolution
+from livesmith_runtime.runs import Member, Run
+from livesmith_runtime.text import one_line
+
+_PAIRED_ROLES = (SemanticRole.LOCKING_ORDER, SemanticRole.REFCOUNT_LIFETIME)
+
+
+@dataclass(frozen=True)
+class Documents:
+    """The blobs of a case that its report quotes."""
+
+    resolution: Resolution | None
+    patch_ir: PatchIR | None
+    units: ChangeUnits | None
+
+
+def verification_of(case: Case) -> Verification | None:
+    verify = case.attempts[-1].verify if case.attempts else None
+    return verify.verification if verify else None
+
+
+def delivered_module(case: Case) -> Module | None:
+    """Only a success has one."""
+    if case.outcome and case.outcome.status is Status.SUCCESS:
+        build = case.attempts[-1].build
+        assert isinstance(build, BuildSucceeded)
+        return build.module
+    return None
+
+
+def outcome_fields(case: Case, outcome: Outcome) -> dict[str, Any]:
+    """What both report.json and summary.json say of an ending."""
+    if outcome.failure:
+        failure = outcome.failure
+        return {
+            "status": outcome.status,
+            "failure_category": failure.category,
+            "reason_code": failure.reason_code,
+            "summary": failure.summary,
+            "next_step": failure.next_step,
+        }
+    if outcome.skip:
+        skip = outcome.skip
+        return {
+            "status": outcome.status,
+            "skip_reason": skip.reason,
+            "summary": skip.summary,
+            "next_step": skip.next_step,
+        }
+    module, verification = delivered_module(case), verification_of(case)
+    assert module is not None and verification is not None
+    names = ", ".join(function.name for function in module.functions)
+    checked = " The functional check saw the fix come and go." if verification.level == 4 else ""
+    summary = (
+        f"Replaces {one_line(names, 200)} in {one_line(', '.join(module.objects), 200)}. "
+        f"It loaded, took effect and unloaded.{checked}"
+    )
+    return {"status": outcome.status, "summary": summary}
+
+
+def broken_fields(run: Run, error: str) -> dict[str, Any]:
+    """Stands in for an ending that cannot be shown with its evidence, a success included."""
+    return {
+        "status": Status.FAILED,
+        "failure_category": FailureCategory.ENV_MISSING,
+        "reason_code": ReasonCode.INTERNAL_ERROR,
+        "summary": f"The report could not be made from the log: {one_line(error)}",
+        "next_step": f"events.jsonl has what was recorded. Try `livesmith replay {run.id}`; "
+        "if that gives the same, submit this CVE in a new run.",
+    }
+
+
+def full_report(run: Run, member: Member, case: Case, documents: Documents) -> Report:
+    assert case.outcome is not None
+    resolution, module = documents.resolution, delivered_module(case)
+    commits = resolution.selected if resolution else ()
+    last = case.attempts[-1] if case.attempts else None
+    patch = last.prepared.patch if last and isinstance(last.prepared, AttemptPrepared) else None
+    reproducibility = _reproducibility(run, member).model_copy(
+        update={
+            "build": last.build.environment if last and last.build else None,
+            "vm": last.verify.environment if last and last.verify else None,
+            "original_patch_sha256": case.original_patch and case.original_patch.sha256,
+            "final_patch_sha256": patch and patch.sha256,
+        }
+    )
+    return Report(
+        cve_id=case.ref.name,
+        title=(resolution and resolution.metadata.title) or (commits[0].title if commits else None),
+        run_id=run.id,
+        generation=case.generation,
+        kernel_version=member.target.release,
+        **outcome_fields(case, case.outcome),
+        failure_reason=case.outcome.failure.summary if case.outcome.failure else None,
+        caveats=_caveats(case, documents) if module else (),
+        sources=resolution.sources if resolution else (),
+        selected_commit=commits[0] if commits else None,
+        commits=commits,
+        patch_ir=documents.patch_ir,
+        change_units=documents.units.units if documents.units else (),
+        attempts=tuple(map(attempt_record, case.attempts)),
+        final_patch=layout.attempt_patch(last.index) if last and patch else None,
+        artifact=_artifact(module) if module else None,
+        verification=verification_of(case),
+        decisions=case.decisions,
+        reproducibility=reproducibility,
+        trace_id=case.traceparent.split("-")[1],
+    )
+
+
+def minimal_report(run: Run, member: Member, error: str) -> Report:
+    fields = broken_fields(run, error)
+    return Report(
+        cve_id=member.entry.name,
+        run_id=run.id,
+        kernel_version=member.target.release,
+        **fields,
+        failure_reason=fields["summary"],
+        reproducibility=_reproducibility(run, member),
+        projection_error=one_line(error),
+    )
+
+
+def _reproducibility(run: Run, member: Member) -> Reproducibility:
+    return Reproducibility(
+        livesmith_version=run.event.service_version,
+        target=member.target,
+        command=f"livesmith run --cves FILE --kernel-version {member.target.release} --fixes DIR, "
+        f"with {layout.ORIGINAL_PATCH} as DIR/{member.entry.name}.patch",
+    )
+
+
+def _artifact(module: Module) -> Artifact:
+    return Artifact(
+        path=layout.MODULE,
+        name=module.name,
+        sha256=module.blob.sha256,
+        size=module.blob.size,
+        modinfo=module.modinfo,
+        functions=module.functions,
+    )
+
+
+def _caveats(case: Case, documents: Documents) -> tuple[str, ...]:
+    caveats = [
+        "Loading this module replaces every livepatch that is loaded, a vendor's included.",
+        "The module is not signed.",
+    ]
+    verification = verification_of(case)
+    verdict = verification.functional_check.verdict if verification else None
+    if verdict is CheckVerdict.NOT_PROVIDED:
+        caveats.append("There was no functional check, so the fixed behaviour was not observed.")
+    if verdict is CheckVerdict.PROVES_NOTHING:
+        caveats.append("The functional check also passed without the patch: it proves nothing.")
+    caveats += [
+        f"{unit.change_id} ({unit.name}) changes locking or an object's lifetime. Whether new code "
+        "pairs up with what old code did to live objects has not been checked."
+        for unit in (documents.units.units if documents.units else ())
+        if unit.semantic_role in _PAIRED_ROLES
+    ]
+    return tuple(caveats)
+
+
+def attempt_record(attempt: Attempt) -> AttemptRecord:
+    prepared, build, advice = attempt.prepared, attempt.build, attempt.advice
+    applied = prepared if isinstance(prepared, AttemptPrepared) else None
+    built = build if isinstance(build, BuildSucceeded) else None
+    return AttemptRecord(
+        attempt_index=attempt.index,
+        reason=applied.decision.reason if applied else "The original fix is tried as it is.",
+        input_patch=layout.ORIGINAL_PATCH,
+        output_patch=layout.attempt_patch(attempt.index) if applied else None,
+        build_log=layout.build_log(attempt.index) if build else None,
+        compiled_objects=built.compiled_objects if built else (),
+        from_cache=built.from_cache if built else False,
+        module=built.module if built else None,
+        result=(attempt.verify or build or prepared).type,
+        failure=advice.outcome.failure if advice else None,
+        decision=advice.decision if advice else applied.decision if applied else None,
+    )
+
+
+def state(case: Case) -> State:
+    transitions, outcome = case.transitions, case.outcome
+    if outcome:
+        written = Transition(
+            stage=Stage.REPORT_WRITTEN,
+            timestamp=transitions[-1].timestamp,
+            reason="projected from the log",
+            evidence=(layout.REPORT,),
+        )
+        transitions += (written,)
+    return State(
+        cve_id=case.ref.name,
+        generation=case.generation,
+        stage=transitions[-1].stage,
+        attempt=len(case.attempts),
+        status=outcome.status if outcome else None,
+        last_error=outcome.failure.summary if outcome and outcome.failure else None,
+        artifact=layout.MODULE if delivered_module(case) else None,
+        transitions=transitions,
+    )

@@ -1,0 +1,136 @@
+"""run_config.json, summary.json and summary.md."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from livesmith_contracts import layout
+from livesmith_contracts.codes import Stage, Status
+from livesmith_contracts.events import CaseRef
+from livesmith_contracts.report import CaseSummary, InvalidId, RunConfig, Summary
+from livesmith_reporter import report
+from livesmith_runtime.runs import Member, Run
+from livesmith_runtime.text import one_line
+
+OPEN = "in_progress"
+
+
+def case_folder(run: Run, member: Member) -> str:
+    several = len(run.created.settings.targets) > 1
+    return f"{member.target.release}/{member.entry.name}" if several else member.entry.name
+
+
+def _invalid(run: Run) -> tuple[InvalidId, ...]:
+    return tuple(
+        InvalidId(line=entry.line, text=entry.invalid_text)
+        for entry in run.manifest.entries
+        if entry.invalid_text is not None
+    )
+
+
+def run_config(run: Run) -> RunConfig:
+    return RunConfig(
+        run_id=run.id,
+        created_at=run.event.time,
+        submitted_by=run.event.actor,
+        livesmith_version=run.event.service_version,
+        kernel_version=run.created.settings.targets[0].release,
+        settings=run.created.settings,
+        cves=tuple(entry.name for entry in run.manifest.entries if entry.invalid_text is None),
+        duplicates=run.manifest.duplicates,
+        invalid=_invalid(run),
+    )
+
+
+def case_summary(run: Run, member: Member, error: str | None = None) -> CaseSummary:
+    case, folder = member.history.case, case_folder(run, member)
+    row = CaseSummary(
+        cve_id=member.entry.name,
+        kernel_version=member.target.release,
+        folder=folder,
+        generation=case.generation if case else 1,
+        stage=case.stage if case else Stage.TASK_CREATED,
+        status=None,
+        attempts=len(case.attempts) if case else 0,
+    )
+    if error := error or member.history.damage:
+        return row.model_copy(update=report.broken_fields(run, error))
+    if case is None or case.outcome is None:
+        return row
+    verification = report.verification_of(case)
+    return row.model_copy(
+        update=report.outcome_fields(case, case.outcome)
+        | {
+            "verification_level": verification.level if verification else None,
+            "artifact": f"{folder}/{layout.MODULE}" if report.delivered_module(case) else None,
+        }
+    )
+
+
+def summarize(run: Run, errors: Mapping[CaseRef, str] | None = None) -> Summary:
+    """`errors` has the cases whose folders could not be made."""
+    cases = tuple(case_summary(run, m, (errors or {}).get(m.history.ref)) for m in run.members)
+    counts = Counter(case.status or OPEN for case in cases)
+    times = [member.history.last.time for member in run.members if member.history.last]
+    return Summary(
+        run_id=run.id,
+        kernel_versions=tuple(target.release for target in run.created.settings.targets),
+        created_at=run.event.time,
+        finished_at=max(times, default=run.event.time) if run.finished else None,
+        total=len(cases),
+        counts={str(status): counts[status] for status in (*Status, OPEN)},
+        cases=cases,
+        duplicates=run.manifest.duplicates,
+        invalid=_invalid(run),
+    )
+
+
+def detail(case: CaseSummary) -> str:
+    if case.status is Status.SUCCESS:
+        return f"level {case.verification_level}"
+    return case.skip_reason or case.reason_code or case.stage
+
+
+def tally(summary: Summary) -> str:
+    return ", ".join(f"{count} {status}" for status, count in summary.counts.items() if count)
+
+
+def _text(words: str) -> str:
+    """Whatever a list, a record or a log said, shown as plain text."""
+    return re.sub(r"([\\`*_\[\]<>|&~#!$@]|:(?=//))", r"\\\1", one_line(words, 1200))
+
+
+def markdown(summary: Summary) -> bytes:
+    lines = [
+        f"# Run {summary.run_id}",
+        "",
+        f"Kernel {_text(', '.join(summary.kernel_versions))}: {_text(tally(summary))}.",
+        "",
+        "| CVE | Status | Detail | Summary |",
+        "|---|---|---|---|",
+    ]
+    for case in summary.cases:
+        link = f"{case.folder}/{layout.REPORT if case.status else layout.STATE}"
+        lines.append(
+            f"| [{_text(case.folder)}]({link}) | `{case.status or OPEN}` | `{detail(case)}` "
+            f"| {_text(case.summary or '')} |"
+        )
+    sections = {
+        "Next steps": [
+            f"- **{_text(case.folder)}**: {_text(case.next_step)}"
+            for case in summary.cases
+            if case.next_step and case.status in (Status.FAILED, Status.MANUAL_REQUIRED)
+        ],
+        "Before you load a module": [
+            "Each module replaces every livepatch that is loaded. Its report lists its caveats."
+        ]
+        * bool(summary.counts[Status.SUCCESS]),
+        "Duplicates in the list": [
+            f"- Line {entry.line}: {entry.cve_id}, first seen on line {entry.first_line}"
+            for entry in summary.duplicates
+        ],
+    }
+    for title, body in sections.items():
+        if body:
+            lines += ["", f"## {title}", "", *body]
+    return "\n".join(lines).encode() + b"\n"

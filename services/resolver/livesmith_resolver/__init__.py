@@ -1,0 +1,1 @@
+"""Turns a CVE id into its records and its original patch."""

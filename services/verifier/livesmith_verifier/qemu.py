@@ -1,0 +1,48 @@
+"""QEMU's command line, and whether KVM really works here."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from livesmith_runtime import files, process
+from livesmith_runtime.settings import Settings
+
+QEMU = "qemu-system-x86_64"
+_PROBE_SECONDS = 4
+
+
+def command(image: Path, accelerator: str, kernel_arguments: str = "") -> list[str | Path]:
+    """A guest whose console is QEMU's output, and whose panic or oops ends QEMU."""
+    return [
+        QEMU,
+        *("-accel", accelerator, "-cpu", "host" if accelerator == "kvm" else "qemu64,+rdrand"),
+        *("-smp", "2", "-m", "512", "-nodefaults", "-no-user-config", "-no-reboot"),
+        *("-display", "none", "-serial", "stdio", "-kernel", image),
+        *("-append", f"console=ttyS0 panic=-1 oops=panic {kernel_arguments}"),
+    ]
+
+
+async def accelerator(image: Path, settings: Settings) -> str:
+    """Some nested hypervisors offer a /dev/kvm under which a guest hangs, so try a real boot."""
+    if settings.vm_accelerator != "auto":
+        return settings.vm_accelerator
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "tcg"
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    answer = settings.cache / "verifier" / f"accelerator-{boot}"
+    async with files.locked(answer.with_name("accelerator.lock")):
+        if not answer.exists():
+            for outdated in answer.parent.glob("accelerator-*"):
+                outdated.unlink()
+            files.write_atomically(answer, b"kvm" if await _boots_under_kvm(image) else b"tcg")
+    return answer.read_text()
+
+
+async def _boots_under_kvm(image: Path) -> bool:
+    async with process.spawn(command(image, "kvm")) as guest:
+        assert guest.stdout is not None
+        with contextlib.suppress(TimeoutError, asyncio.IncompleteReadError):
+            await asyncio.wait_for(guest.stdout.readuntil(b"Linux version"), _PROBE_SECONDS)
+            return True
+    return False

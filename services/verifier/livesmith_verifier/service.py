@@ -1,0 +1,57 @@
+"""The verifier's step: module in, evidence from the VM out."""
+
+from collections.abc import Sequence
+
+from livesmith_contracts import layout
+from livesmith_contracts.codes import Service
+from livesmith_contracts.events import BuildSucceeded, Fact, Verified, VerifyFailed
+from livesmith_contracts.inputs import TargetPin
+from livesmith_kernel.target import Targets
+from livesmith_runtime.job import Job
+from livesmith_runtime.settings import Settings
+from livesmith_verifier.verify import VerifyJob, verify, vm_environment
+
+
+class VerifierService:
+    service = Service.VERIFIER
+
+    def __init__(self, settings: Settings) -> None:
+        self.slots = settings.vm_slots
+        self._settings = settings
+        self._targets = Targets(settings.cache)
+
+    def targets(self) -> Sequence[TargetPin]:
+        return self._targets.pins()
+
+    async def handle(self, job: Job) -> Fact:
+        target = self._targets.pinned(job.case.submitted.target)
+        build, check, n = job.case.attempts[-1].build, job.case.inputs.check, job.step.attempt
+        assert isinstance(build, BuildSucceeded)
+        task = VerifyJob(
+            target,
+            build.module,
+            await job.blobs.get(build.module.blob),
+            attempt=n,
+            check=(check.language, await job.blobs.get(check.source.blob)) if check else None,
+        )
+        outputs = [layout.VERIFICATION, layout.verify_log(n), layout.dmesg_log(n)]
+        with job.recorder.tool("verify_in_vm", outputs=outputs) as use:
+            result = await verify(task, self._settings)
+            verification, finding = result.verification, result.finding
+            use.return_code = verification.load_return_code
+            use.summary = finding.summary if finding else f"passed at level {verification.level}"
+            use.error_type = finding.code if finding else None
+        log = await job.blobs.put(result.log.encode(errors="replace"))
+        dmesg = await job.blobs.put(result.dmesg.encode(errors="replace"))
+        environment = await vm_environment(target)
+        if finding is None:
+            return Verified(
+                verification=verification, log=log, dmesg=dmesg, environment=environment
+            )
+        return VerifyFailed(
+            verification=verification,
+            log=log,
+            dmesg=dmesg,
+            finding=finding,
+            environment=environment,
+        )
