@@ -55,7 +55,6 @@ class Bars:
     """Progress bars on a terminal, and a line for each finished task anywhere else."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -79,5 +78,4 @@ class Bars:
             self._bars.remove_task(task)
             if not self._bars.tasks and err.is_terminal:
                 self._bars.stop()
-        self.seconds[label] = time.monotonic() - started
-        say(f"done in {self.seconds[label]:.0f} s: {label}", "dim")
+        say(f"done in {time.monotonic() - started:.0f} s: {label}", "dim")

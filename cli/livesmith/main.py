@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from livesmith import console
-from livesmith.commands import demo, doctor, manage, run, serve, target
+from livesmith.commands import bench, demo, doctor, manage, run, serve, target
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_runtime.bus import BUS_ERRORS, unavailable
 from livesmith_runtime.errors import LivesmithError
@@ -24,6 +24,7 @@ for command in (manage.status, manage.cancel, manage.retry, manage.replay, serve
     app.command()(command)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
+app.command()(bench.bench)
 app.add_typer(target.app, name="target")
 
 

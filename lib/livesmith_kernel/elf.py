@@ -68,6 +68,31 @@ class ObjectFile:
             name, _, _, home, _, _ = self._symbols[index]
             yield offset, kind, _string(self._names, name) or self.sections[home].name, addend
 
+    def function_code(self) -> dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]]:
+        """Each text section with all its relocations, a livepatch's deferred ones included.
+
+        A string is given as itself, since its offset depends on the order of linking.
+        """
+        texts = {i: s for i, s in enumerate(self.sections) if s.name.startswith(".text")}
+        code: dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]] = {
+            section.name: (section.data(), []) for section in texts.values()
+        }
+        for table in self.sections:
+            if table["sh_type"] == "SHT_RELA" and table["sh_info"] in texts:
+                found = code[texts[table["sh_info"]].name][1]
+                for offset, kind, index, addend in _RELA.iter_unpack(table.data()):
+                    name, _, _, home, value, _ = self._symbols[index]
+                    section = self.sections[home] if home < len(self.sections) else None
+                    if section and section["sh_flags"] & SH_FLAGS.SHF_STRINGS:
+                        found.append(
+                            (offset, kind, section.data()[value + addend :].partition(b"\0")[0], 0)
+                        )
+                    else:
+                        label = _string(self._names, name) or self.sections[home].name
+                        found.append((offset, kind, label, addend))
+                found.sort(key=lambda relocation: relocation[0])
+        return code
+
     def string_at(self, section: str, offset: int) -> str:
         """The C string that the pointer at this place of a section points to."""
         for place, _, index, addend in _RELA.iter_unpack(self.data(f".rela{section}")):

@@ -56,6 +56,7 @@ class TargetInfo(Model):
     format: int = 1
     pin: TargetPin
     banner: str
+    stage_seconds: dict[str, float] = {}
 
 
 UNITS = TypeAdapter(list[Unit])

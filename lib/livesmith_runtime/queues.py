@@ -78,7 +78,7 @@ class Queues:
             # nats-server 2.10 never answers a request whose item another worker has just won.
             await answered.wait(0.25)
         finally:
-            await (inbox.unsubscribe() if answers else inbox.drain())
+            await (inbox.unsubscribe() if answers else inbox.drain())  # type: ignore[no-untyped-call]
         if not answers:
             return None
         message = answers[0]

@@ -57,7 +57,7 @@ def prepare(
     else:
         target = prepare_release(str(release), settings, bars)
     if as_json:
-        console.print_json(target.pin.model_dump() | {"stage_seconds": bars.seconds})
+        console.print_json(target.pin.model_dump())
     else:
         print(f"{target.release} is ready.")
 

@@ -130,7 +130,8 @@ async def finish(
         compiler=elf.compiler_of(shop.vmlinux),
         packages=packages,
     )
-    files.write_atomically(shop.info_file, TargetInfo(pin=pin, banner=banner).to_json())
+    info = TargetInfo(pin=pin, banner=banner, stage_seconds=shop.stage_seconds())
+    files.write_atomically(shop.info_file, info.to_json())
     return shop.deliver(release)
 
 

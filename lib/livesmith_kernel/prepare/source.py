@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import shutil
+import time
 from pathlib import Path
 
 from livesmith_contracts.base import digest
@@ -18,6 +19,7 @@ from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import decode_text, read_limited
 
 COMPILE_STAGE = "compile the kernel"
+_READ_STAGE = "read the source"
 _MAX_CONFIG_BYTES = 4 * 2**20
 _COMPILE_SECONDS = 24 * 3600
 # What the verifier's VM needs in order to boot and to be reached.
@@ -57,13 +59,16 @@ async def prepare(
         raise InputError(
             f"{config_file} sets no CONFIG_ option.", hint="Give a .config, or a fragment of one."
         )
-    with progress.task("read the source"):
+    started = time.monotonic()
+    with progress.task(_READ_STAGE):
         source_digest = await asyncio.to_thread(tree_digest, tree)
+    reading = time.monotonic() - started
     inputs = {"source": source_digest, "config": digest(f"{base}\n{config}".encode())}
     async with workshop(digest(repr(inputs).encode())[:16], settings, progress) as shop:
         for target in installed(settings.cache):
             if target.pin.packages == inputs:
                 return target
+        shop.record(_READ_STAGE, reading)
         maker = _Maker(shop)
         await shop.stage("copy the source", lambda _: maker.copy(tree))
         await shop.stage("configure the source", lambda _: maker.configure(config, base))

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
@@ -29,9 +30,17 @@ class Workshop(Layout):
     ) -> None:
         """Do the work unless an earlier process finished it. It must be safe to repeat."""
         if not self.is_done(name):
+            started = time.monotonic()
             with self.progress.task(name, total) as advance:
                 await work(advance)
-            files.write_atomically(self._stages / name, b"")
+            self.record(name, time.monotonic() - started)
+
+    def record(self, stage: str, seconds: float) -> None:
+        files.write_atomically(self._stages / stage, b"%.1f" % seconds)
+
+    def stage_seconds(self) -> dict[str, float]:
+        stages = sorted(self._stages.glob("[!.]*"))
+        return {stage.name: float(stage.read_bytes()) for stage in stages}
 
     def deliver(self, release: str) -> Target:
         """Move the finished folder into place. No reader ever sees half a target."""

@@ -60,8 +60,9 @@ def _own_digest() -> str:
 
 
 class Builder:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, store: Path | None = None) -> None:
         self._settings = settings
+        self._store = store or settings.cache / "builder"
         self._code = _own_digest()
         self._environment: Environment | None = None
 
@@ -81,7 +82,7 @@ class Builder:
         """The folder for what one toolchain has worked out about one copy of a target."""
         tools = (await self.environment()).tools
         key = digest(repr((target.pin.fingerprint, target.folder, tools, self._code)).encode())
-        return self._settings.cache / "builder" / target.release.replace("+", "-") / key[:16]
+        return self._store / target.release.replace("+", "-") / key[:16]
 
     async def build(self, job: BuildJob) -> BuildResult:
         memo = await self.memo(job.target)

@@ -6,11 +6,13 @@ would be cheaper still, but `#include "../x.h"` would then step out to the unpat
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from livesmith_kernel.patch import to_bytes
 from livesmith_runtime import files, process
+
+_ONLY = {"arch": ("x86",), "tools": ("objtool", "bpf", "lib")}
 
 
 class PrivateTree:
@@ -40,6 +42,15 @@ class PrivateTree:
                 link.symlink_to(original)
 
 
+def _needed(source: Path, folder: Path) -> Iterator[tuple[str, list[Path]]]:
+    """What to link into which folder. A third of a kernel's files play no part in an x86 build."""
+    yield "", [e for e in source.iterdir() if e.name not in ("Documentation", *_ONLY)]
+    for below, names in _ONLY.items():
+        (folder / below).mkdir()
+        if entries := [source / below / name for name in names if (source / below / name).exists()]:
+            yield below, entries
+
+
 @contextlib.asynccontextmanager
 async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
     with files.slot(pool) as slot:
@@ -52,9 +63,14 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
             await process.run(["rm", "-rf", slot / "spoiled"], timeout=600)
             with contextlib.suppress(FileNotFoundError):
                 folder.rename(slot / "spoiled")
+            folder.mkdir()
+            link = ["cp", "-RPs", "--no-preserve=mode"]
             await process.together(
                 process.run(["rm", "-rf", slot / "spoiled"], timeout=600),
-                process.run(["cp", "-RPs", "--no-preserve=mode", source, folder], timeout=600),
+                *(
+                    process.run([*link, *entries, folder / below], timeout=600)
+                    for below, entries in _needed(source, folder)
+                ),
             )
         tree = PrivateTree(folder, source)
         yield tree

@@ -1,0 +1,110 @@
+"""Times single builds: ours, stock kpatch-build's, and the floor."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from livesmith_builder import kpatch
+from livesmith_builder.build import Builder, BuildJob
+from livesmith_builder.workspace import workspace
+from livesmith_kernel import elf, kbuild
+from livesmith_kernel.apply import apply
+from livesmith_kernel.patch import parse, to_text
+from livesmith_kernel.target import Target
+from livesmith_kernel.tools import Tools
+from livesmith_runtime import process
+from livesmith_runtime.settings import Settings
+
+_NAME = "livepatch_bench"
+_HOURS = 6 * 3600
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    module: bytes | None
+    objects: int
+
+
+async def ours(builder: Builder, target: Target, patch: bytes) -> Timed:
+    started = time.monotonic()
+    result = await builder.build(BuildJob(target, patch, _NAME))
+    return Timed(time.monotonic() - started, result.module, len(result.objects))
+
+
+class Stock:
+    """kpatch-build as its manual has it, on a tree of its own, with only Debian's bug mended."""
+
+    def __init__(self, target: Target, settings: Settings, folder: Path) -> None:
+        self._target = target
+        self._script = kpatch.edited_script(Tools(settings.cache), kpatch.MEND)
+        self._folder = folder
+
+    async def copy_tree(self) -> None:
+        await process.run(["cp", "-a", self._target.tree, self._folder / "tree"], timeout=_HOURS)
+
+    async def build(self, patch: bytes) -> Timed:
+        folder, module = self._folder, self._folder / f"{_NAME}.ko"
+        module.unlink(missing_ok=True)
+        (folder / "fix.patch").write_bytes(patch)
+        started = time.monotonic()
+        await process.run(
+            [self._script, "-s", "tree", "-v", self._target.vmlinux, "-n", _NAME, "fix.patch"],
+            cwd=folder,
+            env={"CACHEDIR": str(folder / "kpatch")} | kbuild.FIXED_IDENTITY,
+            timeout=_HOURS,
+            check=False,
+        )
+        seconds = time.monotonic() - started
+        # Kbuild's own record of which objects were made from the patched files.
+        names = [word for file in parse(to_text(patch)) for word in ("-e", f" {file.path}")]
+        users = await process.run(
+            ["grep", "-rlF", "--include=.*.o.cmd", *names, "tree"],
+            cwd=folder,
+            timeout=600,
+            check=False,
+        )
+        built = module.read_bytes() if module.exists() else None
+        return Timed(seconds, built, len(users.text.splitlines()))
+
+
+async def floor(builder: Builder, target: Target, settings: Settings, patch: bytes) -> float:
+    """One compile of the changed files and one link of the module, with nothing around them.
+
+    A build is made first, to learn the compiler's command lines and to have something to link.
+    """
+    application = apply(parse(to_text(patch)), target.read)
+    units = target.reach(application.changed)
+    async with workspace(target, settings, await builder.memo(target)) as space:
+        space.patched.write(application.before)
+        await kpatch.run(space, units, patch, _NAME)
+        tree, scratch = space.patched.folder, space.folder / "kpatch/tmp"
+        wrapper = f"{Tools(settings.cache).kpatch_prefix}/lib/kpatch/kpatch-cc "
+        commands = [
+            kbuild.command_file(tree, unit.object).partition("\n")[0].partition(" := ")[2]
+            for unit in units
+        ]
+        fresh = scratch / "floor"
+        shutil.copytree(Tools(settings.cache).kpatch_prefix / "share/kpatch/patch", fresh)
+        for name in ("output.o", ".output.o.cmd"):
+            shutil.copyfile(scratch / "patch" / name, fresh / name)
+        started = time.monotonic()
+        for command in commands:
+            await process.run(["sh", "-c", command.replace(wrapper, "")], cwd=tree, timeout=_HOURS)
+        link = {"KPATCH_BUILD": str(tree), "KPATCH_NAME": _NAME, "PWD": str(fresh)}
+        await process.run(
+            ["make", f"KERNELRELEASE={target.release}"], cwd=fresh, env=link, timeout=_HOURS
+        )
+        return time.monotonic() - started
+
+
+def difference(one: bytes | None, other: bytes | None) -> str | None:
+    """How two modules differ in what they replace, or in its code and relocations."""
+    if one is None or other is None:
+        return "at least one of the two was not built"
+    if elf.replaced_functions(one) != elf.replaced_functions(other):
+        return "they replace different functions"
+    first, second = (elf.ObjectFile(module).function_code() for module in (one, other))
+    differing = [name for name in sorted({*first, *second}) if first.get(name) != second.get(name)]
+    return f"they differ in {', '.join(differing)}" if differing else None
