@@ -64,8 +64,12 @@ class _Collector:
             )
 
 
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_DASHES | _INVISIBLE)
+
+
 def parse_list(data: bytes) -> Manifest:
-    text = unicodedata.normalize("NFKC", decode_text(data)).translate(_DASHES | _INVISIBLE)
+    text = _plain(decode_text(data, merit=lambda reading: len(_ID.findall(_plain(reading)))))
     kind = next((name for magic, name in _NOT_TEXT.items() if data.startswith(magic)), None)
     if kind or "\0" in text:
         raise InputError(
@@ -104,8 +108,9 @@ def _plain_lines(text: str) -> Iterator[tuple[int, str]]:
 def _table_cells(text: str) -> list[tuple[int, str]] | None:
     """The CVE column of a table. Other columns are left alone: descriptions cite other CVEs."""
     head = text.split("\n", _HEADER_ROWS)[:_HEADER_ROWS]
+    table: tuple[str, str, list[str], int, int] | None = None
     for index, line in enumerate(head):
-        if _is_data(line):
+        if _is_data(line) or (table and _ID_HEADER.fullmatch(table[2][table[3]])):
             break
         if _COMMENT.match(line):
             continue
@@ -117,8 +122,13 @@ def _table_cells(text: str) -> list[tuple[int, str]] | None:
             sample = _rows(body[:_SAMPLE_CHARACTERS], delimiter) if any(header) else []
             column = _id_column(header, [row for _, row in sample])
             if column is not None:
-                return _column(_rows(body, delimiter), header, column, first_line=index + 2)
-    return None
+                # A title may pass for a header, so the last candidate above the data wins.
+                table = body, delimiter, header, column, index + 2
+                break
+    if table is None:
+        return None
+    body, delimiter, header, column, first_line = table
+    return _column(_rows(body, delimiter), header, column, first_line)
 
 
 def _is_data(line: str) -> bool:

@@ -54,6 +54,12 @@ class Item:
         return self.tokens[: self.tokens.index("{")] if "{" in self.tokens else self.tokens
 
 
+KEYWORD = re.compile(
+    "_Bool|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|int"
+    "|long|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void|volatile|while"
+)
+
+
 def is_name(token: str) -> bool:
     return _NAME.fullmatch(token) is not None
 
@@ -185,10 +191,10 @@ def classify(tokens: Sequence[str]) -> tuple[Kind, str]:
         return Kind.FUNCTION, _function_name(tokens, called[-1])
     if "typedef" in plain or ("{" in plain and plain[len(head)] == "{" and _TAGS & set(head)):
         return _type_or_variable(tokens, plain, head)
-    if "=" not in plain and called and _reads_as_macro_call(head, called[0]):
+    pointer = _function_pointer(tokens)
+    if "=" not in plain and called and not pointer and _reads_as_macro_call(head, called[0]):
         arguments = [name for name in _arguments(tokens, called[0]) if name not in _TAGS]
         return Kind.MACRO_CALL, f"{called[0]}({', '.join(arguments[:2])})"
-    pointer = function_pointer(tokens)
     if "=" not in plain and not pointer and called:
         return Kind.DECLARATION, called[-1]
     if not names or ("=" not in plain and ("extern" in plain or _is_forward(plain))):
@@ -212,7 +218,7 @@ def _type_or_variable(tokens: Sequence[str], plain: list[str], head: list[str]) 
         kind = Kind.VARIABLE if "=" in plain else Kind.TYPE
         return kind, f"{tag} {tag_names[-1]}"
     if "typedef" in plain:
-        return Kind.TYPE, ("{" not in plain and function_pointer(tokens)) or _declared(plain)
+        return Kind.TYPE, ("{" not in plain and _function_pointer(tokens)) or _declared(plain)
     after = plain[plain.index("{") + 1 :]
     declared = _declared(after[: after.index("=")] if "=" in after else after)
     if declared and declared != "__packed":
@@ -230,7 +236,7 @@ def _is_forward(plain: list[str]) -> bool:
     return len(plain) == 3 and plain[0] in _TAGS
 
 
-def function_pointer(tokens: Sequence[str]) -> str | None:
+def _function_pointer(tokens: Sequence[str]) -> str | None:
     """The name in `type (*name)(...)`."""
     start = tokens.index("(") if "(" in tokens else len(tokens)
     if tokens[start + 1 : start + 2] in (["*"], ("*",)) and "=" not in tokens[:start]:

@@ -108,7 +108,8 @@ def _names_if_silent(declaration: str) -> set[str] | None:
         return None
     if "{" not in plain and _EMITS.search(declaration):
         return None
-    return _declarators(tokens, plain) | _tags_and_enumerators(tokens) or None
+    names = _declarators(tokens, plain) | _tags_and_enumerators(tokens)
+    return {name for name in names if not csource.KEYWORD.fullmatch(name)} or None
 
 
 def _declarators(tokens: list[str], plain: list[str]) -> set[str]:

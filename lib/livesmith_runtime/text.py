@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from livesmith_runtime.errors import InputError
@@ -29,29 +30,22 @@ def unicode_encoding(data: bytes) -> str | None:
     return None
 
 
-def decode_text(data: bytes) -> str:
-    """Decode a saved file, with LF line ends. GB18030 and Windows-1252 are tried after UTF-8."""
+def decode_text(data: bytes, merit: Callable[[str], int] = lambda reading: 0) -> str:
+    """Decode a saved file, with LF line ends.
+
+    What is not Unicode is GB18030 or Windows-1252. The first accepts most of the second too, so
+    `merit` says which reading makes more sense.
+    """
     marked = unicode_encoding(data)
-    if marked:
-        text = data.decode(marked, errors="replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = _decode_legacy(data)
+    try:
+        text = data.decode(marked, errors="replace") if marked else data.decode()
+    except UnicodeDecodeError:
+        # Chinese text mostly has high bytes side by side, and Western text hardly ever does.
+        runs = re.findall(rb"[\x80-\xff]+", data)
+        chinese = 2 * sum(len(run) > 1 for run in runs) >= len(runs)
+        encodings = ("gb18030", "cp1252") if chinese else ("cp1252", "gb18030")
+        text = max((data.decode(encoding, errors="replace") for encoding in encodings), key=merit)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode_legacy(data: bytes) -> str:
-    # GB18030 also accepts most Windows-1252, swallowing the letter after each accent or space.
-    # Real Chinese text mostly has high bytes side by side, and Western text hardly ever does.
-    runs = re.findall(rb"[\x80-\xff][0-9][\x80-\xff][0-9]|[\x80-\xff]+", data)
-    if 2 * sum(len(run) > 1 for run in runs) >= len(runs):
-        try:
-            return data.decode("gb18030")
-        except UnicodeDecodeError:
-            pass
-    return data.decode("cp1252", errors="replace")
 
 
 def one_line(text: str, limit: int = 300) -> str:

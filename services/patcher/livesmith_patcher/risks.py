@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
 from livesmith_contracts.analysis import RiskTag, SemanticRole
 from livesmith_kernel.changes import Change
@@ -24,7 +23,9 @@ _CHECK = re.compile(r"\b(if|min|max|min_t|max_t|clamp\w*|check_\w+_overflow) ?\(
 _LOGGING = re.compile(r"\s*(printk|pr_\w+|(net)?dev_(err|warn|info|dbg)\w*) ?\(.*\);\s*$")
 
 
-def risk_tags(change: Change, siblings: Sequence[Item]) -> tuple[RiskTag, ...]:
+def risk_tags(
+    change: Change, all_changes: Sequence[Change], siblings: Sequence[Item]
+) -> tuple[RiskTag, ...]:
     """`siblings` are all items of the patched file."""
     item = change.item
     tags: list[RiskTag] = []
@@ -33,6 +34,9 @@ def risk_tags(change: Change, siblings: Sequence[Item]) -> tuple[RiskTag, ...]:
     match item.kind:
         case Kind.FUNCTION:
             tags += _function_tags(change, siblings)
+            changed = (other.new for other in all_changes if other.new)
+            if not change.old and any(_takes_address(user, item.name) for user in changed):
+                tags.append(RiskTag.ADDRESS_TAKEN)
         case Kind.TYPE if change.old and not _only_appends_constants(change):
             tags.append(RiskTag.STRUCT_ABI)
         case Kind.VARIABLE if change.old or not _is_plain_constant(item, siblings):
@@ -59,8 +63,6 @@ def _function_tags(change: Change, siblings: Sequence[Item]) -> list[RiskTag]:
     exported = {m[1] for item in siblings if (m := _EXPORT.match(item.name))}
     if old and new and new.name in exported and _signature(old) != _signature(new):
         tags.append(RiskTag.EXPORTED_SIGNATURE)
-    if new and not old and any(_takes_address(item, new.name) for item in siblings):
-        tags.append(RiskTag.ADDRESS_TAKEN)
     return tags
 
 
@@ -84,9 +86,11 @@ def _static_locals(function: Item) -> set[tuple[str, ...]]:
 
 
 def _takes_address(item: Item, name: str) -> bool:
-    if item.kind not in (Kind.FUNCTION, Kind.VARIABLE):
-        return False
-    return any(token == name and after != "(" for token, after in pairwise(item.tokens))
+    tokens = item.tokens if item.kind in (Kind.FUNCTION, Kind.VARIABLE) else ()
+    return any(
+        token == name and after != "(" and before not in (".", "->", "struct")
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
+    )
 
 
 def _only_appends_constants(change: Change) -> bool:

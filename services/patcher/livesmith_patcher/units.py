@@ -14,7 +14,7 @@ from livesmith_contracts.analysis import (
 )
 from livesmith_kernel.apply import Application
 from livesmith_kernel.changes import C_SUFFIXES, Change, changes
-from livesmith_kernel.csource import Item, Kind, is_name, outline
+from livesmith_kernel.csource import KEYWORD, Item, Kind, is_name, outline
 from livesmith_kernel.patch import FilePatch, split_lines
 from livesmith_patcher import risks
 from livesmith_patcher.relevance import Relevance
@@ -27,10 +27,6 @@ _REWRITABLE = {
     SemanticRole.PERMISSION_CHECK,
     SemanticRole.OTHER,
 }
-_KEYWORD = re.compile(
-    "break|case|char|const|continue|default|do|else|enum|for|goto|if|int|long|return|short"
-    "|sizeof|static|struct|switch|union|unsigned|void|while"
-)
 STATUS_OF_HUNK = {
     HunkState.APPLIES: TargetStatus.APPLIES,
     HunkState.ALREADY_APPLIED: TargetStatus.ALREADY_FIXED,
@@ -50,7 +46,8 @@ def change_units(
         if file.obstacle:
             units.append(_unit(path, "file", path, status, (RiskTag.UNSUPPORTED_FILE,)))
         elif path.endswith(C_SUFFIXES):
-            units += [_of_change(path, c, before, after, status) for c in changes(before, after)]
+            found = changes(before, after)
+            units += [_of_change(path, c, found, before, after, status) for c in found]
         units += _unplaced(path, patches, application)
     return tuple(
         unit.model_copy(update={"change_id": f"CU-{number:03}"})
@@ -59,10 +56,15 @@ def change_units(
 
 
 def _of_change(
-    path: str, change: Change, before: str | None, after: str | None, status: TargetStatus
+    path: str,
+    change: Change,
+    all_changes: Sequence[Change],
+    before: str | None,
+    after: str | None,
+    status: TargetStatus,
 ) -> ChangeUnit:
     item = change.item
-    tags = risks.risk_tags(change, outline(after or ""))
+    tags = risks.risk_tags(change, all_changes, outline(after or ""))
     if path.endswith(".h"):
         tags += (RiskTag.HEADER_CHANGE,)
     verb = "add" if change.old is None else "remove" if change.new is None else "modify"
@@ -112,7 +114,7 @@ def _unit(
         [one_line(row[1:]) for row in rows if row[0] == mark and row[1:].strip()] for mark in "+-"
     )
     code = re.sub(r'/\*.*?\*/|"[^"\n]*"', "", "\n".join(added + removed), flags=re.DOTALL)
-    symbols = {w for w in re.findall(r"\w+", code) if is_name(w) and not _KEYWORD.fullmatch(w)}
+    symbols = {w for w in re.findall(r"\w+", code) if is_name(w) and not KEYWORD.fullmatch(w)}
     role = risks.semantic_role(tags, added, removed)
     name = one_line(name, 120)
     return ChangeUnit(

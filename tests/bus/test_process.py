@@ -1,0 +1,48 @@
+import asyncio
+import subprocess
+import sys
+
+import psutil
+import pytest
+from tests.support.processes import wait_until
+
+from livesmith_runtime import process
+from livesmith_runtime.errors import Fault
+
+FAMILY = "sleep 600 & echo $! >grandchild.tmp; mv grandchild.tmp grandchild; wait"
+
+
+def is_gone(folder):
+    try:
+        return psutil.Process(int((folder / "grandchild").read_text())).status() == "zombie"
+    except psutil.NoSuchProcess:
+        return True
+
+
+async def test_a_deadline_ends_the_whole_family(tmp_path):
+    with pytest.raises(Fault, match="did not finish"):
+        await process.run(["sh", "-c", FAMILY], cwd=tmp_path, timeout=1)
+    await asyncio.to_thread(wait_until, lambda: is_gone(tmp_path))
+
+
+def test_no_grandchild_outlives_a_killed_parent(tmp_path):
+    code = (
+        "import asyncio; from livesmith_runtime import process; "
+        f"asyncio.run(process.run(['sh', '-c', {FAMILY!r}], timeout=600))"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as parent:
+        wait_until((tmp_path / "grandchild").exists)
+        assert not is_gone(tmp_path)
+        parent.kill()
+    wait_until(lambda: is_gone(tmp_path))
+
+
+async def test_a_child_sees_none_of_our_secrets(monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "hunter2")
+    seen = (await process.run(["env"], timeout=30)).text
+    assert "LC_ALL=C" in seen and "hunter2" not in seen
+
+
+async def test_a_missing_program_is_named():
+    with pytest.raises(Fault, match="Cannot run no-such-program"):
+        await process.run(["no-such-program"], timeout=30)

@@ -1,0 +1,86 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from livesmith_kernel import target as targets
+from livesmith_kernel.tools import Tools
+from livesmith_runtime.bus import connect
+from livesmith_runtime.settings import Settings
+from tests.support.processes import Livesmith, nats_server
+from tests.support.toy import make_toy_target
+
+DEBIAN = "6.1.0-47-cloud-amd64"
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def _lacking(what, remedy):
+    message = f"{what} is missing; `{remedy}` sets it up"
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+
+
+@pytest.fixture(scope="session")
+def real_cache():
+    cache = Settings().cache
+    if not Tools(cache).nats_server.exists():
+        _lacking("nats-server", "make quick")
+    return cache
+
+
+@pytest.fixture(scope="session")
+def debian(real_cache):
+    return targets.find(real_cache, DEBIAN) or _lacking(f"the target {DEBIAN}", "make test")
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """A few source files in a target's layout: enough to analyse, and not to build."""
+    return make_toy_target(tmp_path / "cache")
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(
+        home=tmp_path / "home",
+        cache=tmp_path / "cache",
+        nats_url=None,
+        ack_seconds=1,
+        sweep_seconds=0.3,
+    )
+
+
+@pytest.fixture
+def nats_url(real_cache, tmp_path):
+    with nats_server(Tools(real_cache).nats_server, tmp_path / "nats") as url:
+        yield url
+
+
+@pytest.fixture
+async def bus(nats_url):
+    async with connect(nats_url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def cli(tmp_path, toy, real_cache):
+    """The command line, with a home of its own and only the toy target."""
+    (tmp_path / "cache/tools").symlink_to(real_cache / "tools")
+    with Livesmith(tmp_path, tmp_path / "cache") as livesmith:
+        yield livesmith
+
+
+@pytest.fixture
+def real_cli(tmp_path, debian, real_cache):
+    """The command line, with a home of its own and the Debian target."""
+    with Livesmith(tmp_path, real_cache) as livesmith:
+        yield livesmith

@@ -1,0 +1,121 @@
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tests.support import facts
+from tests.support.facts import EVERY_FACT, TO_THE_VM, VERIFIED, add, event_after, history_of
+
+from livesmith_contracts import events as ev
+from livesmith_contracts.case import evolve, next_step
+from livesmith_contracts.history import History, Stored
+
+
+def accepted(history):
+    possible = []
+    for fact in EVERY_FACT:
+        try:
+            evolve(history.case, event_after(history, fact))
+        except ev.UnreadableEvent:
+            continue
+        possible.append(fact)
+    return possible
+
+
+@st.composite
+def histories(draw):
+    history = history_of(*TO_THE_VM[: draw(st.integers(1, len(TO_THE_VM)))])
+    for _ in range(draw(st.integers(0, 12))):
+        if possible := accepted(history):
+            add(history, draw(st.sampled_from(possible)))
+    return history
+
+
+@given(histories())
+def test_a_case_has_either_one_open_step_or_an_outcome(history):
+    assert history.damage is None
+    assert (next_step(history.case) is None) == (history.case.outcome is not None)
+    assert all(earlier.outcome for earlier in history.case.earlier)
+    assert history.case.generation == len(history.case.earlier) + 1
+
+
+@given(histories())
+def test_no_step_has_two_outcomes_and_a_closed_one_takes_no_more(history):
+    events = [ev.decode(stored.data) for stored in history.stored]
+    asides = (ev.StepStarted, ev.CaseCancelled)
+    closing = [event for event in events if event.step and not isinstance(event.data, asides)]
+    assert set(Counter(event.step for event in closing).values()) <= {1}
+    for event in closing:
+        with pytest.raises(ev.UnreadableEvent):
+            evolve(history.case, event)
+
+
+@given(histories())
+def test_only_a_verification_makes_a_success_and_nothing_follows_it(history):
+    outcome = history.case.outcome
+    if outcome and outcome.status == "success":
+        assert history.last.data == VERIFIED
+        assert accepted(history) == []
+    else:
+        assert history.last.data != VERIFIED
+
+
+@given(histories())
+def test_folding_the_stored_bytes_gives_the_same_case(history):
+    again = History(history.ref)
+    for stored in history.stored:
+        again.add(stored)
+    assert again.case == history.case
+
+
+def test_a_success_passes_through_every_stage():
+    started = ev.StepStarted(delivery=1)
+    history = history_of(*TO_THE_VM[:4], started, TO_THE_VM[4], started, VERIFIED)
+    assert " ".join(transition.stage for transition in history.case.transitions) == (
+        "TaskCreated CveResolved PatchFetched PatchAnalyzed TargetChecked PatchApplied "
+        "BuildRunning BuildSucceeded LoadTesting Verified"
+    )
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"result": "failed"},
+        {"level": 2},
+        {"module_sha256": "0" * 64},
+        {"objects_patched": {"vmlinux": False}},
+        {"objects_patched": {}},
+    ],
+)
+def test_a_success_without_its_evidence_is_refused(flaw):
+    unproven = VERIFIED.model_copy(update={"verification": facts.PASSED.model_copy(update=flaw)})
+    history = add(history_of(*TO_THE_VM), unproven)
+    assert history.damage
+    assert history.case.outcome is None
+
+
+def test_a_retry_starts_from_the_first_attempt():
+    history = history_of(*TO_THE_VM, ev.CaseCancelled(), EVERY_FACT[-1], *TO_THE_VM[1:3])
+    assert next_step(history.case) == ev.Step(generation=2, name="apply", attempt=1)
+
+
+def test_an_altered_event_breaks_the_digest_chain():
+    first, second = history_of(*TO_THE_VM[:2]).stored
+    history = History(facts.REF)
+    history.add(Stored(1, "s", first.data.replace(b"tester", b"forger")))
+    history.add(second)
+    assert "digest chain" in history.damage
+
+
+def test_a_newer_event_is_left_alone():
+    history = history_of(facts.SUBMITTED)
+    with pytest.raises(ev.NewerEvent):
+        history.add(Stored(2, "s", json.dumps({"schema_version": ev.SCHEMA_VERSION + 1}).encode()))
+    assert (history.sequence, history.damage) == (1, None)
+
+
+@given(st.binary(max_size=40) | st.sampled_from([b"[]", b"{}", b'{"schema_version": 1}', b"null"]))
+def test_what_is_not_an_event_is_unreadable(stored):
+    with pytest.raises(ev.UnreadableEvent):
+        ev.decode(stored)

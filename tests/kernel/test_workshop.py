@@ -1,0 +1,49 @@
+import asyncio
+
+import pytest
+from tests.support.toy import pin
+
+from livesmith_kernel.prepare import finish, source
+from livesmith_kernel.prepare.progress import Silent
+from livesmith_kernel.prepare.workshop import workshop
+from livesmith_kernel.target import Targets, installed
+from livesmith_runtime.errors import Fault, InputError
+
+
+async def test_preparing_carries_on_after_the_last_finished_stage(settings):
+    done = []
+
+    async def prepare(fail_at):
+        async with workshop("k", settings, Silent()) as shop:
+            for name in "abc":
+
+                async def work(_, name=name):
+                    await asyncio.sleep(0.01)
+                    if name == fail_at:
+                        raise InterruptedError
+                    done.append(name)
+
+                await shop.stage(name, work)
+
+    with pytest.raises(InterruptedError):
+        await prepare("b")
+    assert installed(settings.cache) == []
+    await asyncio.gather(prepare(None), prepare(None))
+    assert done == ["a", "b", "c"]
+
+
+async def test_a_folder_that_is_no_kernel_is_refused(tmp_path, settings):
+    with pytest.raises(InputError, match="not a kernel source tree"):
+        await source.prepare(tmp_path, tmp_path / ".config", None, settings, Silent())
+
+
+def test_a_config_that_kpatch_cannot_serve_is_refused_by_name():
+    config = dict.fromkeys(["CONFIG_X86_64", "CONFIG_DEBUG_INFO", "CONFIG_X86_KERNEL_IBT"], "y")
+    with pytest.raises(InputError, match=r"CONFIG_LIVEPATCH is off.*CONFIG_X86_KERNEL_IBT is on"):
+        finish.refuse_unpatchable(config)
+
+
+def test_a_worker_refuses_another_build_of_the_same_release(toy, settings):
+    assert Targets(settings.cache).pinned(pin()).folder == toy.folder
+    with pytest.raises(Fault, match="not the build"):
+        Targets(settings.cache).pinned(pin().model_copy(update={"fingerprint": "0" * 64}))

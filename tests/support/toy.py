@@ -1,0 +1,100 @@
+"""A tiny source tree in a target's layout, and patches against any target."""
+
+import json
+
+from livesmith_contracts.base import digest
+from livesmith_contracts.inputs import TargetPin
+from livesmith_kernel import includes
+from livesmith_kernel.patch import unified_diff
+from livesmith_kernel.prepare.units import units_of
+from livesmith_kernel.target import UNITS, Layout, Target, TargetInfo, targets_folder
+
+TOY = "6.1.0-toy"
+CORE = """\
+#include <linux/gadget.h>
+#include "local.h"
+
+static int limit = 16;
+static DEFINE_MUTEX(gadget_lock);
+
+/* Both of these read a gadget. */
+int gadget_read(struct gadget *g, int len)
+{
+	int err = 0;
+
+	prepare(g);
+	copy(g, len);
+	finish(g);
+	return err;
+}
+EXPORT_SYMBOL(gadget_read);
+
+static int gadget_peek(struct gadget *g, int len)
+{
+	int err = 0;
+
+	prepare(g);
+	copy(g, len);
+	finish(g);
+	return err;
+}
+
+SYSCALL_DEFINE1(gadget_reset, int, id)
+{
+	reset(id);
+	return 0;
+}
+
+static int __init gadget_setup(void)
+{
+	return make_table(0);
+}
+late_initcall(gadget_setup);
+"""
+FILES = {
+    "net/core.c": CORE,
+    "net/local.h": "#define RETRIES 3\n",
+    "net/Makefile": "obj-y += core.o\n",
+    "net/driver.c": '#include <linux/gadget.h>\n#include "part.c"\n',
+    "net/part.c": "static int part(void)\n{\n\treturn 1;\n}\n",
+    "include/linux/gadget.h": "struct gadget {\n\tint id;\n\tint size;\n};\n\n"
+    "enum mode {\n\tMODE_A,\n\tMODE_B,\n};\n",
+    "include/linux/unused.h": "struct unused {\n\tint a;\n};\n",
+    "lib/text.c": "int text_length(void)\n{\n\treturn 1;\n}\n",
+    "arch/x86/entry.S": "\tnop\n\tret\n",
+    "arch/x86/boot/main.c": "int boot(void)\n{\n\treturn 1;\n}\n",
+    "arch/arm64/entry.S": "\tnop\n\tret\n",
+    "sound/usb.c": "#include <linux/unused.h>\nint rates(void)\n{\n\treturn 1;\n}\n",
+    "sound/Makefile": "obj-m += usb.o\n",
+    "Documentation/gadget.rst": "Gadgets\n",
+}
+COMPILED = {
+    "vmlinux": ["net/core.c", "lib/text.c", "/build/linux/arch/x86/entry.S"],
+    "net/my-driver.ko": ["net/driver.c", "net/my-driver.mod.c"],
+}
+
+
+def make_toy_target(cache, release=TOY):
+    layout = Layout(targets_folder(cache) / release)
+    for path, text in FILES.items():
+        (layout.tree / path).parent.mkdir(parents=True, exist_ok=True)
+        (layout.tree / path).write_text(text)
+    units = units_of(layout.tree, COMPILED)
+    layout.units_file.write_bytes(UNITS.dump_json(units))
+    layout.includes_file.write_text(json.dumps(includes.scan(layout.tree, [u.path for u in units])))
+    layout.info_file.write_bytes(TargetInfo(pin=pin(release), banner="").to_json())
+    return Target(layout.folder)
+
+
+def pin(release=TOY):
+    fingerprint = digest(release.encode())
+    return TargetPin(
+        release=release, fingerprint=fingerprint, kind="source", build_id="00", compiler="gcc"
+    )
+
+
+def edit(target, path, old, new):
+    """A patch that replaces the first `old` in a file of the target."""
+    before = target.read(path)
+    assert old in before
+    return unified_diff(path, before, before.replace(old, new, 1))
