@@ -11,6 +11,7 @@ from livesmith_contracts.base import Model
 from livesmith_kernel import elf
 from livesmith_kernel.prepare.source import COMPILE_STAGE
 from livesmith_kernel.target import Target
+from livesmith_runtime.files import write_atomically
 from livesmith_runtime.settings import Settings
 
 
@@ -64,6 +65,9 @@ async def beside_stock(
             difference=builds.difference(ours.module, theirs.module),
         )
         console.say(str(pair))
+        for maker, built in (("ours", ours), ("stock", theirs)) if pair.difference else ():
+            kept = settings.cache / "bench/differing" / f"{name}.{maker}.ko"
+            write_atomically(kept, built.module or b"")
         pairs.append(pair)
     first, warm = pairs[0], pairs[1 : len(fixes)]
     stages = target.info.stage_seconds
