@@ -68,6 +68,9 @@ class ObjectFile:
             name, _, _, home, _, _ = self._symbols[index]
             yield offset, kind, _string(self._names, name) or self.sections[home].name, addend
 
+    def symbol_names(self) -> list[str]:
+        return [_string(self._names, symbol[0]) for symbol in self._symbols]
+
     def function_code(self) -> dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]]:
         """Each text section with all its relocations, a livepatch's deferred ones included.
 

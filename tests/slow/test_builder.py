@@ -116,3 +116,11 @@ async def test_a_module_is_the_same_from_any_folder_and_then_from_the_cache(debi
     assert usual.module is not None
     assert usual.module == elsewhere.module == again.module
     assert (elsewhere.from_cache, again.from_cache) == (False, True)
+
+
+async def test_a_replaced_function_never_runs_on_in_the_old_one(debian, demo_fixes):
+    result = await build(debian, (demo_fixes / "CVE-2026-64114.patch").read_text())
+    assert "also carrying raw_sendmsg.cold" in result.log
+    code = elf.ObjectFile(result.module).function_code()
+    assert "raw_sendmsg.cold" in {symbol for _, _, symbol, _ in code[".text.raw_sendmsg"][1]}
+    assert "raw_sendmsg" in {symbol for _, _, symbol, _ in code[".text.unlikely.raw_sendmsg"][1]}

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from livesmith_builder import kpatch
+from livesmith_builder import checks, kpatch
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.workspace import workspace
 from livesmith_kernel import elf, kbuild
@@ -99,12 +99,22 @@ async def floor(builder: Builder, target: Target, settings: Settings, patch: byt
         return time.monotonic() - started
 
 
-def difference(one: bytes | None, other: bytes | None) -> str | None:
-    """How two modules differ in what they replace, or in its code and relocations."""
-    if one is None or other is None:
-        return "at least one of the two was not built"
-    if elf.replaced_functions(one) != elf.replaced_functions(other):
-        return "they replace different functions"
-    first, second = (elf.ObjectFile(module).function_code() for module in (one, other))
-    differing = [name for name in sorted({*first, *second}) if first.get(name) != second.get(name)]
-    return f"they differ in {', '.join(differing)}" if differing else None
+def difference(ours: bytes | None, stock: bytes | None) -> tuple[str | None, tuple[str, ...]]:
+    """How two modules differ in what they replace, or in its code and relocations.
+
+    Also gives the cold parts that only ours carries. Those are on purpose, and no difference.
+    """
+    if ours is None or stock is None:
+        return "at least one of the two was not built", ()
+    if elf.replaced_functions(ours) != elf.replaced_functions(stock):
+        return "they replace different functions", ()
+    mine, theirs = (elf.ObjectFile(module).function_code() for module in (ours, stock))
+    carried = set()
+    for _, relocations in theirs.values():
+        for index, (offset, kind, symbol, addend) in enumerate(relocations):
+            if isinstance(symbol, str) and (cold := checks.OLD_COLD_PART.fullmatch(symbol)):
+                relocations[index] = (offset, kind, cold["part"], addend)
+                carried.add(cold["function"])
+    names = {*mine, *theirs} - {f".text.unlikely.{function}" for function in carried}
+    differing = [name for name in sorted(names) if mine.get(name) != theirs.get(name)]
+    return f"they differ in {', '.join(differing)}" if differing else None, tuple(sorted(carried))

@@ -23,6 +23,7 @@ class Pair(Model):
     stock_objects: int
     functions: int
     difference: str | None
+    cold_parts_carried: tuple[str, ...]
 
 
 class Comparison(Model):
@@ -55,6 +56,7 @@ async def beside_stock(
     pairs = []
     for name, patch in {**fixes, **headers}.items():
         ours, theirs = await builds.ours(builder, target, patch), await stock.build(patch)
+        difference, carried = builds.difference(ours.module, theirs.module)
         pair = Pair(
             name=name,
             ours_seconds=round(ours.seconds, 2),
@@ -62,7 +64,8 @@ async def beside_stock(
             ours_objects=ours.objects,
             stock_objects=theirs.objects,
             functions=len(elf.replaced_functions(ours.module)) if ours.module else 0,
-            difference=builds.difference(ours.module, theirs.module),
+            difference=difference,
+            cold_parts_carried=carried,
         )
         console.say(str(pair))
         for maker, built in (("ours", ours), ("stock", theirs)) if pair.difference else ():

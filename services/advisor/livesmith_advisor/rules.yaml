@@ -216,6 +216,7 @@
 - pattern_id: kpatch.section
   category: kpatch_limit
   reason_code: section_changed
+  finding: true
   matchers:
     - '(?P<file>\S+\.o): changed section (?P<symbol>\S+) not selected for inclusion'
     - 'ERROR: (?P<file>\S+\.o): symbol changed sections: (?P<symbol>\S+)'

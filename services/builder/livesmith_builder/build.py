@@ -129,7 +129,8 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
         finding: Finding | None = _identical("Every object compiles to the same code and data")
     else:
         checks.confirm_complete(space, units)
-        finding = await _objection(space, units, application)
+        finding = checks.returns_into_old_code(run.module)
+        finding = finding or await _objection(space, units, application)
     if finding:
         return replace(
             _refused(space, finding), objects=result.objects, return_code=run.return_code

@@ -13,6 +13,7 @@ from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault
 
+OLD_COLD_PART = re.compile(r"\.klp\.sym\.\w+\.(?P<part>(?P<function>.+)\.cold(\.\d+)?),\d+")
 _TYPE = re.compile(r"^(?:typedef )?(struct|union) (\w*) ?\{$(.*?)^\} ?(\w*)", re.M | re.S)
 
 
@@ -74,6 +75,19 @@ def changed_crc(space: Workspace, units: Sequence[Unit]) -> Finding | None:
                     file=unit.path,
                     symbol=symbol,
                 )
+    return None
+
+
+def returns_into_old_code(module: bytes) -> Finding | None:
+    """Whether a cold part is still the kernel's, although cold_parts.py should have carried it."""
+    for name in elf.ObjectFile(module).symbol_names():
+        if cold := OLD_COLD_PART.fullmatch(name):
+            return Finding(
+                code=ReasonCode.SECTION_CHANGED,
+                summary=f"The new {cold['function']} would take its unlikely branches in the old "
+                "one, and so run on without the fix.",
+                symbol=cold["function"],
+            )
     return None
 
 

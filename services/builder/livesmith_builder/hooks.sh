@@ -105,3 +105,21 @@ compile_both() {
 			ln -s "$LS_DEBUG_MODULES/$parent" "$TEMPDIR/module/$parent" || return
 	done
 }
+
+# create-diff-object, twice if it leaves a cold part behind. cold_parts.py says why.
+diff_objects() {
+	local original=${*: -7:1} output=${*: -1} said status left_behind
+	said=$("$TOOLSDIR"/create-diff-object "$@" 2>&1)
+	status=$?
+	[[ $status -ne 0 ]] ||
+		left_behind=$(readelf -p .kpatch.strings "$output" | grep -oE '[[:alnum:]_.]+\.cold(\.[0-9]+)?$')
+	if [[ -z $left_behind ]]; then
+		[[ -z $said ]] || echo "$said"
+		return $status
+	fi
+	# shellcheck disable=SC2086
+	echo "${original##*/}: also carrying" $left_behind
+	# shellcheck disable=SC2086
+	PYTHONPATH=$LS_PYTHONPATH "$LS_PYTHON" -m livesmith_builder.cold_parts "$original" $left_behind &&
+		rm "$output" && "$TOOLSDIR"/create-diff-object "$@"
+}

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -20,6 +21,7 @@ from livesmith_runtime.errors import Fault
 # function that holds a jump label is refused, and some patches crash create-diff-object.
 MEND = {'create-diff-object --klp-arch "orig/$i"': 'create-diff-object "${CDO_FLAGS[@]}" "orig/$i"'}
 _TUNING = {
+    '"$TOOLSDIR"/create-diff-object "${CDO': 'diff_objects "${CDO',
     "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
 }
@@ -80,6 +82,8 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
 def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[Unit]) -> str:
     values = {
         "LS_JOB": space.folder,
+        "LS_PYTHON": sys.executable,
+        "LS_PYTHONPATH": ":".join(filter(None, sys.path)),
         "LS_MEMO": space.memo,
         "LS_PRISTINE": space.pristine.folder,
         "LS_DEBUG_MODULES": space.target.debug_modules,
