@@ -174,8 +174,7 @@ def opens_function(head: Sequence[str]) -> bool:
 
 
 def _arguments(tokens: Sequence[str], name: str) -> list[str]:
-    start = next(i for i in range(len(tokens) - 1) if (tokens[i], tokens[i + 1]) == (name, "("))
-    return [token for token in tokens[start + 2 :] if is_name(token)]
+    return [token for token in tokens[tokens.index(name) + 1 :] if is_name(token)]
 
 
 def classify(tokens: Sequence[str]) -> tuple[Kind, str]:

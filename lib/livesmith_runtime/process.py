@@ -5,15 +5,16 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, ParamSpec, TypeVar
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime.errors import Fault
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Argv = Sequence[str | Path]
 
 # Leads the child's process group and reads a pipe that only we hold. When we die, even by
@@ -150,3 +151,15 @@ async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """asyncio.to_thread, which in Python 3.11 never returns if StopIteration is raised."""
+
+    def guarded() -> T:
+        try:
+            return function(*args, **kwargs)
+        except StopIteration as error:
+            raise RuntimeError("an iterator ran out") from error
+
+    return await asyncio.to_thread(guarded)  # noqa: TID251

@@ -22,7 +22,7 @@ def is_gone(folder):
 async def test_a_deadline_ends_the_whole_family(tmp_path):
     with pytest.raises(Fault, match="did not finish"):
         await process.run(["sh", "-c", FAMILY], cwd=tmp_path, timeout=1)
-    await asyncio.to_thread(wait_until, lambda: is_gone(tmp_path))
+    wait_until(lambda: is_gone(tmp_path))
 
 
 def test_no_grandchild_outlives_a_killed_parent(tmp_path):
@@ -46,3 +46,8 @@ async def test_a_child_sees_none_of_our_secrets(monkeypatch):
 async def test_a_missing_program_is_named():
     with pytest.raises(Fault, match="Cannot run no-such-program"):
         await process.run(["no-such-program"], timeout=30)
+
+
+async def test_an_iterator_that_runs_out_in_a_thread_is_an_error_and_not_a_hang():
+    with pytest.raises(RuntimeError):
+        await asyncio.wait_for(process.in_thread(next, iter(())), 30)

@@ -8,7 +8,7 @@ from livesmith_kernel.csource import outline, tokenize
 
 PIECES = st.sampled_from(
     [*"{}();=,*[]\"'\n\\", " a ", "struct ", "enum ", "typedef ", "extern ", "/*", "*/", "//"]
-    + ["\n#if X\n", "\n#else\n", "\n#endif\n", "\n#define ", "__printf", "F", "\n#"]
+    + ["\n#if X\n", "\n#else\n", "\n#endif\n", "\n#define ", "__printf(1) ", "F", "F(", "\n#"]
 )
 
 

@@ -105,3 +105,11 @@ def test_a_name_that_include_flags_could_resolve_leads_to_every_match(tmp_path):
         "c/dc/hw.h",
         "c/up.h",
     ]
+
+
+PIECES = [*"{}();=,*[]", " a ", "struct ", "enum ", "typedef ", "extern ", "static inline "]
+
+
+@given(st.lists(st.sampled_from([*PIECES, "__attribute__((x))", "(){}", "();"])).map("".join))
+def test_any_text_gets_an_answer_and_new_code_is_never_cleared(text):
+    assert may_differ(f"{text};", f"{text};int added(void) {{ return 1; }}")

@@ -68,7 +68,7 @@ async def test_a_real_failure_is_classified(debian, change, code, where):
 
 
 async def test_a_layout_that_a_macro_changes_is_caught_in_the_objects(debian):
-    result = await build(debian, edit(debian, "net/sched/cls_fw.c", "HTSIZE 256", "HTSIZE 512"))
+    result = await build(debian, edit(debian, "net/sched/cls_fw.c", "HTSIZE 256", "HTSIZE 128"))
     assert "SUCCESS" in result.log
     assert outcome_of(result).failure.reason_code == "struct_abi_change"
     assert result.finding.symbol == "struct fw_head"

@@ -1,6 +1,5 @@
 """What every kind of target goes through once its parts are in place."""
 
-import asyncio
 import json
 import mmap
 import re
@@ -108,7 +107,7 @@ async def finish(
         shop.kbuild_file.write_bytes(await kbuild.record_environment(shop.tree, release))
 
     await process.together(
-        shop.stage("index the source", lambda _: asyncio.to_thread(index)),
+        shop.stage("index the source", lambda _: process.in_thread(index)),
         shop.stage("record Kbuild's settings", record),
     )
     build_id = elf.build_id_in_notes(elf.section_data(shop.vmlinux, ".notes"))

@@ -140,7 +140,7 @@ async def _fetch(url: str, destination: Path, sha256: str | None = None) -> bool
 async def _has_digest(file: Path, sha256: str) -> bool:
     with file.open("rb") as stream:
         return (
-            await asyncio.to_thread(hashlib.file_digest, stream, "sha256")
+            await process.in_thread(hashlib.file_digest, stream, "sha256")
         ).hexdigest() == sha256
 
 

@@ -1,6 +1,5 @@
 """Makes a target of any kernel tree and config, by compiling it once."""
 
-import asyncio
 import hashlib
 import os
 import shutil
@@ -61,7 +60,7 @@ async def prepare(
         )
     started = time.monotonic()
     with progress.task(_READ_STAGE):
-        source_digest = await asyncio.to_thread(tree_digest, tree)
+        source_digest = await process.in_thread(tree_digest, tree)
     reading = time.monotonic() - started
     inputs = {"source": source_digest, "config": digest(f"{base}\n{config}".encode())}
     async with workshop(digest(repr(inputs).encode())[:16], settings, progress) as shop:

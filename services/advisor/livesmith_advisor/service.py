@@ -1,6 +1,5 @@
 """The advisor's step: a failed attempt in, a classification and a decision out."""
 
-import asyncio
 from collections.abc import Sequence
 
 from livesmith_advisor.classify import FailedAttempt, classify
@@ -10,6 +9,7 @@ from livesmith_contracts.analysis import ChangeUnits
 from livesmith_contracts.codes import Service, StepName
 from livesmith_contracts.events import ApplyFailed, BuildFailed, Fact, VerifyFailed
 from livesmith_contracts.inputs import TargetPin
+from livesmith_runtime import process
 from livesmith_runtime.job import Job
 
 
@@ -34,6 +34,6 @@ class AdvisorService:
         log = (await job.blobs.get(failed.log)).decode(errors="replace")
         facts = FailedAttempt(stage, log, tuple(evidence), failed.finding, units.units)
         with job.recorder.tool("classify_failure", evidence, [layout.FAILURE]) as use:
-            classified = await asyncio.to_thread(classify, facts, library())
+            classified = await process.in_thread(classify, facts, library())
             use.summary = "; ".join(classified.decision.facts[::-1])
         return classified

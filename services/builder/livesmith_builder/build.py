@@ -1,6 +1,5 @@
 """A build job from start to end. It takes a target and a patch, and knows of no CVE."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -141,7 +140,7 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
 async def _objection(
     space: Workspace, units: Sequence[Unit], application: Application
 ) -> Finding | None:
-    beyond_functions = await asyncio.to_thread(_beyond_functions, application)
+    beyond_functions = await process.in_thread(_beyond_functions, application)
     if beyond_functions and (finding := await checks.changed_layout(space, units)):
         return finding
     # A new #include changes CRCs merely by completing a type. The patcher has already compared

@@ -1,6 +1,5 @@
 """What the compiled objects say against a module that kpatch-build was content with."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -96,4 +95,4 @@ async def all_identical(space: Workspace, units: Sequence[Unit]) -> bool:
         old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
         return old.exists() and new.exists() and elf.same_code(old, new)
 
-    return await asyncio.to_thread(lambda: all(map(identical, units)))
+    return await process.in_thread(lambda: all(map(identical, units)))

@@ -1,6 +1,5 @@
 """Decides which objects a patch reaches. When in doubt, it is reached."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import elf, preprocessed
 from livesmith_kernel.apply import Application
 from livesmith_kernel.target import Unit, UnitKind
+from livesmith_runtime import process
 from livesmith_runtime.errors import Fault
 
 _BATCH = 48  # a preprocessed unit is a few MB
@@ -55,7 +55,7 @@ async def _may_differ(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
     for start in range(0, len(units), _BATCH):
         batch = units[start : start + _BATCH]
         await space.make_in_both([_preprocessed(unit) for unit in batch], _PREPROCESSOR)
-        differing += [unit for unit in batch if await asyncio.to_thread(_differs, space, unit)]
+        differing += [unit for unit in batch if await process.in_thread(_differs, space, unit)]
     return differing
 
 
@@ -94,4 +94,4 @@ async def _compile_differently(space: Workspace, units: Sequence[Unit]) -> list[
         old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
         return not new.exists() or not elf.same_code(old, new)
 
-    return [unit for unit in units if await asyncio.to_thread(differs, unit)]
+    return [unit for unit in units if await process.in_thread(differs, unit)]

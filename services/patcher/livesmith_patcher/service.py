@@ -1,6 +1,5 @@
 """The patcher's two steps: analyse the original fix, then make an attempt of it or stop."""
 
-import asyncio
 from collections.abc import Sequence
 
 from livesmith_contracts import layout
@@ -21,6 +20,7 @@ from livesmith_kernel.patch import PatchError, to_bytes, to_text
 from livesmith_kernel.target import Targets
 from livesmith_patcher.analysis import Analysis, analyze
 from livesmith_patcher.verdict import apply_log, judge
+from livesmith_runtime import process
 from livesmith_runtime.job import Job
 from livesmith_runtime.settings import Settings
 
@@ -45,7 +45,7 @@ class PatcherService:
         assert job.case.original_patch is not None
         target = self._targets.pinned(job.case.submitted.target)
         patch = to_text(await job.blobs.get(job.case.original_patch))
-        return await asyncio.to_thread(analyze, patch, target, summary)
+        return await process.in_thread(analyze, patch, target, summary)
 
     async def _analyze(self, job: Job) -> Fact:
         case = job.case

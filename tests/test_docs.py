@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from livesmith.main import app
+from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason
+from livesmith_runtime.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_manual_names_every_setting_command_and_code():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [f"LIVESMITH_{name.upper()}" for name in Settings.model_fields]
+    names += [command.callback.__name__ for command in app.registered_commands]
+    names += [*ReasonCode, *FailureCategory, *SkipReason]
+    assert [name for name in names if f"`{name}" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
