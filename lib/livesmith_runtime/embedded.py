@@ -18,6 +18,7 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import Fault
 
+Keeper = subprocess.Popen[bytes]
 _START_SECONDS = 120
 _STOP_SECONDS = 10
 
@@ -52,8 +53,7 @@ async def attach(folder: Path, nats_server: Path) -> AsyncIterator[str]:
     try:
         async with files.locked(home.clients_lock, shared=True):
             async with files.locked(folder / "start.lock"):
-                keeper = _start_keeper(home, nats_server)
-                url = await _await_url(home)
+                keeper, url = await _find_or_start(home, nats_server)
             yield url
     finally:
         await _await_shutdown(home)
@@ -62,7 +62,7 @@ async def attach(folder: Path, nats_server: Path) -> AsyncIterator[str]:
                 keeper.wait(1 if files.is_free(home.server_lock) else 0)
 
 
-def _start_keeper(home: Home, nats_server: Path) -> subprocess.Popen[bytes] | None:
+def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
     lock = files.try_lock(home.server_lock)
     if lock is None:
         return None
@@ -82,12 +82,15 @@ def _start_keeper(home: Home, nats_server: Path) -> subprocess.Popen[bytes] | No
         )
 
 
-async def _await_url(home: Home) -> str:
+async def _find_or_start(home: Home, nats_server: Path) -> tuple[Keeper | None, str]:
+    keeper = None
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_START_SECONDS):
-            while not files.is_free(home.server_lock):
+            while keeper is None or keeper.poll() is None:
+                # Tried again each time: the lock's holder may only have been looking at it.
+                keeper = keeper or _start_keeper(home, nats_server)
                 with contextlib.suppress(FileNotFoundError):
-                    return home.url_file.read_text().strip()
+                    return keeper, home.url_file.read_text().strip()
                 await asyncio.sleep(0.02)
     raise Fault(
         ReasonCode.BUS_UNAVAILABLE,

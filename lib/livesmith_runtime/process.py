@@ -21,7 +21,7 @@ Argv = Sequence[str | Path]
 # SIGKILL, the pipe closes and the whole group goes. PR_SET_PDEATHSIG would spare grandchildren.
 _WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read -r _; kill -KILL 0")
 _GRACE_SECONDS = 5
-_PASSED_ON = ("HOME", "TMPDIR", "http_proxy", "https_proxy", "no_proxy")
+_PASSED_ON = ("HOME", "TMPDIR")
 
 
 def search_path() -> str:

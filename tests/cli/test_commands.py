@@ -186,3 +186,12 @@ def test_doctor_names_what_a_target_lacks(cli):
     assert checks["event log"]["state"] == "ok"
     assert checks[TOY]["state"] == "problem" and "vmlinux" in checks[TOY]["detail"]
     assert [pin["release"] for pin in cli.json("target", "list")] == [TOY]
+
+
+def test_runs_that_start_at_the_same_moment_share_one_server(cli, toy):
+    cli.write("cves.txt", ONE)
+    cli.write(f"fixes/{ONE}.patch", not_compiled(toy))
+    runs = [cli.start(*RUN, "--fixes", "fixes") for _ in range(3)]
+    assert [run.wait(120) for run in runs] == [0, 0, 0], [run.said() for run in runs]
+    assert [run["counts"]["skipped"] for run in cli.json("status")] == [1, 1, 1]
+    assert cli.processes() == []

@@ -8,6 +8,7 @@ import contextlib
 import email
 import hashlib
 import json
+import os
 import posixpath
 import re
 from collections.abc import AsyncGenerator, Sequence
@@ -25,6 +26,7 @@ from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 
 _APT_HELPER = "/usr/lib/apt/apt-helper"
+_PROXY_SETTINGS = ("http_proxy", "https_proxy", "no_proxy")
 _DOWNLOAD_SECONDS = 3 * 3600
 _UNPACK_SECONDS = 1800
 
@@ -131,7 +133,10 @@ async def _fetch(url: str, destination: Path, sha256: str | None = None) -> bool
     # apt's sandbox user could not write to the cache, and would warn of that.
     command = [_APT_HELPER, "-o", "APT::Sandbox::User=root", "download-file", url, str(destination)]
     done = await process.run(
-        command + ([f"SHA256:{sha256}"] if sha256 else []), timeout=_DOWNLOAD_SECONDS, check=False
+        command + ([f"SHA256:{sha256}"] if sha256 else []),
+        env={name: os.environ[name] for name in _PROXY_SETTINGS if name in os.environ},
+        timeout=_DOWNLOAD_SECONDS,
+        check=False,
     )
     destination.with_name(f"{destination.name}.FAILED").unlink(missing_ok=True)
     return done.return_code == 0

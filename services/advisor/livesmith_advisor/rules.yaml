@@ -212,7 +212,8 @@
     - 'ERROR: (?P<file>\S+\.o): object size mismatch: (?P<symbol>\S+)'
   summary: The fix changes data, and a livepatch replaces only code.
   next_step: >-
-    Rewrite the fix to change the data in livepatch callbacks, or boot a kernel that has the fix.
+    Rewrite the fix to leave data alone, and run `livesmith retry --fixes`. Otherwise boot a kernel
+    that has the fix.
 - pattern_id: kpatch.section
   category: kpatch_limit
   reason_code: section_changed

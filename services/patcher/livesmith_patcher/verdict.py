@@ -24,7 +24,8 @@ class _Limit:
 
 _DATA = (
     "changes or adds lasting data, and a livepatch replaces only code",
-    "Rewrite the fix to set the data up in livepatch callbacks, and give it with --fixes.",
+    "Rewrite the fix to leave data alone, and give it with --fixes, or have an expert change the "
+    "data in livepatch callbacks and build that with kpatch-build.",
 )
 # The first that a fix runs into names its outcome.
 _LIMITS = (
