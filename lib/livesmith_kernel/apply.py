@@ -1,14 +1,13 @@
 """Applies a patch in memory, exactly: a hunk may have moved, but every line must match."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from livesmith_contracts.analysis import HunkMatch, HunkState
 from livesmith_kernel.patch import FilePatch, Hunk, label_at, split_lines, unified_diff
 
 Reader = Callable[[str], str | None]
-_CALLED = re.compile(r"(\w+)\s*\(")
 
 
 @dataclass
@@ -55,15 +54,24 @@ def apply(patches: Sequence[FilePatch], read: Reader) -> Application:
 
 def reverse(patches: Sequence[FilePatch]) -> list[FilePatch]:
     return [
-        FilePatch(patch.new_path, patch.old_path, tuple(map(_reversed, patch.hunks)), patch.opaque)
+        FilePatch(patch.new_path, patch.old_path, tuple(_reversed(patch.hunks)), patch.opaque)
         for patch in reversed(patches)
     ]
 
 
-def _reversed(hunk: Hunk) -> Hunk:
-    return Hunk(
-        hunk.new_start, hunk.old_start, hunk.label, hunk.new, hunk.old, hunk.leading, hunk.trailing
-    )
+def _reversed(hunks: Sequence[Hunk]) -> Iterator[Hunk]:
+    """A label names the old file's function, which an earlier hunk may have renamed or split."""
+    new_labels: dict[str | None, str] = {}
+    for hunk in hunks:
+        label = new_labels.get(function_in(hunk.label), hunk.label)
+        yield Hunk(hunk.new_start, hunk.old_start, label, hunk.new, hunk.old, hunk.leading)
+        old_end = label_at(hunk.old, len(hunk.old)) or hunk.label
+        new_labels[function_in(old_end)] = label_at(hunk.new, len(hunk.new)) or label
+
+
+def function_in(label: str) -> str | None:
+    called = re.search(r"(\w+)\s*\(", label)
+    return called[1] if called else None
 
 
 Placement = tuple[HunkState, int | None]
@@ -132,5 +140,5 @@ def _in_another_function(hunk: Hunk, lines: list[str], index: int) -> bool:
     opens_above = label_at(lines, index + hunk.leading) == label_at(lines, index)
     if not opens_above or not any(line.startswith("\t") for line in hunk.old + hunk.new):
         return False  # the hunk names its own function, or is outside any
-    stated, actual = _CALLED.findall(hunk.label), _CALLED.findall(label_at(lines, index))
-    return bool(stated and actual and stated[0] != actual[0])
+    stated, actual = function_in(hunk.label), function_in(label_at(lines, index))
+    return bool(stated and actual and stated != actual)

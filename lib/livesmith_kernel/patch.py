@@ -5,7 +5,7 @@ Source text is decoded with `surrogateescape`, so that any bytes survive the rou
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from unidiff import patch as unidiff
@@ -35,7 +35,6 @@ class Hunk:
     old: tuple[str, ...]
     new: tuple[str, ...]
     leading: int  # lines of context before the first change
-    trailing: int
 
 
 @dataclass(frozen=True)
@@ -162,11 +161,10 @@ def _hunk(hunk: unidiff.Hunk) -> Hunk:
         old=tuple(value for mark, value in rows if mark != "+"),
         new=tuple(value for mark, value in rows if mark != "-"),
         leading=len(marks) - len(marks.lstrip(" ")),
-        trailing=len(marks) - len(marks.rstrip(" ")),
     )
 
 
-def label_at(lines: list[str], index: int) -> str:
+def label_at(lines: Sequence[str], index: int) -> str:
     """What diff puts after the @@ of a hunk that starts here: the last unindented line above."""
     for above in range(min(index, len(lines)) - 1, -1, -1):
         if re.match(r"[A-Za-z_$]", lines[above]) and not re.match(r"\w+:\s*($|/)", lines[above]):

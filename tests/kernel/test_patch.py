@@ -146,3 +146,11 @@ def test_without_a_label_two_matches_are_ambiguous():
 def test_a_series_applies_in_order():
     final = FIXED.replace("len < 0", "len <= 0")
     assert applied(FIX + unified_diff("net/core.c", FIXED, final), CORE) == (["applies"] * 2, final)
+
+
+def test_a_fix_that_renames_its_function_is_recognised_in_reverse():
+    before = "int f(void)\n{\n" + "".join(f"\tstep({n});\n" for n in range(12)) + "}\n"
+    after = before.replace("int f(", "int __f(").replace("step(10)", "leap(10)")
+    patches = parse(unified_diff("f.c", before, after))
+    assert len(patches[0].hunks) == 2
+    assert apply(reverse(patches), lambda _: after).after == {"f.c": before}

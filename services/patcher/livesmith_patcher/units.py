@@ -12,7 +12,7 @@ from livesmith_contracts.analysis import (
     TargetContext,
     TargetStatus,
 )
-from livesmith_kernel.apply import Application
+from livesmith_kernel.apply import Application, function_in
 from livesmith_kernel.changes import C_SUFFIXES, Change, changes
 from livesmith_kernel.csource import KEYWORD, Item, Kind, is_name, outline
 from livesmith_kernel.patch import FilePatch, split_lines
@@ -89,8 +89,8 @@ def _unplaced(
     matches = [match for match in application.matches if match.file == path]
     for hunk, match in zip(hunks, matches, strict=True):
         if match.state is not HunkState.APPLIES:
-            named = re.search(r"(\w+)\s*\(", hunk.label)
-            name = named[1] if named else f"hunk {match.hunk}"
+            named = function_in(hunk.label)
+            name = named or f"hunk {match.hunk}"
             items = outline(application.before[path] or "") if path.endswith(C_SUFFIXES) else ()
             exists = any(item.kind is Kind.FUNCTION and item.name == name for item in items)
             kind = Kind.FUNCTION if named else "hunk"
