@@ -17,6 +17,11 @@ MAX_PATCH_BYTES = 8 * 2**20
 MAX_FILES = 500
 NO_NEWLINE = "\\ No newline at end of file\n"
 _SAFE_PATH = re.compile(r"[A-Za-z0-9_.][A-Za-z0-9_.,+=@-]*(/[A-Za-z0-9_.][A-Za-z0-9_.,+=@-]*)*")
+# A path that starts with one of these has no a/ or b/ to strip, as from `git diff --no-prefix`.
+_TOP_FOLDER = re.compile(
+    "(Documentation|arch|block|certs|crypto|drivers|fs|include|init|io_uring|ipc|kernel|lib|mm|net"
+    "|samples|scripts|security|sound|tools|virt)/"
+)
 _HUNK_HEADER = re.compile(r"@@ -\d+(,\d+)? \+\d+(,\d+)? @@")
 _BODY_LINE = re.compile(r"[-+ ]")
 # What may follow a hunk although it starts like a line of one.
@@ -138,7 +143,7 @@ def _file_patch(file: unidiff.PatchedFile) -> FilePatch:
 def _path(name: str) -> str | None:
     if name == "/dev/null":
         return None
-    path = name.partition("/")[2]
+    path = name if _TOP_FOLDER.match(name) else name.partition("/")[2]
     if not _SAFE_PATH.fullmatch(path) or {".", ".."} & set(path.split("/")) or name[0] == "/":
         raise PatchError(
             f"{one_line(name, 120)} is not a path inside the kernel tree, of the form a/dir/file.c"

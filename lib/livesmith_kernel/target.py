@@ -30,7 +30,7 @@ class UnitKind(StrEnum):
     ASSEMBLY = auto()
     VDSO = auto()
     OFFSETS = auto()  # turned into constants for assembly code
-    BOOT = auto()  # the decompressor, the EFI stub and the like: never part of the running kernel
+    BOOT = auto()  # the decompressor, linker scripts, build tools: not in the running kernel
 
 
 class Unit(Model):

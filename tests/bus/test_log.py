@@ -2,8 +2,6 @@ import asyncio
 
 import pytest
 from nats.js.errors import APIError
-from tests.support.facts import SKIPPED, VERIFIED
-from tests.support.runs import TESTER, submitted
 
 from livesmith_contracts import subjects
 from livesmith_contracts.base import Blob
@@ -13,6 +11,8 @@ from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.log import Draft
 from livesmith_runtime.runs import Run
+from tests.support.facts import SKIPPED, VERIFIED
+from tests.support.runs import TESTER, submitted
 
 
 async def test_of_many_racing_outcomes_one_is_stored(bus):

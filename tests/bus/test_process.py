@@ -4,10 +4,10 @@ import sys
 
 import psutil
 import pytest
-from tests.support.processes import wait_until
 
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault
+from tests.support.processes import wait_until
 
 FAMILY = "sleep 600 & echo $! >grandchild.tmp; mv grandchild.tmp grandchild; wait"
 

@@ -2,8 +2,6 @@ import asyncio
 import json
 
 import pytest
-from tests.support.facts import SKIPPED, TO_THE_VM, VERIFIED
-from tests.support.runs import TESTER, running, submitted
 
 from livesmith_contracts import subjects
 from livesmith_contracts.case import next_step
@@ -11,6 +9,8 @@ from livesmith_contracts.inputs import CaseInputs
 from livesmith_reporter.folder import RunFolder
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime.log import Draft
+from tests.support.facts import SKIPPED, TO_THE_VM, VERIFIED
+from tests.support.runs import TESTER, running, submitted
 
 
 async def record(bus, member, *facts):

@@ -2,8 +2,6 @@ import asyncio
 import json
 
 import pytest
-from tests.support.facts import SKIPPED
-from tests.support.runs import TESTER, finished, submitted, working
 
 from livesmith_contracts import subjects
 from livesmith_contracts.events import CaseCancelled
@@ -11,6 +9,8 @@ from livesmith_contracts.subjects import SHARED_POOL, open_work
 from livesmith_reporter.follow import Follower
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.worker import MAX_DELIVERIES
+from tests.support.facts import SKIPPED
+from tests.support.runs import TESTER, finished, submitted, working
 
 
 async def skip(job):

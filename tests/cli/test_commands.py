@@ -6,6 +6,7 @@ import shutil
 import signal
 
 import pytest
+
 from tests.support.processes import outcomes, snapshot, wait_until
 from tests.support.toy import TOY, edit, make_toy_target
 

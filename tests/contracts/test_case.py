@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support import facts
-from tests.support.facts import EVERY_FACT, TO_THE_VM, VERIFIED, add, event_after, history_of
 
 from livesmith_contracts import events as ev
 from livesmith_contracts.case import evolve, next_step
 from livesmith_contracts.history import History, Stored
+from tests.support import facts
+from tests.support.facts import EVERY_FACT, TO_THE_VM, VERIFIED, add, event_after, history_of
 
 
 def accepted(history):

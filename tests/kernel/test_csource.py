@@ -1,10 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.toy import CORE
 
 from livesmith_kernel.changes import changes
 from livesmith_kernel.csource import outline, tokenize
+from tests.support.toy import CORE
 
 PIECES = st.sampled_from(
     [*"{}();=,*[]\"'\n\\", " a ", "struct ", "enum ", "typedef ", "extern ", "/*", "*/", "//"]

@@ -4,10 +4,10 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.toy import CORE
 
 from livesmith_kernel.apply import apply, reverse
 from livesmith_kernel.patch import PatchError, normalise, parse, to_bytes, to_text, unified_diff
+from tests.support.toy import CORE
 
 LINES = st.sampled_from(
     [
@@ -83,6 +83,7 @@ def test_gnu_patch_takes_our_diffs_without_fuzz_or_offset(tmp_path):
         FIX.encode("utf-8-sig"),
         FIX.replace("\n", "\r\n").encode("utf-16"),
         FIX.rstrip("\n").encode(),
+        FIX.replace("a/net", "net").replace("b/net", "net").encode(),
         FIX.replace("\n \n", "\n\n").encode(),
         FIX.replace("a/net/core.c", "linux.orig/net/core.c.orig\t2026-01-01").encode(),
         f"Subject: x\n\n- a point\n---\n net/core.c | 2 ++\n\n{FIX}-- \n2.39.5\n\n".encode(),

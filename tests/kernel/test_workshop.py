@@ -1,13 +1,13 @@
 import asyncio
 
 import pytest
-from tests.support.toy import pin
 
 from livesmith_kernel.prepare import finish, source
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_kernel.prepare.workshop import workshop
 from livesmith_kernel.target import Targets, installed
 from livesmith_runtime.errors import Fault, InputError
+from tests.support.toy import pin
 
 
 async def test_preparing_carries_on_after_the_last_finished_stage(settings):

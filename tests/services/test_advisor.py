@@ -1,12 +1,12 @@
 """The slow tests run the same rules on the logs of real builds."""
 
 import pytest
-from tests.support.toy import edit
 
 from livesmith_advisor.classify import FailedAttempt, classify
 from livesmith_advisor.rules import library
 from livesmith_contracts.evidence import Finding
 from livesmith_patcher.analysis import analyze
+from tests.support.toy import edit
 
 SUMMARIES = "create-diff-object: unreconcilable difference\nERROR: kpatch build failed.\n"
 MESSAGES = {

@@ -1,5 +1,4 @@
 import pytest
-from tests.support.toy import CORE, edit
 
 from livesmith_contracts.decisions import Decision
 from livesmith_contracts.evidence import Finding
@@ -7,6 +6,7 @@ from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.verdict import judge
+from tests.support.toy import CORE, edit
 
 C, H = "net/core.c", "include/linux/gadget.h"
 CHECK = (C, "\treset(id);", "\tif (id < 0)\n\t\treturn -EINVAL;\n\treset(id);")
@@ -54,6 +54,10 @@ def verdict_on(patch, toy):
             "pointer_into_module",
         ),
         ((C, "SYSCALL", "static void cb(void) { }\nvoid g(void) { cb(); }\nSYSCALL"), "build"),
+        ((C, "start(0)", "start(1)"), "init_function"),
+        (("net/mktable.c", "1", "2"), "unsupported_file"),
+        (("net/opcodes.txt", "1", "2"), "unsupported_file"),
+        (("include/linux/sections.h", "1", "2"), "unsupported_file"),
         (("lib/text.c", "1", "2"), "unsupported_file"),
         (("arch/x86/entry.S", "nop", "lfence"), "unsupported_file"),
         (("arch/x86/boot/main.c", "1", "2"), "unsupported_file"),

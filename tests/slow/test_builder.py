@@ -1,13 +1,13 @@
 """Real builds of small patches that get past the patcher, and the advisor on their real logs."""
 
 import pytest
-from tests.support.toy import edit
 
 from livesmith_advisor.classify import FailedAttempt, classify
 from livesmith_advisor.rules import library
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_kernel import elf
 from livesmith_runtime.settings import Settings
+from tests.support.toy import edit
 
 OPTIONS = "net/ipv4/ip_options.c"
 LAST_LINES = "\tkfree(*optp);\n\t*optp = opt;\n"

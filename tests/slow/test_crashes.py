@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 
 import psutil
+
 from tests.conftest import DEBIAN
 from tests.slow.test_demo import DEMO
 from tests.support.processes import outcomes, snapshot, wait_until

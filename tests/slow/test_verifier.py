@@ -1,10 +1,6 @@
 """Modules that build, and must not become a success. Each is loaded only in a throw-away VM."""
 
 import pytest
-from tests.conftest import DEBIAN
-from tests.support.facts import MODULE
-from tests.support.processes import outcomes
-from tests.support.toy import edit
 
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_contracts.base import Blob
@@ -15,6 +11,10 @@ from livesmith_kernel.target import Target
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob, verify
+from tests.conftest import DEBIAN
+from tests.support.facts import MODULE
+from tests.support.processes import outcomes
+from tests.support.toy import edit
 
 HOSTNAME = ("kernel/sys.c", "\tif (len < 0 || len > __NEW_UTS_LEN)\n")
 WARNS, PANICS, NO_EFFECT, SAME_BEFORE, BROKEN_CHECK, UNLOADABLE = (

@@ -50,11 +50,21 @@ static int __init gadget_setup(void)
 	return make_table(0);
 }
 late_initcall(gadget_setup);
+
+static int gadget_start(void)
+{
+	return start(0);
+}
+module_init(gadget_start);
 """
 FILES = {
     "net/core.c": CORE,
     "net/local.h": "#define RETRIES 3\n",
-    "net/Makefile": "obj-y += core.o\n",
+    "net/Makefile": "obj-y += core.o\nhostprogs := mktable\n",
+    "net/mktable.c": "int main(void)\n{\n\treturn 1;\n}\n",
+    "net/opcodes.txt": "1\n",
+    "arch/x86/vmlinux.lds.S": "#include <linux/sections.h>\n",
+    "include/linux/sections.h": "#define ALIGNMENT 1\n",
     "net/driver.c": '#include <linux/gadget.h>\n#include "part.c"\n',
     "net/part.c": "static int part(void)\n{\n\treturn 1;\n}\n",
     "include/linux/gadget.h": "struct gadget {\n\tint id;\n\tint size;\n};\n\n"

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from livesmith_kernel.target import Unit, UnitKind
@@ -16,6 +16,7 @@ _BOOT = (
     "arch/x86/boot",
     "arch/x86/purgatory",
     "arch/x86/realmode/rm",
+    "arch/x86/tools",
     "drivers/firmware/efi/libstub",
 )
 
@@ -57,12 +58,22 @@ def units_of(tree: Path, names_by_parent: dict[str, list[str]]) -> list[Unit]:
         for source, found in parents.items()
     ]
     units += [Unit(source=source, kind=UnitKind.OFFSETS) for source in _OFFSETS]
-    units += [
-        Unit(source=file.relative_to(tree).as_posix(), kind=UnitKind.BOOT)
-        for folder in _BOOT
-        for file in (tree / folder).rglob("*.[cS]")
-    ]
+    outside = {file.relative_to(tree).as_posix() for file in _outside_the_kernel(tree, parents)}
+    units += [Unit(source=source, kind=UnitKind.BOOT) for source in outside - parents.keys()]
     return sorted(units, key=lambda unit: unit.source)
+
+
+def _outside_the_kernel(tree: Path, compiled: Iterable[str]) -> Iterator[Path]:
+    """Boot code, linker scripts, and the programs that a build runs to generate code."""
+    for folder in _BOOT:
+        yield from (tree / folder).rglob("*.[cS]")
+    yield from (tree / "arch/x86").rglob("*.lds.S")
+    for folder in {posixpath.dirname(posixpath.normpath(source)) for source in compiled}:
+        makefile = tree / folder / "Makefile"
+        text = makefile.read_text(errors="replace") if makefile.is_file() else ""
+        for names in re.findall(r"^hostprogs\S*\s*[:+]?=(.*)", text, re.MULTILINE):
+            programs = (tree / folder / f"{name}.c" for name in names.split())
+            yield from filter(Path.is_file, programs)
 
 
 def _assembled_from(source: str, tree: Path) -> list[str]:

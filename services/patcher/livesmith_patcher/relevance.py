@@ -12,14 +12,14 @@ from livesmith_kernel.target import Target, UnitKind, module_name
 
 NEVER_COMPILED = re.compile(
     r"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!x86/|Kconfig))|(MAINTAINERS|CREDITS)$"
-    r"|.*\.(rst|txt|dtsi?)$"
+    r"|.*\.(rst|dtsi?)$"
 )
 _BEYOND_KPATCH = {
     UnitKind.LIB: "code that kpatch leaves out, such as lib/",
     UnitKind.ASSEMBLY: "assembly code",
     UnitKind.VDSO: "vDSO code, which runs in user space",
     UnitKind.OFFSETS: "the source of constants for assembly code",
-    UnitKind.BOOT: "boot code, which is not part of the running kernel",
+    UnitKind.BOOT: "boot code or a tool of the build, which is not in the running kernel",
 }
 
 

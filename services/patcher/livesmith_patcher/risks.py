@@ -49,7 +49,7 @@ def risk_tags(
             tags.append(RiskTag.STATIC_DATA if "static" in item.head else RiskTag.GLOBAL_DATA)
     if item.kind is Kind.FUNCTION and not tags:
         tags.append(RiskTag.NORMAL_FUNCTION_CHANGE)
-    return tuple(tags)
+    return tuple(dict.fromkeys(tags))
 
 
 def _sides(change: Change) -> list[Item]:
@@ -60,6 +60,9 @@ def _function_tags(change: Change, siblings: Sequence[Item]) -> list[RiskTag]:
     old, new, tags = change.old, change.new, []
     if new and _static_locals(new) - (_static_locals(old) if old else set()):
         tags.append(RiskTag.STATIC_DATA)
+    initcalls = (item for item in siblings if _INIT_CALL.match(item.name))
+    if any(change.item.name in call.tokens for call in initcalls):
+        tags.append(RiskTag.INIT_FUNCTION)
     exported = {m[1] for item in siblings if (m := _EXPORT.match(item.name))}
     if old and new and new.name in exported and _signature(old) != _signature(new):
         tags.append(RiskTag.EXPORTED_SIGNATURE)
