@@ -1,9 +1,12 @@
 """The append-only event log."""
 
+import os
 import secrets
+import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Self
 
 from nats.aio.client import Client
 from nats.js import JetStreamContext
@@ -27,6 +30,11 @@ MAX_EVENT_BYTES = 900 * 1024
 class Author:
     service: str
     actor: str
+
+    @classmethod
+    def of_service(cls, service: str) -> Self:
+        """This process, as one worker of a service."""
+        return cls(service, f"{service}@{socket.gethostname()}:{os.getpid()}")
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
-import os
 import re
-import socket
 
 from nats.aio.msg import Msg
 from pydantic import ValidationError
@@ -41,8 +39,7 @@ class Worker:
         self._handler = handler
         self._settings = settings
         self._pool = pool
-        actor = f"{handler.service}@{socket.gethostname()}:{os.getpid()}"
-        self._author = Author(handler.service, actor)
+        self._author = Author.of_service(handler.service)
 
     async def serve(self) -> None:
         """Work until cancelled. A step that is under way then goes back to its queue."""

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from pathlib import Path
 
 from livesmith_contracts import subjects
@@ -22,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 class ReporterService:
     def __init__(self, bus: Bus, settings: Settings, workdir: Path) -> None:
-        author = Author(Service.REPORTER, f"reporter@{socket.gethostname()}:{os.getpid()}")
+        author = Author.of_service(Service.REPORTER)
         self._bus = bus
         self._settings = settings
         self._workdir = workdir
