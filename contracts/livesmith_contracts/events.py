@@ -21,9 +21,10 @@ from livesmith_contracts.inputs import (
 )
 
 # Raise this with any change that an older worker would misread, and upcast in `decode`.
-# Version 2 adds audits and bundles, and version 3 rewrites, review and revoking. Their fields are
-# optional, so earlier versions read as they are.
-SCHEMA_VERSION = 3
+# Version 2 adds audits and bundles, version 3 rewrites, review and revoking, and version 4 reason
+# codes and verdicts that hold across runs. Their fields are optional, so earlier versions read as
+# they are.
+SCHEMA_VERSION = 4
 # An event's `service`, where a person's command wrote it and no worker.
 BY_HAND = "cli"
 

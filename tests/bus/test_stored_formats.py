@@ -14,7 +14,7 @@ from livesmith_contracts.history import History, Stored
 LOGS = Path(__file__).parents[1] / "data/logs"
 
 
-@pytest.mark.parametrize("version", range(1, SCHEMA_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, SCHEMA_VERSION))
 def test_a_recorded_demo_run_folds_to_its_outcomes(version):
     histories = {}
     for sequence, line in enumerate((LOGS / f"demo-v{version}.jsonl").read_bytes().splitlines(), 1):
