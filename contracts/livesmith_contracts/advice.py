@@ -1,15 +1,20 @@
 """What the advisor asks the patcher to change, on what grounds, and what came of it."""
 
+import re
 from enum import StrEnum, auto
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from livesmith_contracts.analysis import ChangeUnit
-from livesmith_contracts.base import Blob, Model
+from livesmith_contracts.base import Blob, CaseName, Model, RunId
 
 # Starts the name of each function, macro or table that a workaround copies.
 COPY_PREFIX = "livesmith_"
+_VERIFIED_FOR = re.compile(
+    r"Verified for (?P<cve_id>\S+) in run (?P<run_id>[\w-]+)"
+    r"(?:, approved by (?P<approved_by>.*))?\."
+)
 
 
 class Strategy(StrEnum):
@@ -32,6 +37,18 @@ class Strategy(StrEnum):
     MODEL_CANDIDATE = auto()
 
 
+class Precedent(Model):
+    """The earlier case that memory took something from."""
+
+    cve_id: CaseName
+    run_id: RunId
+    approved_by: str | None = None
+
+    def __str__(self) -> str:
+        approved = f", approved by {self.approved_by}" if self.approved_by else ""
+        return f"{self.cve_id} in run {self.run_id}{approved}"
+
+
 class Substitution(Model):
     """The target's way to write something. Both sides are C, with $1, $2… for arguments."""
 
@@ -43,6 +60,17 @@ class Substitution(Model):
     evidence: str = ""
     # Where it holds in one function only, as for a local variable.
     function: str | None = None
+    precedent: Precedent | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upcast(cls, fields: Any) -> Any:
+        """Up to version 3 of the events, only the evidence named the precedent."""
+        is_old = isinstance(fields, dict) and "precedent" not in fields
+        if is_old and fields.get("basis") == "memory":
+            named = _VERIFIED_FOR.fullmatch(str(fields.get("evidence")))
+            return fields | {"precedent": named and named.groupdict()}
+        return fields
 
 
 class Replacement(Model):

@@ -11,8 +11,8 @@ from typing import Literal
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import layout
-from livesmith_contracts.advice import Rewrite
-from livesmith_contracts.base import Blob, Model
+from livesmith_contracts.advice import Precedent, Rewrite
+from livesmith_contracts.base import Blob, Model, RunId
 from livesmith_contracts.codes import (
     FailureCategory,
     ReasonCode,
@@ -22,7 +22,7 @@ from livesmith_contracts.codes import (
     Status,
     StepName,
 )
-from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Skip
+from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import Module, Verification
 from livesmith_contracts.inputs import MAX_ATTEMPTS, MAX_PLANS, CaseInputs
 
@@ -59,6 +59,7 @@ _PINNED = (
     "The module is pinned: the kernel may keep a pointer into it, so it can be disabled and never "
     "removed."
 )
+_LEAVE_IT_OUT = "Leave that fix out, or mend it first."
 
 
 class Transition(Model):
@@ -77,6 +78,8 @@ class Review(Model):
     time: datetime
     reason: str
     module_sha256: str
+    # The run in which it was given, unless that was on this very candidate.
+    run_id: RunId | None = None
 
 
 @dataclass(frozen=True)
@@ -114,12 +117,21 @@ class Case:
     abandoned: ev.StepAbandoned | None = None
     outcome: Outcome | None = None
     earlier: tuple["Case", ...] = ()
-    # Set on the generation that a review opened, which keeps the candidate's attempts.
+    # Set on the generation that a review opened, which keeps the candidate's attempts, and on one
+    # that met a verdict from elsewhere.
     review: Review | None = None
     memory_position: int = 0
     revocation: Revocation | None = None
     # Of a bundle: the revocations of fixes that it holds.
     flags: tuple[Revocation, ...] = ()
+    source_doubts: tuple[str, ...] = ()
+    # What people decided on this very generation.
+    rulings: tuple[Ruling, ...] = ()
+    # The revocation or rejection that ended it, wherever that was given.
+    barred_by: Ruling | None = None
+    # Rulings from elsewhere that do not decide it: a reinstatement of its patch, or an approval of
+    # its module by somebody who was not shown all of its doubts.
+    noted: tuple[Ruling, ...] = ()
 
     @property
     def stage(self) -> Stage:
@@ -128,6 +140,11 @@ class Case:
     @property
     def succeeded(self) -> bool:
         return self.outcome is not None and self.outcome.status is Status.SUCCESS
+
+    @property
+    def was_delivered(self) -> bool:
+        """It is a success, or was one until it was withdrawn."""
+        return any(transition.stage is Stage.VERIFIED for transition in self.transitions)
 
     @property
     def patch(self) -> Blob | None:
@@ -149,18 +166,25 @@ class Case:
         return bool(self.rewrites)
 
     @property
+    def precedents(self) -> tuple[Precedent, ...]:
+        """The earlier cases whose substitutions its rewrite took from memory."""
+        rules = (rule for rewrite in self.rewrites for rule in rewrite.substitutions)
+        return tuple(dict.fromkeys(rule.precedent for rule in rules if rule.precedent))
+
+    @property
     def doubts(self) -> tuple[str, ...]:
         """What a person must judge. Each rewrite builds on the last, so none is ever dropped."""
         build = self.attempts[-1].build if self.attempts else None
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites for doubt in rewrite.review)
-        return tuple(dict.fromkeys((*pinned, *audited, *made)))
+        return tuple(dict.fromkeys((*pinned, *self.source_doubts, *audited, *made)))
 
     @property
     def candidate(self) -> Module | None:
         """The verified module that waits for a person's verdict."""
-        last = self.attempts[-1] if self.doubts and self.review is None else None
+        waits = self.attempts and self.doubts and not (self.review or self.barred_by)
+        last = self.attempts[-1] if waits else None
         if last and isinstance(last.verify, ev.Verified):
             assert isinstance(last.build, ev.BuildSucceeded)
             return last.build.module
@@ -201,6 +225,26 @@ def can_flag(case: Case, revocation: Revocation) -> bool:
     return holds and matters and revocation not in case.flags
 
 
+def can_apply(case: Case, fact: ev.RulingApplied) -> bool:
+    """Whether a ruling from elsewhere would tell this case anything new."""
+    ruling, is_open, module = fact.ruling, case.outcome is None, case.module
+    if ruling.bars:
+        is_flag = fact.ground == "bundled" and ruling.kind == "revoked"
+        is_further = is_flag and case.barred_by and ruling.as_revocation() not in case.flags
+        return bool(is_open or case.succeeded or case.candidate or is_further)
+    if ruling in case.noted or fact.ground != "own":
+        return False
+    if ruling.kind == "reinstated":
+        return is_open
+    if case.review or not module or module.pinned or module.blob.sha256 != ruling.module_sha256:
+        return False
+    return is_open or bool(case.candidate and covers(ruling, case))
+
+
+def covers(approval: Ruling, case: Case) -> bool:
+    return set(case.doubts) <= set(approval.doubts)
+
+
 def evolve(case: Case | None, event: ev.Event) -> Case:
     fact = event.data
     if case is None:
@@ -228,11 +272,14 @@ def evolve(case: Case | None, event: ev.Event) -> Case:
         return _reviewed(case, event, fact)
     if isinstance(fact, ev.CaseRevoked):
         return _revoked(case, event, fact)
+    if isinstance(fact, ev.RulingApplied) and event.step is None and can_apply(case, fact):
+        return _barred(case, event, fact) if fact.ruling.bars else _favoured(case, event, fact)
     if isinstance(fact, ev.BundleFlagged) and can_flag(case, fact.revocation):
         case = replace(case, flags=(*case.flags, fact.revocation))
         if case.outcome:
             return case
-        return _withdrawn(case, event, fact.revocation, "Leave that fix out, or mend it first.")
+        said = str(fact.revocation)
+        return _withdrawn(case, event, fact.revocation, said, _LEAVE_IT_OUT)
     step = next_step(case)
     if step is not None and isinstance(fact, ev.CaseCancelled):
         skip = Skip(
@@ -259,29 +306,77 @@ def _reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
         raise ev.UnreadableEvent("the module that was reviewed is not this case's candidate")
     if fact.verdict == "approved" and case.candidate.pinned:
         raise ev.UnreadableEvent("a pinned module cannot become a success")
-    review = Review(
-        verdict=fact.verdict,
+    ruling = _ruling(case, event, fact)
+    case = replace(_next_generation(case), rulings=(ruling,), review=_review(ruling))
+    page = f"{layout.generation(case.generation - 1)}/{layout.REVIEW_PAGE}"
+    if fact.verdict == "approved":
+        return _approved(case, event, page)
+    summary = f"The candidate was rejected by {ruling.reviewer}: {fact.reason}"
+    return _rejected(case, event, ruling, summary, _own_patch(case), page)
+
+
+def _next_generation(case: Case) -> Case:
+    return replace(case, generation=case.generation + 1, earlier=_so_far(case))
+
+
+def _ruling(case: Case, event: ev.Event, fact: ev.CaseReviewed | ev.CaseRevoked) -> Ruling:
+    assert case.patch is not None
+    kind = fact.verdict if isinstance(fact, ev.CaseReviewed) else "revoked"
+    return Ruling(
+        kind=kind,
+        cve_id=case.ref.name,
+        run_id=case.ref.run_id,
+        module_sha256=fact.module_sha256,
+        patch_sha256=case.patch.sha256,
         reviewer=fact.reviewer or event.actor,
         actor=event.actor,
         time=event.time,
         reason=fact.reason,
-        module_sha256=fact.module_sha256,
+        doubts=case.doubts if kind == "approved" else (),
     )
-    case = replace(case, generation=case.generation + 1, earlier=_so_far(case), review=review)
-    page = f"{layout.generation(case.generation - 1)}/{layout.REVIEW_PAGE}"
-    if fact.verdict == "approved":
-        case = _enter(case, event, Stage.APPROVED, f"approved by {review.reviewer}", page)
-        return _end(case, event, Outcome(status=Status.SUCCESS))
+
+
+def _review(ruling: Ruling, *, elsewhere: bool = False) -> Review:
+    return Review(
+        verdict="approved" if ruling.kind == "approved" else "rejected",
+        reviewer=ruling.reviewer,
+        actor=ruling.actor,
+        time=ruling.time,
+        reason=ruling.reason,
+        module_sha256=ruling.module_sha256,
+        run_id=ruling.run_id if elsewhere else None,
+    )
+
+
+def _own_patch(case: Case) -> str:
+    return (
+        f"Write your own as DIR/{case.ref.name}.patch, then run "
+        f"`livesmith retry {case.ref.run_id} {case.ref.name} --fixes DIR`."
+    )
+
+
+def _approved(case: Case, event: ev.Event, evidence: str) -> Case:
+    assert case.review is not None
+    where = f" in run {case.review.run_id}" if case.review.run_id else ""
+    case = _enter(
+        case, event, Stage.APPROVED, f"approved by {case.review.reviewer}{where}", evidence
+    )
+    return _end(case, event, Outcome(status=Status.SUCCESS))
+
+
+def _rejected(
+    case: Case, event: ev.Event, ruling: Ruling, summary: str, next_step: str, evidence: str
+) -> Case:
     failure = Failure(
         stage=StepName.VERIFY,
         category=FailureCategory.REVIEW,
         reason_code=ReasonCode.REVIEW_REJECTED,
-        summary=f"The candidate was rejected by {review.reviewer}: {fact.reason}",
-        next_step=f"Write your own as DIR/{case.ref.name}.patch, then run "
-        f"`livesmith retry {case.ref.run_id} {case.ref.name} --fixes DIR`.",
-        evidence=(page,),
+        summary=summary,
+        next_step=next_step,
+        evidence=(evidence,),
     )
-    case = _enter(case, event, Stage.REJECTED, f"rejected by {review.reviewer}", page)
+    case = replace(case, barred_by=ruling)
+    case = _enter(case, event, Stage.REJECTED, f"rejected by {ruling.reviewer}", evidence)
     return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=failure))
 
 
@@ -291,33 +386,66 @@ def _revoked(case: Case, event: ev.Event, fact: ev.CaseRevoked) -> Case:
     module, patch = case.module, case.patch
     if not (case.succeeded and module and patch and module.blob.sha256 == fact.module_sha256):
         raise ev.UnreadableEvent("the module that was revoked is not this case's success")
-    revocation = Revocation(
-        cve_id=case.ref.name,
-        run_id=case.ref.run_id,
-        module_sha256=fact.module_sha256,
-        patch_sha256=patch.sha256,
-        reviewer=fact.reviewer or event.actor,
-        actor=event.actor,
-        time=event.time,
-        reason=fact.reason,
-    )
+    ruling = _ruling(case, event, fact)
+    revocation = ruling.as_revocation()
     next_step = f"Unload or replace {module.name} wherever it is loaded."
     if case.inputs.bundle is None:
         next_step += f" Then run `livesmith retry {case.ref.run_id} {case.ref.name} --fixes DIR`."
-    return _withdrawn(replace(case, revocation=revocation), event, revocation, next_step)
+    case = replace(case, revocation=revocation, barred_by=ruling, rulings=(*case.rulings, ruling))
+    return _withdrawn(case, event, revocation, str(revocation), next_step)
 
 
-def _withdrawn(case: Case, event: ev.Event, revocation: Revocation, next_step: str) -> Case:
+def _withdrawn(
+    case: Case, event: ev.Event, revocation: Revocation, summary: str, next_step: str
+) -> Case:
     failure = Failure(
         stage=StepName.VERIFY,
         category=FailureCategory.REVIEW,
         reason_code=ReasonCode.REVOKED,
-        summary=str(revocation),
+        summary=summary,
         next_step=next_step,
         evidence=(layout.EVENTS,),
     )
     case = _enter(case, event, Stage.REVOKED, f"revoked by {revocation.reviewer}")
     return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=failure))
+
+
+def _favoured(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
+    """An approval takes effect only once this case, too, has verified the module."""
+    if fact.ruling.kind == "reinstated" or not covers(fact.ruling, case):
+        return replace(case, noted=(*case.noted, fact.ruling))
+    review = _review(fact.ruling, elsewhere=True)
+    if case.outcome is None:
+        return replace(case, review=review)
+    return _approved(replace(_next_generation(case), review=review), event, layout.EVENTS)
+
+
+def _barred(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
+    """It amends this generation, so that none keeps the module."""
+    ruling, revocation = fact.ruling, fact.ruling.as_revocation()
+    if fact.ground == "bundled" and ruling.kind == "revoked" and revocation not in case.flags:
+        case = replace(case, flags=(*case.flags, revocation))
+    if case.barred_by:
+        return case
+    if fact.ground == "own":
+        why = f"This very patch was {ruling.kind}."
+        next_step = (
+            f"{_LEAVE_IT_OUT if case.inputs.bundle else _own_patch(case)} If that decision was "
+            f"wrong, run `livesmith reinstate {case.ref.run_id} {case.ref.name} --reason WHY`."
+        )
+    elif fact.ground == "precedent":
+        why = f"Its rewrite rests on a case whose patch was {ruling.kind}."
+        next_step = f"`livesmith retry {case.ref.run_id} {case.ref.name}` does without that case."
+    else:
+        how = "was" if fact.through == ruling.cve_id else "rests on a patch that was"
+        why, next_step = f"Its fix for {fact.through} {how} {ruling.kind}.", _LEAVE_IT_OUT
+    if case.succeeded and case.module:
+        next_step = f"Unload or replace {case.module.name} wherever it is loaded. {next_step}"
+    if ruling.kind == "rejected":
+        case = replace(case, review=_review(ruling, elsewhere=True))
+        return _rejected(case, event, ruling, f"{why} {ruling}", next_step, layout.EVENTS)
+    case = replace(case, revocation=revocation, barred_by=ruling)
+    return _withdrawn(case, event, revocation, f"{why} {ruling}", next_step)
 
 
 def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
@@ -338,9 +466,12 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             ev.CaseSkipped() | ev.CaseHeld()
         ) as stop:
             return _stop(case, step, event, stop)
-        case StepName.RESOLVE, ev.FixResolved(resolution=resolution, patch=patch):
+        case StepName.RESOLVE, ev.FixResolved(resolution=resolution, patch=patch, review=review):
             case = replace(
-                case, resolution=resolution, original_patch=patch if patch.size else None
+                case,
+                resolution=resolution,
+                original_patch=patch if patch.size else None,
+                source_doubts=review,
             )
             case = _enter(case, event, Stage.CVE_RESOLVED, "sources read", layout.CVE_METADATA)
             if not patch.size:
@@ -370,6 +501,8 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             return _enter(case, event, Stage.BUILD_FAILED, "no module", layout.build_log(n))
         case StepName.VERIFY, ev.Verified() as verified if _proves(verified.verification, case):
             case = _with_attempt(case, replace(case.attempts[-1], verify=verified))
+            if case.review:
+                return _approved(case, event, layout.EVENTS)
             return _end(case, event, _verified(case))
         case StepName.VERIFY, ev.VerifyFailed(finding=finding) as unproven:
             case = _with_attempt(case, replace(case.attempts[-1], verify=unproven))
@@ -401,6 +534,8 @@ def _verified(case: Case) -> Outcome:
     if not case.doubts:
         return Outcome(status=Status.SUCCESS)
     more = f" There are {len(case.doubts)} such points." if len(case.doubts) > 1 else ""
+    if approvals := [ruling for ruling in case.noted if ruling.kind == "approved"]:
+        more += f" Not all of that was put to whoever approved this module before. {approvals[-1]}"
     failure = Failure(
         stage=StepName.VERIFY,
         category=FailureCategory.REVIEW,

@@ -90,6 +90,36 @@ class Revocation(Model):
         )
 
 
+class Ruling(Model):
+    """A person's decision about a module or its patch. It holds on that kernel, in every run."""
+
+    kind: Literal["approved", "rejected", "revoked", "reinstated"]
+    # The case in which it was given.
+    cve_id: CaseName
+    run_id: RunId
+    module_sha256: Sha256
+    patch_sha256: Sha256
+    reviewer: str
+    actor: str
+    time: datetime
+    reason: str
+    # Of an approval: what the person was asked to judge.
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def bars(self) -> bool:
+        return self.kind in ("rejected", "revoked")
+
+    def as_revocation(self) -> Revocation:
+        return Revocation(**self.model_dump(exclude={"kind", "doubts"}))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.reviewer} {self.kind} {self.cve_id} of run {self.run_id} on "
+            f"{self.time:%Y-%m-%d %H:%M} UTC: {self.reason}"
+        )
+
+
 class Outcome(Model):
     """How one generation of a case ended."""
 

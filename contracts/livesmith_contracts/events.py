@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, Field, ValidationError
 from livesmith_contracts.advice import Consultation, Rewrite
 from livesmith_contracts.base import Blob, CaseName, Model, RunId, Sha256
 from livesmith_contracts.codes import StepName
-from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Skip
+from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import Environment, Finding, Module, ToolResult, Verification
 from livesmith_contracts.inputs import (
     Bundle,
@@ -27,6 +27,9 @@ from livesmith_contracts.inputs import (
 SCHEMA_VERSION = 4
 # An event's `service`, where a person's command wrote it and no worker.
 BY_HAND = "cli"
+
+# The `run_id` of an event that is about the whole log.
+NO_RUN = "00000000-000000-000000"
 
 
 class CaseRef(Model):
@@ -52,6 +55,8 @@ class RunCreated(Model):
     settings: RunSettings
     manifest: Blob
     list_file: Blob
+    # The SHA-256 of the log's first message, by which a run folder says which log it is from.
+    log_id: Sha256 | None = None
 
 
 class CaseSubmitted(Model):
@@ -67,6 +72,8 @@ class FixResolved(Model):
     type: Literal["FixResolved"] = "FixResolved"
     resolution: Blob
     patch: Blob  # empty where there is none, and the target may still show that none is needed
+    # Doubts about where the fix came from. With any, a verified module is only a candidate.
+    review: tuple[str, ...] = ()
 
 
 class PatchAnalyzed(Model):
@@ -225,10 +232,42 @@ class CaseRevoked(Model):
 
 
 class BundleFlagged(Model):
-    """A fix that this bundle holds was revoked. A bundle that has not ended stops here."""
+    """Version 3's record that a fix in this bundle was revoked. It stopped only an open bundle."""
 
     type: Literal["BundleFlagged"] = "BundleFlagged"
     revocation: Revocation
+
+
+class RulingApplied(Model):
+    """What a person decided in another run or generation holds for this case too."""
+
+    type: Literal["RulingApplied"] = "RulingApplied"
+    ruling: Ruling
+    # The ruling is on this case's own patch or module, on the case that its rewrite was learned
+    # from, or on what the fix `through` of this bundle is or rests on.
+    ground: Literal["own", "precedent", "bundled"] = "own"
+    through: CaseName | None = None
+
+
+class RulingRegistered(Model):
+    """An entry in a kernel's register of revocations, rejections and reinstatements."""
+
+    type: Literal["RulingRegistered"] = "RulingRegistered"
+    target: Sha256
+    ruling: Ruling
+    # Of the patch's edits without comments and spacing. None where the patch itself is lost.
+    edits_sha256: Sha256 | None = None
+    # Of a reinstatement.
+    lifts: tuple[Ruling, ...] = ()
+
+
+class LossAccepted(Model):
+    """An operator knows that the log has lost messages, and work goes on without them."""
+
+    type: Literal["LossAccepted"] = "LossAccepted"
+    reason: str = Field(pattern=r"\S")
+    # How many of the log's numbers had no message.
+    gaps: int = 0
 
 
 class BundleRequested(Model):
@@ -269,6 +308,9 @@ Fact = (
     | CaseReviewed
     | CaseRevoked
     | BundleFlagged
+    | RulingApplied
+    | RulingRegistered
+    | LossAccepted
     | BundleRequested
     | KeyClaimed
 )

@@ -60,6 +60,7 @@ class BundledFix(Model):
 class PreviousBundle(Model):
     module: Module
     cves: tuple[CaseName, ...]
+    signed_by: str | None = None
 
 
 class Bundle(Model):
@@ -75,6 +76,8 @@ class Bundle(Model):
     dropped: tuple[CaseName, ...] = ()
     # The SHA-256 of the certificate whose key is to sign it. The key stays on the builder.
     signer: Sha256 | None = None
+    # Earlier bundles were signed, so a builder that has no key must not make this one.
+    must_be_signed: bool = False
 
     @property
     def name(self) -> str:

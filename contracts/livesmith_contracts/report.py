@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from livesmith_contracts.advice import Rewrite, Strategy
+from livesmith_contracts.advice import Precedent, Rewrite, Strategy
 from livesmith_contracts.analysis import ChangeUnit, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Model
@@ -163,6 +163,8 @@ class Report(Model):
     revocation: Revocation | None = None
     # Of a bundle: the fixes in it that were revoked.
     revoked_fixes: tuple[Revocation, ...] = ()
+    # The earlier cases that its rewrite was learned from, and falls with.
+    precedents: tuple[Precedent, ...] = ()
 
 
 class BundleMember(Model):
@@ -192,6 +194,8 @@ class BundleManifest(Model):
     dropped: tuple[str, ...]
     verification_level: int
     revoked_fixes: tuple[Revocation, ...] = ()
+    # Those of each fix, after its id, and the audit's of the whole module.
+    caveats: tuple[str, ...] = ()
 
 
 class CaseSummary(Model):
