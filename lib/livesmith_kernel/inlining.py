@@ -125,8 +125,10 @@ class DebugInfo:
         ]
 
     def _unit_of(self, source: str) -> _Unit:
-        names = self._units[posixpath.basename(source)]
+        names = self._units.get(posixpath.basename(source), {})
         fitting = [n for n in names if n == source or n.endswith(f"/{source}")]
+        if not fitting:
+            raise ValueError(f"its debug information has no unit {source}")
         return names[min(fitting, key=len)]
 
     @cached_property
@@ -147,7 +149,9 @@ class DebugInfo:
             table = self._linked.debug_offset(start - self._base + at, _fixed(head, _STRP, at))
             unit = _Unit(start, start + 4 + length, first, table)
             code, at = _number(head, first)
-            shape = next(s for number, s in _shapes(self._abbreviations, table) if number == code)
+            shape = next((s for n, s in _shapes(self._abbreviations, table) if n == code), None)
+            if shape is None:
+                raise ValueError("a unit of its DWARF has no abbreviation")
             if place := _entry(head, at, shape)[0].get(_NAME):
                 name = posixpath.normpath(self._name(unit, head, *place))
                 found[posixpath.basename(name)].setdefault(name, unit)

@@ -5,10 +5,12 @@ vmlinux is hundreds of megabytes, so it is mapped, and only the tables that are 
 
 import bisect
 import mmap
+import operator
 import re
 import struct
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -133,17 +135,24 @@ class Linked:
         return {(0, address) for (address,) in struct.iter_unpack("<Q", self._map[start:end])}
 
     @cached_property
-    def _debug_relocations(self) -> tuple[memoryview, memoryview]:
+    def _debug_relocations(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The places in .debug_info that a linker is to fill, in order, and what goes there."""
         buffer, start, end = self.place(".rela.debug_info")
         words = memoryview(buffer)[start:end].cast("Q")
-        return words[0::3], words[2::3]
+        places, addends = words[0::3], words[2::3]
+        if all(map(operator.le, places, places[1:])):
+            return places, addends
+        pairs = sorted(zip(places, addends, strict=True))
+        return [place for place, _ in pairs], [addend for _, addend in pairs]
 
     def debug_offset(self, position: int, stored: int) -> int:
-        """The offset that .debug_info holds here. A module's are left for the linker to fill."""
+        """The offset that .debug_info holds here.
+
+        The compiler leaves a module's to relocations. RPM's `find-debuginfo -r` writes them in
+        place and removes those relocations, so a place without one has its final value.
+        """
         if not self.relocatable:
             return stored
         places, addends = self._debug_relocations
         index = bisect.bisect_left(places, position)
-        if index == len(places) or places[index] != position:
-            raise ValueError("the relocations of .debug_info are not in order")
-        return addends[index]
+        return addends[index] if index < len(places) and places[index] == position else stored

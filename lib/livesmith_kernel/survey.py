@@ -1,16 +1,20 @@
 """What a target's own files say about its code, worked out when it is first asked for."""
 
+import contextlib
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.conditionals import Options, compiled_text
 from livesmith_kernel.inlining import DebugInfo
 from livesmith_kernel.linked import ELF_ERRORS, Function, Linked
+from livesmith_kernel.patch import to_text
 from livesmith_kernel.prepare.finish import effective_config
 from livesmith_kernel.target import VMLINUX, Target, Unit, UnitKind, module_name
+from livesmith_runtime.errors import Fault
 
 # Past this many units, the search for the copies of a header's function is cut short.
 MAX_UNITS_READ = 150
@@ -31,6 +35,8 @@ class Copy:
 
 
 class Survey:
+    """Raises a Fault where a binary cannot be read, so an empty answer means that there is none."""
+
     def __init__(self, target: Target) -> None:
         self._target = target
         self._overrides: dict[str, frozenset[str]] = {}
@@ -73,56 +79,68 @@ class Survey:
     def _open_module(self, parent: str) -> tuple[Linked, DebugInfo]:
         return (linked := Linked(self._target.debug_modules / parent)), DebugInfo(linked)
 
-    def _open(self, parent: str) -> tuple[Linked, DebugInfo]:
-        return self._vmlinux if parent == VMLINUX else self._module(parent)
-
-    def _copies(self, path: str, function: str) -> list[Copy] | None:
-        """The function itself, and all that it was inlined into. None if the target cannot say."""
-        units = [unit for unit in self._target.reach([path]) if unit.kind is UnitKind.PATCHABLE]
+    @contextlib.contextmanager
+    def _reading(self, parent: str) -> Iterator[tuple[Linked, DebugInfo]]:
         try:
-            found = {
-                copy: None
-                for parent, unit in self._knowing(function, units)[:MAX_UNITS_READ]
-                for copy in self._copies_in(parent, unit, function)
-            }
-        except ELF_ERRORS:
-            return None
-        return list(found)
+            yield self._vmlinux if parent == VMLINUX else self._module(parent)
+        except ELF_ERRORS as error:
+            # The text of an OSError has this machine's path in it.
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Fault(
+                ReasonCode.TARGET_BROKEN,
+                f"{parent} of the target {self._target.release} cannot be read: {cause}.",
+                hint="Delete the target's folder under LIVESMITH_CACHE, and make it again with "
+                "`livesmith target prepare`.",
+            ) from error
+
+    def _copies(self, path: str, function: str) -> list[Copy]:
+        """The function itself, and all that it was inlined into."""
+        units = [unit for unit in self._target.reach([path]) if unit.kind is UnitKind.PATCHABLE]
+        found = (
+            copy
+            for parent, unit in self._knowing(function, units)[:MAX_UNITS_READ]
+            for copy in self._copies_in(parent, unit, function)
+        )
+        return list(dict.fromkeys(found))
 
     def is_freed(self, function: str) -> bool:
         """Whether this is a global function of vmlinux that is gone once the kernel has booted."""
-        try:
-            return any(found.runs_once for found in self._vmlinux[0].functions(function, ""))
-        except ELF_ERRORS:
-            return False
+        with self._reading(VMLINUX) as (linked, _):
+            return any(found.runs_once for found in linked.functions(function, ""))
 
     def quoted_lines(self, path: str) -> set[int]:
         """The lines of a C file whose numbers its objects hold in strings."""
-        parents = {parent for unit in self._target.reach([path]) for parent in unit.parents}
-        try:
-            found = [self._open(parent)[0].quoted_lines for parent in parents]
-        except ELF_ERRORS:
-            return set()
-        return {line for lines in found for line in lines.get(posixpath.basename(path), ())}
+        lines: set[int] = set()
+        for parent in {parent for unit in self._target.reach([path]) for parent in unit.parents}:
+            with self._reading(parent) as (linked, _):
+                lines.update(linked.quoted_lines.get(posixpath.basename(path), ()))
+        return lines
+
+    def dependencies(self, parent: str) -> set[str]:
+        """The modules that must be loaded for this one to load."""
+        with self._reading(parent) as (linked, _):
+            listed = re.search(rb"(?:^|\0)depends=([^\0]+)", linked.data(".modinfo"))
+        return set(map(module_name, to_text(listed[1]).split(","))) if listed else set()
 
     def _knowing(self, function: str, units: list[Unit]) -> list[tuple[str, str]]:
         by_parent: dict[str, list[str]] = {}
         for unit in units:
             for parent in unit.parents:
                 by_parent.setdefault(parent, []).append(unit.path)
-        return [
-            (parent, source)
-            for parent, sources in by_parent.items()
-            for source in (
-                sources if len(units) == 1 else self._open(parent)[1].mentioning(function, sources)
-            )
-        ]
+        found = []
+        for parent, sources in by_parent.items():
+            with self._reading(parent) as (_, debug):
+                knowing = sources if len(units) == 1 else debug.mentioning(function, sources)
+            found += [(parent, source) for source in knowing]
+        return found
 
-    def _copies_in(self, parent: str, unit: str, function: str) -> Iterable[Copy]:
-        linked, debug = self._open(parent)
-        for name in (function, *debug.holders(unit).get(function, ())):
-            if found := linked.functions(name, posixpath.basename(unit)):
-                yield _copy(name, parent, found)
+    def _copies_in(self, parent: str, unit: str, function: str) -> list[Copy]:
+        with self._reading(parent) as (linked, debug):
+            return [
+                _copy(name, parent, found)
+                for name in (function, *debug.holders(unit).get(function, ()))
+                if (found := linked.functions(name, posixpath.basename(unit)))
+            ]
 
 
 def _overrides_in(text: str | None) -> frozenset[str]:

@@ -191,7 +191,7 @@ def test_the_server_lasts_until_its_last_client_leaves_however_they_leave(cli, e
 def test_doctor_names_what_a_target_lacks(cli):
     checks = {check["name"]: check for check in cli.json("doctor", status=1)}
     assert checks["event log"]["state"] == "ok"
-    assert checks[TOY]["state"] == "problem" and "vmlinux" in checks[TOY]["detail"]
+    assert checks[TOY]["state"] == "problem" and "vmlinuz" in checks[TOY]["detail"]
     assert [pin["release"] for pin in cli.json("target", "list")] == [TOY]
 
 

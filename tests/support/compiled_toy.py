@@ -108,7 +108,8 @@ def make_compiled_toy(cache, *flags):
     ]
     for command in (
         [*gcc, "-DCONFIG_FORCED", "-c", "net/main.c", "-o", "main.o"],
-        [*gcc, "-c", "net/module.c", "-o", layout.debug_modules / "net/my-module.ko"],
+        [*gcc, "-c", "net/module.c", "-o", "module.o"],
+        ["ld", "-r", "module.o", "-o", layout.debug_modules / "net/my-module.ko"],
         ["ld", "-T", "link.lds", "main.o", "-o", layout.vmlinux],
     ):
         subprocess.run(command, cwd=layout.tree, check=True, capture_output=True)
@@ -117,3 +118,13 @@ def make_compiled_toy(cache, *flags):
     layout.includes_file.write_text(json.dumps(includes.scan(layout.tree, [u.path for u in units])))
     layout.info_file.write_bytes(TargetInfo(pin=pin(RELEASE), banner="").to_json())
     return Target(layout.folder)
+
+
+def split_and_join(module):
+    """What `find-debuginfo -r` does to a module for its RPM, and `target prepare` does after it."""
+    if not shutil.which("eu-strip"):
+        pytest.skip("elfutils is missing")
+    stripped, debug = module.with_suffix(".stripped"), module.with_suffix(".debug")
+    module.rename(stripped)
+    subprocess.run(["eu-strip", "--reloc-debug-sections", "-f", debug, stripped], check=True)
+    subprocess.run(["eu-unstrip", "--output", module, stripped, debug], check=True)

@@ -1,13 +1,14 @@
 """A tiny source tree in a target's layout, and patches against any target."""
 
 import json
+import struct
 
 from livesmith_contracts.base import digest
 from livesmith_contracts.inputs import TargetPin
 from livesmith_kernel import includes
 from livesmith_kernel.patch import unified_diff
 from livesmith_kernel.prepare.units import units_of
-from livesmith_kernel.target import UNITS, Layout, Target, TargetInfo, targets_folder
+from livesmith_kernel.target import UNITS, VMLINUX, Layout, Target, TargetInfo, targets_folder
 
 TOY = "6.1.0-toy"
 CORE = """\
@@ -93,7 +94,29 @@ def make_toy_target(cache, release=TOY, files=FILES, compiled=COMPILED):
     layout.units_file.write_bytes(UNITS.dump_json(units))
     layout.includes_file.write_text(json.dumps(includes.scan(layout.tree, [u.path for u in units])))
     layout.info_file.write_bytes(TargetInfo(pin=pin(release), banner="").to_json())
+    for parent in {VMLINUX, *compiled}:
+        binary = layout.vmlinux if parent == VMLINUX else layout.debug_modules / parent
+        binary.parent.mkdir(parents=True, exist_ok=True)
+        binary.write_bytes(_without_code([unit.path for unit in units if parent in unit.parents]))
     return Target(layout.folder)
+
+
+def _without_code(sources):
+    """An ELF file whose DWARF has these units, and nothing in them."""
+    units = [struct.pack("<HBBIB", 5, 1, 8, 0, 1) + f"{source}\0".encode() for source in sources]
+    names = b"\0.shstrtab\0.debug_abbrev\0.debug_info\0"
+    sections = {
+        b"\0": b"",
+        b".shstrtab": names,
+        b".debug_abbrev": bytes([1, 0x11, 0, 0x03, 0x08, 0, 0, 0]),  # a unit with a name
+        b".debug_info": b"".join(struct.pack("<I", len(unit)) + unit for unit in units),
+    }
+    body = table = b""
+    for name, data in sections.items():
+        table += struct.pack("<IIQQQQ24x", names.index(name), 1, 0, 0, 64 + len(body), len(data))
+        body += data
+    header = struct.pack("<HHI16xQ4xH4xHHH", 2, 62, 1, 64 + len(body), 64, 64, len(sections), 1)
+    return b"\x7fELF\2\1\1".ljust(16, b"\0") + header + body + table
 
 
 def pin(release=TOY):
