@@ -336,7 +336,6 @@ def test_a_struct_that_a_new_prototype_names_is_declared(target):
     assert added(done.patch) == "struct hidden;\nint widget_show(struct hidden *h);"
 
 
-@pytest.mark.parametrize("full", [True, False])
 @pytest.mark.parametrize(
     "lines",
     [
@@ -345,8 +344,8 @@ def test_a_struct_that_a_new_prototype_names_is_declared(target):
         "if (IS_ENABLED(CONFIG_NEWER))\nreturn -EINVAL;",
     ],
 )
-def test_an_unknown_option_leads_to_neither_a_skip_nor_a_build(target, lines, full):
-    analysis = analyze(adding(lines), target, full=full)
+def test_an_unknown_option_leads_to_neither_a_skip_nor_a_build(target, lines):
+    analysis = analyze(adding(lines), target)
     verdict = judge(analysis)
     assert (verdict.code, verdict.symbol) == (ReasonCode.UNKNOWN_OPTION, "CONFIG_NEWER")
     assert of_analysis(analysis).verdict == "needs_rewrite"

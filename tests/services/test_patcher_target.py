@@ -8,7 +8,8 @@ from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_patcher.analysis import Hints, analyze
 from livesmith_patcher.outlook import of_analysis, outlook
-from tests.support.compiled_toy import MAIN, make_compiled_toy
+from livesmith_runtime.errors import Fault
+from tests.support.compiled_toy import MAIN, make_compiled_toy, split_and_join
 from tests.support.cves import CVE, format_patch, sha
 from tests.support.toy import CORE, edit
 
@@ -16,16 +17,18 @@ M, C = "net/main.c", "net/core.c"
 FIXED, CLEAR = Hints(Standing.FIXED), Hints(Standing.NOT_AFFECTED)
 
 
-@pytest.fixture(scope="module", params=[(), ("-gdwarf-4", "-gz")], ids=["DWARF 5", "DWARF 4"])
+@pytest.fixture(scope="module", params=["DWARF 5", "DWARF 4", "from an RPM"])
 def built(request, tmp_path_factory):
-    return make_compiled_toy(tmp_path_factory.mktemp("cache"), *request.param)
+    flags = ("-gdwarf-4", "-gz") if request.param == "DWARF 4" else ()
+    target = make_compiled_toy(tmp_path_factory.mktemp("cache"), *flags)
+    if request.param == "from an RPM":
+        split_and_join(target.debug_modules / "net/my-module.ko")
+    return target
 
 
 def verdict(patch, target, hints=None):
-    """`triage` takes the quick way and `run` the full one, and they must agree."""
-    quick, full = (of_analysis(analyze(patch, target, hints=hints, full=f)) for f in (False, True))
-    assert quick.verdict == full.verdict or full.reason_code == "missing_api_or_include"
-    return quick.reason_code or quick.verdict
+    found = of_analysis(analyze(patch, target, hints=hints))
+    return found.reason_code or found.verdict
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_the_functions_to_replace_follow_inlining_macros_and_line_numbers(built,
         (("len > LIMIT", "len >= LIMIT"), {"inlined"}, ("first", "second"), "patchable"),
         (("+ 2", "+ 12"), {"no_fentry"}, (), "no_fentry"),
         (("+ 3", "+ 13"), {"inlined", "inlined_into_init"}, ("start",), "patchable"),
-        (("+ 1", "+ newer_helper(len)"), {"api_mismatch"}, (), "patchable"),
+        (("+ 1", "+ newer_helper(len)"), {"api_mismatch"}, (), "missing_api_or_include"),
     ],
 )
 def test_the_risks_that_only_the_target_can_show(built, change, tags, callers, expected):
@@ -63,6 +66,31 @@ def test_the_risks_that_only_the_target_can_show(built, change, tags, callers, e
     (function,) = analyze(patch, built).ir.functions
     assert set(function.risk_tags) == {"normal_function_change", *tags}
     assert (function.inlined_into, verdict(patch, built)) == (callers, expected)
+
+
+@pytest.mark.parametrize("damage", [b"", b"\x7fELF\2\1" + bytes(20), None], ids=range(3))
+def test_a_binary_that_cannot_be_read_is_a_fault_and_never_an_empty_answer(toy, damage):
+    module = toy.debug_modules / "net/my-driver.ko"
+    module.unlink() if damage is None else module.write_bytes(damage)
+    with pytest.raises(Fault, match=f"^net/my-driver.ko of the target {toy.release}") as raised:
+        analyze(edit(toy, "net/part.c", "1", "2"), toy)
+    assert raised.value.code == "target_broken" and str(toy.folder) not in str(raised.value)
+    assert verdict(edit(toy, C, "reset(id)", "reset(+id)"), toy) == "patchable"
+
+
+@pytest.mark.parametrize(
+    ("change", "folder", "summary"),
+    [
+        (("+ 1", "+ newer_helper(len)"), "net/", "lacks: newer_helper."),
+        (("+ 1", "+ sink(len)"), "net/", "applies exactly"),
+        (("+ 1", "+ 11"), "", "Hunk 1 of main.c is for a file that the target does not have"),
+    ],
+    ids=["an unknown call", "a known call", "a diff made in a folder"],
+)
+def test_triage_says_what_inspect_says(built, change, folder, summary):
+    patch = edit(built, M, *change).replace("/net/", f"/{folder}")
+    triaged = outlook(Resolution(metadata=CveMetadata(cve_id=CVE)), patch, {}, built)
+    assert triaged == of_analysis(analyze(patch, built)) and summary in triaged.summary
 
 
 def test_a_change_counts_only_in_an_if_branch_that_is_compiled(built):

@@ -133,7 +133,7 @@ def test_namesakes_are_no_users(tmp_path):
 
 def test_a_fix_in_lib_is_triaged_as_one_that_needs_a_rewrite(tmp_path):
     task = task_for(tmp_path, FROM_LIB)
-    found = of_analysis(analyze(task.draft.diff(), task.target, full=False))
+    found = of_analysis(analyze(task.draft.diff(), task.target))
     assert (found.verdict, found.reason_code) == ("needs_rewrite", "unsupported_file")
     assert of_analysis(analyze(carry_out(task).patch, task.target)).verdict == "patchable"
 

@@ -21,7 +21,7 @@ from livesmith_kernel.target import DEFAULT_RELEASE, Target
 from livesmith_patcher.outlook import outlook
 from livesmith_resolver.resolve import Question, Resolver
 from livesmith_resolver.versions import Kernel
-from livesmith_runtime.errors import InputError
+from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.found import Found
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
@@ -106,6 +106,8 @@ class _Assessor:
         try:
             found = self._sources.read(entry.name)
             return [await self._on(target, entry.name, found) for target in self._targets]
+        except Fault as fault:
+            return self._on_all(entry, Need.UNKNOWN, fault.code, f"{fault} {fault.hint}")
         except Exception as error:  # one CVE's trouble must not cost the others their answers
             summary = one_line(f"It could not be assessed: {type(error).__name__}: {error}")
             return self._on_all(entry, Need.UNKNOWN, ReasonCode.INTERNAL_ERROR, summary)

@@ -53,22 +53,25 @@ class Hints:
 
 
 def analyze(
-    patch: str, target: Target, summary: str = "", hints: Hints | None = None, *, full: bool = True
+    patch: str,
+    target: Target,
+    summary: str = "",
+    hints: Hints | None = None,
+    *,
+    list_affected: bool = True,
 ) -> Analysis:
-    """Raises PatchError for a damaged patch. Without `full`, only what the verdict rests on."""
+    """Raises PatchError for a damaged patch.
+
+    `list_affected` fills in `ir.affected_functions`, which is slow and on which no verdict rests.
+    """
     hints, patches = hints or Hints(), parse(patch)
     files = relevance(patches, target)
     found = fit(patches, files, target, hints.by_version, hints.introducing_patch)
-    described = [
-        entry
-        for entry in found.patches
-        if full or (found.status not in _SETTLED and files[entry.path].compiled)
-    ]
-    located = locate(described, target.read, misfits_only=not full)
-    applied = apply(described, target.read)
+    located = locate(found.patches, target.read)
+    applied = apply(found.patches, target.read)
     compiled = [path for path in applied.after if files[path].compiled]
     edits: list[Edit] = []
-    for path in dict.fromkeys(entry.path for entry in described):
+    for path in dict.fromkeys(entry.path for entry in found.patches):
         own = [entry for entry in located if entry.match.file == path]
         files[path], more = _edits(path, files[path], applied, own, target)
         edits += more
@@ -76,8 +79,8 @@ def analyze(
     masking = _masking(found, applied, compiled, target)
     found = found if masking else _without_dead_code(found, edits, files)
     live = [edit for edit in edits if edit.unit.target_context.status not in _SETTLED]
-    affected = spread.affected_functions(live, applied, target) if full else ()
-    listed = tuple(_with_unknown_calls(edits, target)) if full else tuple(e.unit for e in edits)
+    affected = spread.affected_functions(live, applied, target) if list_affected else ()
+    listed = tuple(_with_unknown_calls(edits, target))
     ir = PatchIR(
         files=tuple(_file(path, patches, file) for path, file in files.items()),
         functions=_functions(listed, target),
@@ -93,7 +96,7 @@ def analyze(
         notes=found.notes,
     )
     needed = [entry for entry in found.patches if files[entry.path].compiled]
-    attempt = apply(needed, target.read).diff() if full else ""
+    attempt = apply(needed, target.read).diff()
     return Analysis(ir, listed, context, files, attempt, masking)
 
 

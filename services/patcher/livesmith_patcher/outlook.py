@@ -14,6 +14,7 @@ from livesmith_kernel.target import Target
 from livesmith_patcher.analysis import Analysis, Hints, analyze
 from livesmith_patcher.named_files import without_patch
 from livesmith_patcher.verdict import judge
+from livesmith_runtime.text import first_few
 
 _NO_EVIDENCE = (ReasonCode.PATCH_FETCH_FAILED, ReasonCode.LOW_CONFIDENCE)
 _REWRITES = {
@@ -61,13 +62,8 @@ def _outlook(
         return _of_ending(without_patch(resolution, target, "RUN"))
     blob = resolution.introducing_patch
     hints = Hints(resolution.by_version, to_text(blobs[blob.sha256]) if blob else None)
-    # Only another branch's fix is likely to call what the target lacks, which is slow to find out.
-    series = ".".join(target.release.split(".")[:2])
-    foreign = any(commit.branch not in (None, f"{series}.y") for commit in resolution.selected)
     try:
-        analysis = analyze(patch, target, hints=hints, full=False)
-        if foreign and analysis.context.target_status is TargetStatus.APPLIES:
-            analysis = analyze(patch, target, hints=hints)
+        analysis = analyze(patch, target, hints=hints, list_affected=False)
     except PatchError as error:
         summary = f"The patch cannot be used: {error}."
         return Outlook(
@@ -120,7 +116,9 @@ def _of_buildable(decision: Decision, analysis: Analysis) -> Outlook:
     units = [u for u in analysis.units if u.target_context.status is TargetStatus.APPLIES]
     for tag, (code, why) in _REWRITES.items():
         if unit := next((unit for unit in units if tag in unit.risk_tags), None):
-            summary = f"The change to {unit.name} in {unit.file} {why}."
+            missing = unit.target_context.missing_symbols if tag is RiskTag.API_MISMATCH else ()
+            named = f": {first_few(missing, 5)}" if missing else ""
+            summary = f"The change to {unit.name} in {unit.file} {why}{named}."
             return Outlook(verdict=Need.NEEDS_REWRITE, reason_code=code, summary=summary)
     caveats = tuple(
         f"{unit.name} {why}, which the builder's audit may refuse."
