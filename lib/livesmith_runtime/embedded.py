@@ -4,23 +4,33 @@ Three locks order this. Every command holds `clients.lock` shared. A keeper proc
 `server.lock` for as long as its server lives, since two servers would open one store without
 complaint. It stops the server when it can take `clients.lock` alone, and holds that while it
 does, so a newcomer waits. `start.lock` lets one command at a time start a keeper.
+
+Every command also watches `server.lock`. If the server or its keeper dies, the first to notice
+starts another at the same address, to which all the clients then reconnect by themselves.
 """
 
 import asyncio
 import contextlib
+import logging
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import Fault
 
+logger = logging.getLogger(__name__)
+
 Keeper = subprocess.Popen[bytes]
 _START_SECONDS = 120
 _STOP_SECONDS = 10
+_WATCH_SECONDS = 0.25
+_RESTARTS_A_MINUTE = 5
 
 
 @dataclass(frozen=True)
@@ -40,33 +50,91 @@ class Home:
         return self.folder / "server.url"
 
     @property
+    def restart_file(self) -> Path:
+        """Holds the URL too. Only a server that was stopped for want of clients removes it."""
+        return self.folder / "server.restart"
+
+    @property
     def server_log(self) -> Path:
         return self.folder / "server.log"
 
 
 @contextlib.asynccontextmanager
 async def attach(folder: Path, nats_server: Path) -> AsyncIterator[str]:
-    """Yield the server's URL, which holds its token."""
+    """Yield the server's URL, which holds its token. Raises if the server cannot be kept up."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     home = Home(folder)
-    keeper = None
+    keepers: list[Keeper] = []
     try:
         async with files.locked(home.clients_lock, shared=True):
-            async with files.locked(folder / "start.lock"):
-                keeper, url = await _find_or_start(home, nats_server)
-            yield url
+            url = await _find_or_start(home, nats_server, keepers)
+            async with _interrupted_by(_restart_when_dead(home, nats_server, url, keepers)):
+                yield url
     finally:
         await _await_shutdown(home)
-        if keeper is not None:
+        for keeper in keepers:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 keeper.wait(1 if files.is_free(home.server_lock) else 0)
+
+
+@contextlib.asynccontextmanager
+async def _interrupted_by(watch: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """If `watch` raises, the block is cancelled and raises the same."""
+
+    async def watching() -> None:
+        try:
+            await watch
+        except Exception:
+            interruption.reschedule(0)
+            raise
+
+    try:
+        async with asyncio.timeout(None) as interruption:
+            task = asyncio.create_task(watching())
+            try:
+                yield
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
+                watch.close()  # it may never have begun
+    except TimeoutError:
+        if interruption.expired():
+            task.result()
+        raise
+
+
+async def _restart_when_dead(
+    home: Home, nats_server: Path, url: str, keepers: list[Keeper]
+) -> None:
+    restarts: list[float] = []
+    while True:
+        await asyncio.sleep(_WATCH_SECONDS)
+        if files.is_free(home.server_lock):
+            restarts = [at for at in restarts if at > time.monotonic() - 60] + [time.monotonic()]
+            if len(restarts) > _RESTARTS_A_MINUTE:
+                raise _lost(home, "keeps dying")
+            logger.warning("the embedded nats-server has died; starting it again")
+            await _find_or_start(home, nats_server, keepers)
+        with contextlib.suppress(FileNotFoundError):  # another command is starting it
+            if home.url_file.read_text().strip() != url:
+                raise _lost(home, "died, and another program has taken its port")
+
+
+def _lost(home: Home, what: str) -> Fault:
+    return Fault(
+        ReasonCode.BUS_UNAVAILABLE,
+        f"The embedded nats-server {what}.",
+        hint=f"Its log is {home.server_log}. Runs carry on once it is up: start `livesmith serve` "
+        "again, or use `livesmith run --resume RUN`.",
+    )
 
 
 def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
     lock = files.try_lock(home.server_lock)
     if lock is None:
         return None
-    with open(lock, "rb"), home.server_log.open("wb") as log:  # noqa: PTH123
+    mode = "ab" if home.restart_file.exists() else "wb"  # the log says why the last one died
+    with open(lock, "rb"), home.server_log.open(mode) as log:  # noqa: PTH123
         home.url_file.unlink(missing_ok=True)
         # Not process.spawn: the keeper has to outlive this command if another one is attached.
         return subprocess.Popen(
@@ -82,21 +150,19 @@ def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
         )
 
 
-async def _find_or_start(home: Home, nats_server: Path) -> tuple[Keeper | None, str]:
+async def _find_or_start(home: Home, nats_server: Path, keepers: list[Keeper]) -> str:
+    """A keeper that it starts is added to `keepers`."""
     keeper = None
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_START_SECONDS):
+        async with files.locked(home.folder / "start.lock"), asyncio.timeout(_START_SECONDS):
             while keeper is None or keeper.poll() is None:
                 # Tried again each time: the lock's holder may only have been looking at it.
-                keeper = keeper or _start_keeper(home, nats_server)
+                if keeper is None and (keeper := _start_keeper(home, nats_server)):
+                    keepers.append(keeper)
                 with contextlib.suppress(FileNotFoundError):
-                    return keeper, home.url_file.read_text().strip()
+                    return home.url_file.read_text().strip()
                 await asyncio.sleep(0.02)
-    raise Fault(
-        ReasonCode.BUS_UNAVAILABLE,
-        "The embedded nats-server did not start.",
-        hint=f"Its log is {home.server_log}.",
-    )
+    raise _lost(home, "did not start")
 
 
 async def _await_shutdown(home: Home) -> None:

@@ -1,19 +1,22 @@
 """The process that keeps an embedded nats-server up while any command is attached to it."""
 
 import asyncio
+import contextlib
 import json
 import secrets
+import socket
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from livesmith_runtime import files, process
 from livesmith_runtime.embedded import Home
 
 
-def _config(home: Home, token: str) -> bytes:
+def _config(home: Home, token: str, port: int) -> bytes:
     config = {
         "host": "127.0.0.1",
-        "port": -1,
+        "port": port,
         "ports_file_dir": str(home.folder),
         # Whoever can publish here can have code built, so other local users are kept out.
         "authorization": {"token": token},
@@ -23,10 +26,20 @@ def _config(home: Home, token: str) -> bytes:
     return json.dumps(config, ensure_ascii=False, indent=1).encode()
 
 
+def _token_and_port(home: Home) -> tuple[str, int]:
+    """Those of a server that died, since its clients are waiting there. Port -1 is a free one."""
+    with contextlib.suppress(OSError, ValueError):
+        url = urlsplit(home.restart_file.read_text().strip())
+        if url.username and url.port:
+            socket.create_server(("127.0.0.1", url.port)).close()
+            return url.username, url.port
+    return secrets.token_hex(24), -1
+
+
 async def keep(home: Home, nats_server: Path, lock: int) -> None:
-    token = secrets.token_hex(24)
+    token, port = _token_and_port(home)
     config = home.folder / "server.conf"
-    files.write_atomically(config, _config(home, token), 0o600)
+    files.write_atomically(config, _config(home, token, port), 0o600)
     for stale in home.folder.glob("*.ports"):
         stale.unlink()
     # The server inherits the lock, so that it stays taken even if this process is killed first.
@@ -35,9 +48,12 @@ async def keep(home: Home, nats_server: Path, lock: int) -> None:
     ) as server:
         while server.returncode is None and files.try_lock(home.clients_lock) is None:
             if not home.url_file.exists() and (address := _address(home)):
-                files.write_atomically(home.url_file, f"nats://{token}@{address}\n".encode(), 0o600)
+                for path in (home.restart_file, home.url_file):
+                    files.write_atomically(path, f"nats://{token}@{address}\n".encode(), 0o600)
             await asyncio.sleep(0.02)
         home.url_file.unlink(missing_ok=True)
+        if server.returncode is None:
+            home.restart_file.unlink(missing_ok=True)
 
 
 def _address(home: Home) -> str | None:
