@@ -101,6 +101,7 @@ async def plan(session: Session, order: Order) -> Plan:
 async def request(session: Session, planned: Plan, priority: Priority) -> Run:
     """The number is taken first, so that no two bundles ever share a name."""
     bus, bundle, run_id = session.bus, planned.bundle, new_run_id()
+    await session.claim(run_id)
     fact = BundleRequested(target=planned.target, bundle=bundle)
     if not await bus.log.extend_line(run_id, fact, session.author, planned.line.head):
         raise InputError(

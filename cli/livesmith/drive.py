@@ -8,12 +8,13 @@ from rich.live import Live
 
 from livesmith import console, services, views
 from livesmith.session import DEFAULT_WORKDIR, Session
-from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts import subjects
+from livesmith_contracts.codes import ReasonCode, Service
 from livesmith_contracts.report import Summary
 from livesmith_kernel.prepare import host
 from livesmith_kernel.target import Targets
 from livesmith_reporter.follow import Follower
-from livesmith_runtime import revocation
+from livesmith_runtime import latest, revocation
 from livesmith_runtime.bus import BUS_ERRORS
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.presence import roll_call
@@ -46,14 +47,54 @@ def require_targets(session: Session, run: Run) -> None:
             )
 
 
+async def claim_unless_served(session: Session, run: Run) -> None:
+    """An open run that `livesmith serve` is carrying on stays with it, or both would do a step."""
+    if not session.embedded or run.id in session.claims.own:
+        return
+    if run.finished or session.claims.is_claimed(run.id) or not await _is_served(session, run):
+        await session.claim(run.id)
+
+
+async def _is_served(session: Session, run: Run, seconds: float = 0.5) -> bool:
+    present = await roll_call(session.bus.client, seconds)
+    return all(
+        any(
+            (worker.service, worker.pool) == (service, subjects.SHARED_POOL)
+            and (service not in subjects.NEEDS_TARGET or target in worker.targets)
+            for worker in present
+        )
+        for service in Service
+        for target in run.created.settings.targets
+    )
+
+
 async def drive(session: Session, run: Run, workdir: Path | None) -> tuple[Summary, Path]:
     workdir = workdir or session.known_workdir(run) or DEFAULT_WORKDIR
     session.remember_workdir(run, workdir)
-    bus, settings, pool = session.bus, session.settings, session.pool(run)
+    await claim_unless_served(session, run)
+    bundles = [entry.inputs.bundle for entry in run.manifest.entries if entry.inputs.bundle]
+    if not bundles:
+        await latest.advance_link(
+            session.bus, session.settings.home, workdir, run.id, run.stored.sequence
+        )
+    elif run.id in session.claims.own and any(bundle.signer for bundle in bundles):
+        session.claims.keep(run.id)  # `livesmith serve` may not have the key
     console.say(f"Run {run.id}, into {workdir / run.id}")
-    if session.embedded:
+    while (summary := await _follow(session, run, workdir)) is None:
+        console.say("`livesmith serve` has stopped, so this command carries the run on.")
+        await session.claim(run.id)
+    return summary, workdir / run.id
+
+
+async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
+    """None if this home's `livesmith serve` had the run, and has gone."""
+    bus, settings, pool = session.bus, session.settings, session.pool(run)
+    if pool != subjects.SHARED_POOL:
         handlers = [services.handler(service, settings) for service in services.WORKERS]
         beside = [Worker(bus, handler, settings, pool).serve() for handler in handlers]
+    elif session.embedded:
+        console.say("`livesmith serve` is carrying it on, with its own settings.")
+        beside = [_while_served(session, run)]
     else:
         beside = [_warn_of_unserved(session, run)]
     progress = views.LiveProgress(run)
@@ -66,10 +107,12 @@ async def drive(session: Session, run: Run, workdir: Path | None) -> tuple[Summa
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()  # a worker ends only by raising
+        if not following.done():
+            return None
         await warn_of_revoked(session, run)
-        return following.result(), workdir / run.id
+        return following.result()
     except asyncio.CancelledError:
-        fate = "is paused" if session.embedded else "goes on in the cluster"
+        fate = "goes on without this command" if pool == subjects.SHARED_POOL else "is paused"
         console.say(f"The run {fate}. To carry on: livesmith run --resume {run.id}", "yellow")
         raise
     finally:
@@ -85,6 +128,14 @@ async def warn_of_revoked(session: Session, run: Run) -> None:
             target, name = case.ref.target, case.ref.name
             if barred := await revocation.barring(session.bus.log, target, name, case.patch.sha256):
                 console.say(f"Do not load {name}: this very patch was revoked. {barred}", "red")
+
+
+async def _while_served(session: Session, run: Run) -> None:
+    while True:
+        with contextlib.suppress(*BUS_ERRORS):
+            if not await _is_served(session, run, _ROLL_CALL_SECONDS):
+                return
+        await asyncio.sleep(_ROLL_CALL_SECONDS)
 
 
 async def _warn_of_unserved(session: Session, run: Run) -> None:

@@ -5,11 +5,11 @@ import contextlib
 import gc
 import getpass
 import os
-import re
 import signal
 import socket
 from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,15 +17,15 @@ import typer
 
 from livesmith import console
 from livesmith_contracts import subjects
-from livesmith_contracts.base import RUN_ID_PATTERN
 from livesmith_contracts.events import BY_HAND
 from livesmith_kernel.prepare import host
 from livesmith_kernel.tools import Tools
-from livesmith_runtime import embedded, files
-from livesmith_runtime.bus import Bus, connect
+from livesmith_runtime import embedded, files, latest
+from livesmith_runtime.bus import Bus, connect, tls_context
+from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
-from livesmith_runtime.runs import Run, run_ids
+from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import Settings
 
 T = TypeVar("T")
@@ -43,15 +43,28 @@ class Session:
     def embedded(self) -> bool:
         return self.settings.nats_url is None
 
+    @cached_property
+    def claims(self) -> RunClaims:
+        return RunClaims(self.settings.home)
+
+    async def claim(self, run_id: str) -> None:
+        """In embedded mode, have this command do the run's steps. Call it before any is open."""
+        if self.embedded:
+            await self.claims.claim(run_id)
+
     def pool(self, run: Run) -> str:
-        return run.id if self.embedded else subjects.SHARED_POOL
+        return run.id if run.id in self.claims.own else subjects.SHARED_POOL
 
     async def find_run(self, name: str) -> Run:
         """By its id, by the path of its folder, or as `latest`."""
-        run_id = Path(name).resolve().name
-        if name == "latest" and not re.fullmatch(RUN_ID_PATTERN, run_id):
-            run_id = ["", *await run_ids(self.bus)][-1]
-        if not re.fullmatch(RUN_ID_PATTERN, run_id):
+        run_id = latest.run_named(name)
+        if (
+            run_id is None
+            and name == latest.LATEST
+            and (run_id := await latest.latest_run(self.bus))
+        ):
+            latest.require_agreement(DEFAULT_WORKDIR, run_id)
+        if run_id is None:
             raise InputError(
                 f"{name} does not name a run.",
                 hint="Give a run's id, its folder, or `latest`. `livesmith status` lists them.",
@@ -75,16 +88,20 @@ class Session:
 async def open_session(settings: Settings) -> AsyncIterator[Session]:
     async with contextlib.AsyncExitStack() as stack:
         if settings.nats_url:
-            url = settings.nats_url.get_secret_value()
+            url, tls = settings.nats_url.get_secret_value(), tls_context(settings)
         else:
             if os.environ.get("LIVESMITH_SERVER"):
                 said = "This command uses this machine's own log, and not LIVESMITH_SERVER's."
                 console.say(said, "yellow")
             await host.install_tools(settings, console.Bars(), "nats-server")
             server = embedded.attach(settings.home, Tools(settings.cache).nats_server)
-            url = await stack.enter_async_context(server)
-        bus = await stack.enter_async_context(connect(url))
-        yield Session(settings, bus, Author(BY_HAND, f"{_user()}@{socket.gethostname()}"))
+            url, tls = await stack.enter_async_context(server), None
+        bus = await stack.enter_async_context(
+            connect(url, tls=tls, claims=RunClaims(settings.home))
+        )
+        session = Session(settings, bus, Author(BY_HAND, f"{_user()}@{socket.gethostname()}"))
+        stack.push_async_callback(session.claims.aclose)
+        yield session
 
 
 def _user() -> str:

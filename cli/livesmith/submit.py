@@ -1,7 +1,7 @@
 """From a list and some folders to a run in the log."""
 
 import contextlib
-import secrets
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +72,7 @@ async def gathering(session: Session, sources: Sources, run: RunSettings) -> Asy
         yield gather
 
 
-async def submit(session: Session, submission: Submission) -> Run:
+async def submit(session: Session, submission: Submission, run_id: str | None = None) -> Run:
     bus, manifest, workdir = session.bus, submission.manifest, submission.workdir
     present = [] if session.embedded else await roll_call(bus.client)
     served = [pin for p in present if p.service is Service.BUILDER for pin in p.targets]
@@ -95,31 +95,17 @@ async def submit(session: Session, submission: Submission) -> Run:
                 entries.append(entry)
     if manifest.duplicates:
         console.say(f"Ids that come up again are taken once: {len(manifest.duplicates)}.")
-    run = await create_run(
+    return await create_run(
         bus,
         run_settings,
         Manifest(entries=tuple(entries), duplicates=manifest.duplicates),
         submission.list_file,
         session.author,
+        run_id,
     )
-    point_latest(workdir, run.id)
-    return run
-
-
-def _spare_name(workdir: Path) -> Path:
-    return workdir / f".latest-{secrets.token_hex(4)}"
 
 
 def require_writable(workdir: Path) -> None:
     """A folder that cannot be written is refused before anything is logged."""
     workdir.mkdir(parents=True, exist_ok=True)
-    probe = _spare_name(workdir)
-    probe.touch()
-    probe.unlink()
-
-
-def point_latest(workdir: Path, run_id: str) -> None:
-    if not (workdir / "latest").is_dir() or (workdir / "latest").is_symlink():
-        link = _spare_name(workdir)
-        link.symlink_to(run_id)
-        link.replace(workdir / "latest")
+    tempfile.TemporaryFile(dir=workdir).close()

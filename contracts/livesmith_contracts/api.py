@@ -140,6 +140,7 @@ class Task(Model):
     counts: dict[str, int]
     candidates: int
     position: int = Field(description="Of the task's newest event in the log.")
+    bundle: bool = Field(False, description="True for the run that makes a bundle.")
 
 
 class Accepted(Task):

@@ -15,6 +15,8 @@ _KEYS = "livesmith.log.key."
 ALL_LINES = f"{_LINES}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
+# Answers to PRESENCE come under here, since no service may write to the inbox of another.
+PRESENCE_ANSWERS = "livesmith.bell.present"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.

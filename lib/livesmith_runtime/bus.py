@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import re
+import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -12,9 +14,11 @@ from nats.aio.client import Client
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime.blobs import Blobs
-from livesmith_runtime.errors import Fault
+from livesmith_runtime.claims import RunClaims
+from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.log import Log
 from livesmith_runtime.queues import Queues
+from livesmith_runtime.settings import Settings
 from livesmith_runtime.streams import ensure_streams
 
 logger = logging.getLogger(__name__)
@@ -42,9 +46,38 @@ def unavailable(detail: str) -> Fault:
     )
 
 
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """One that trusts the given authority and no other, if one is given."""
+    if not (settings.nats_ca_file or settings.nats_ca):
+        return None
+    try:
+        return ssl.create_default_context(cafile=settings.nats_ca_file, cadata=settings.nats_ca)
+    except (OSError, TypeError, ValueError) as error:
+        name = "LIVESMITH_NATS_CA_FILE" if settings.nats_ca_file else "LIVESMITH_NATS_CA"
+        raise InputError(
+            f"{name} gives no certificate: {error}.",
+            hint="Give the PEM certificate of the authority that signed the NATS server's.",
+        ) from None
+
+
+def _inbox_prefix(url: str) -> str:
+    """Each user has inboxes of its own, so that a server can keep the others out of them."""
+    user = re.match(r"(?:\w+://)?([\w-]+):[^,]*@", url)
+    return f"_INBOX.{user[1]}" if user else "_INBOX"
+
+
 @contextlib.asynccontextmanager
-async def connect(url: str, replicas: int = 1) -> AsyncIterator[Bus]:
-    """Connect, or fail quickly. Once connected, reconnect for as long as it takes."""
+async def connect(
+    url: str,
+    replicas: int = 1,
+    *,
+    tls: ssl.SSLContext | None = None,
+    claims: RunClaims | None = None,
+) -> AsyncIterator[Bus]:
+    """Connect, or fail quickly. Once connected, reconnect for as long as it takes.
+
+    With `tls`, or a tls:// URL, no password is sent to a server that offers no TLS.
+    """
     client = Client()
     refusal = "no answer"
 
@@ -61,10 +94,19 @@ async def connect(url: str, replicas: int = 1) -> AsyncIterator[Bus]:
                     error_cb=on_error,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=1,
+                    tls=tls,
+                    inbox_prefix=_inbox_prefix(url),
                 )
         except (*BUS_ERRORS, OSError, ValueError) as error:
             # The URL may hold a password, so it is never repeated.
             detail = refusal if isinstance(error, TimeoutError) else type(error).__name__
+            if "CERTIFICATE_VERIFY_FAILED" in refusal:
+                raise Fault(
+                    ReasonCode.BUS_UNAVAILABLE,
+                    f"The NATS server's certificate is not trusted: {refusal}.",
+                    hint="Set LIVESMITH_NATS_CA_FILE to the certificate of the authority that "
+                    "signed it, and use a host name that it was made for.",
+                ) from None
             raise unavailable(detail) from None
         version = client.connected_server_version
         if (version.major, version.minor) < (2, 10):
@@ -82,7 +124,7 @@ async def connect(url: str, replicas: int = 1) -> AsyncIterator[Bus]:
                     f"fewer than {replicas} nodes have joined; if that many are up, restart them"
                 ) from None
             raise unavailable(f"JetStream does not answer ({error})") from None
-        yield Bus(client, Log(client, js), Queues(client, js), Blobs(js))
+        yield Bus(client, Log(client, js), Queues(client, js, claims), Blobs(js))
     finally:
         with contextlib.suppress(*BUS_ERRORS, OSError, AssertionError):
             await asyncio.wait_for(client.close(), _CONNECT_SECONDS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections.abc import AsyncIterator, Sequence
 
 from nats.aio.client import Client
@@ -55,7 +56,7 @@ async def roll_call(client: Client, seconds: float = 0.3) -> list[Presence]:
         with contextlib.suppress(ValidationError):  # the server's "no responders" is empty
             present.append(Presence.model_validate_json(message.data))
 
-    inbox = await client.subscribe(client.new_inbox(), cb=note)
+    inbox = await client.subscribe(f"{subjects.PRESENCE_ANSWERS}.{secrets.token_hex(8)}", cb=note)
     await client.publish(subjects.PRESENCE, reply=inbox.subject)
     await asyncio.sleep(seconds)
     await inbox.unsubscribe()

@@ -13,6 +13,7 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 from livesmith_contracts import subjects
 from livesmith_contracts.case import Case
 from livesmith_runtime import process
+from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.streams import ensure_streams, next_message
 
 _STORE_FAILED = 10077
@@ -21,9 +22,10 @@ _REPLICATED_SECONDS = 2
 
 
 class Queues:
-    def __init__(self, client: Client, js: JetStreamContext) -> None:
+    def __init__(self, client: Client, js: JetStreamContext, claims: RunClaims | None) -> None:
         self._client = client
         self._js = js
+        self._claims = claims
         self._config: api.StreamConfig | None = None
 
     async def _stream(self) -> api.StreamConfig:
@@ -36,6 +38,9 @@ class Queues:
             await self.offer(*work)
 
     async def offer(self, queue: subjects.Queue, item: subjects.WorkItem) -> None:
+        shared = queue.pool == subjects.SHARED_POOL
+        if shared and self._claims and self._claims.is_claimed(item.case.run_id):
+            return  # its command queues the step for its own workers
         try:
             added = await self._add(item.subject(queue), item.model_dump_json().encode())
         except (NoStreamResponseError, NotFoundError):

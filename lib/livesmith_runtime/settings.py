@@ -34,6 +34,8 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: _xdg("XDG_STATE_HOME", ".local/state"))
     cache: Path = Field(default_factory=lambda: _xdg("XDG_CACHE_HOME", ".cache"))
     nats_url: SecretStr | None = None
+    nats_ca_file: Path | None = None
+    nats_ca: str | None = None  # the same as PEM text, for where no file can be mounted
     ack_seconds: float = Field(default=30, ge=1)
     sweep_seconds: float = Field(default=15, gt=0)
     drain_seconds: float = Field(default=0, ge=0)

@@ -69,7 +69,10 @@ async def test_a_run_is_submitted_followed_cancelled_and_retried(
     assert (found.event.actor, found.created.settings.priority) == ("token:sam", "urgent")
     assert (tmp_path / f"runs/latest/{CVE}/generations/1/report.json").exists()
 
-    await api.submit()
+    newer = (await api.submit())["task_id"]
+    with pytest.raises(InputError, match=f"two runs: runs/latest is {found.id}.* {newer}"):
+        await command("cancel", "latest", token="submit")
+    (tmp_path / "runs/latest").unlink()
     waiting = json.loads(await command("status", "latest", "--json", token="read"))
     assert waiting["unserved"] == {CVE: "no resolver is running"}
     assert "Cancelled by token:sam" in await command("cancel", "latest", token="submit")

@@ -10,7 +10,7 @@ from livesmith import console, views
 from livesmith.case_inputs import Sources
 from livesmith.commands import options
 from livesmith.commands.run import conclude, show
-from livesmith.drive import drive, require_targets
+from livesmith.drive import claim_unless_served, drive, require_targets
 from livesmith.ledger import past
 from livesmith.ledger.archive import Archive
 from livesmith.remote import commands as through
@@ -134,6 +134,7 @@ def retry(
             found = await session.find_run(run)
             chosen = to_retry(found, cves)
             require_targets(session, found)
+            await claim_unless_served(session, found)
             memory_position = await session.bus.log.position()
             async with gathering(session, sources, found.created.settings) as gather:
                 for member, case in chosen:

@@ -8,7 +8,7 @@ from livesmith.commands import options
 from livesmith.session import execute
 from livesmith_contracts import subjects
 from livesmith_runtime import streams
-from livesmith_runtime.bus import connect
+from livesmith_runtime.bus import connect, tls_context
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -18,7 +18,8 @@ def provision(
     nats_url: options.NatsUrl = None,
 ) -> None:
     """Create a cluster's streams, as its administrator. Safe to repeat."""
-    url = load_settings(nats_url).nats_url
+    settings = load_settings(nats_url)
+    url = settings.nats_url
     if url is None:
         raise InputError(
             "No NATS server is named, and the embedded one needs no provisioning.",
@@ -26,7 +27,7 @@ def provision(
         )
 
     async def work() -> None:
-        async with connect(url.get_secret_value(), replicas) as bus:
+        async with connect(url.get_secret_value(), replicas, tls=tls_context(settings)) as bus:
             js = bus.client.jetstream(timeout=15)
             await streams.fit_for_a_cluster(js)
             for name in (subjects.LOG_STREAM, subjects.WORK_STREAM, streams.BLOB_STREAM):

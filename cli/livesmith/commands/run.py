@@ -18,6 +18,7 @@ from livesmith_contracts.codes import Priority
 from livesmith_contracts.report import Summary
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.runs import new_run_id
 from livesmith_runtime.settings import Settings, load_settings
 
 
@@ -77,7 +78,8 @@ async def start(settings: Settings, submission: Submission) -> tuple[Summary, Pa
             pin_target(release, settings)
         require_host(settings)
     async with open_session(settings) as session:
-        return await drive(session, await submit(session, submission), submission.workdir)
+        await session.claim(run_id := new_run_id())
+        return await drive(session, await submit(session, submission, run_id), submission.workdir)
 
 
 async def _resume(

@@ -21,6 +21,7 @@ from livesmith_kernel.target import installed
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime import process
+from livesmith_runtime.bus import unavailable
 from livesmith_runtime.embedded import Home
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.observe import logs
@@ -83,12 +84,20 @@ def serve(
             folders = None if service is Served.API else workdir
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
             await process.together(
+                _while_connected(session),
                 *_watched(session, crew),
                 *(_reporter(session, listen, folders) if listens else ()),
                 *(worker.serve() for worker in crew),
             )
 
     execute(work(), interrupted=0)
+
+
+async def _while_connected(session: Session) -> None:
+    """A server that can only answer 503 exits, so that whatever supervises it starts it again."""
+    while not session.bus.client.is_closed:
+        await asyncio.sleep(1)
+    raise unavailable("it has closed the connection")
 
 
 def _watched(session: Session, crew: list[Worker]) -> Work:

@@ -1,8 +1,6 @@
 """Requests to the API. One that is safe to repeat outlasts a restart of the server."""
 
-import re
 import time
-from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -11,10 +9,12 @@ from pydantic import ValidationError
 
 from livesmith import console
 from livesmith.remote.settings import Remote
+from livesmith.session import DEFAULT_WORKDIR
 from livesmith_contracts.api import Problem, TaskList
-from livesmith_contracts.base import RUN_ID_PATTERN, Model
+from livesmith_contracts.base import Model
 from livesmith_contracts.codes import ReasonCode
 from livesmith_reporter.api.settings import is_loopback
+from livesmith_runtime import latest
 from livesmith_runtime.errors import Fault, InputError
 
 M = TypeVar("M", bound=Model)
@@ -54,14 +54,24 @@ class Client:
 
     def run_id(self, name: str) -> str:
         """By its id, by the path of its folder, or as `latest`."""
-        if re.fullmatch(RUN_ID_PATTERN, run_id := Path(name).resolve().name):
+        if run_id := latest.run_named(name):
             return run_id
-        if name == "latest" and (tasks := self.get(TaskList, "/tasks", limit=1).tasks):
-            return tasks[0].task_id
+        if name == latest.LATEST and (run_id := self._latest_run()):
+            latest.require_agreement(DEFAULT_WORKDIR, run_id)
+            return run_id
         raise InputError(
             f"{name} does not name a run.",
             hint="Give a run's id, its folder, or `latest`. `livesmith status` lists them.",
         )
+
+    def _latest_run(self) -> str | None:
+        offset: int | None = 0
+        while offset is not None:
+            page = self.get(TaskList, "/tasks", offset=offset, limit=20)
+            if task := next((task for task in page.tasks if not task.bundle), None):
+                return task.task_id
+            offset = page.next_offset
+        return None
 
     def _send(self, request: httpx.Request, *, repeatable: bool) -> httpx.Response:
         give_up_at = time.monotonic() + _OUTAGE_SECONDS

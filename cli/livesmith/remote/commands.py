@@ -18,10 +18,11 @@ from livesmith.remote.client import Client
 from livesmith.remote.copy import copy_run
 from livesmith.remote.settings import Remote, refuse_options
 from livesmith.session import DEFAULT_WORKDIR, INTERRUPTED
-from livesmith.submit import Submission, point_latest, require_writable
+from livesmith.submit import Submission, require_writable
 from livesmith_contracts import api
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter.api.refusals import invalid
+from livesmith_runtime import latest
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.found import File
 
@@ -85,7 +86,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
     with _connected(remote) as client:
         client.get(api.TaskList, "/tasks", limit=1)  # a wrong token is found before the upload
         run_id = client.post(api.Accepted, "/tasks", asked).task_id
-        point_latest(submission.workdir, run_id)
+        latest.point_link(submission.workdir, run_id)
         return _follow(client, run_id, submission.workdir)
 
 

@@ -15,6 +15,7 @@ from livesmith_reporter.board import Board
 from livesmith_reporter.scribe import Scribe
 from livesmith_reporter.tally import Tally
 from livesmith_runtime.bus import BUS_ERRORS, Bus
+from livesmith_runtime.latest import advance_link
 from livesmith_runtime.log import Author
 from livesmith_runtime.presence import Presence, announcing
 from livesmith_runtime.process import stop_if_cancelled
@@ -38,6 +39,7 @@ class ReporterService:
         self._board = board or Board(bus)
         self._since = datetime.now(UTC)
         self._following: set[str] = set()
+        self._linked: Tally | None = None
         # How far each run is written. A finished run is forgotten, and is read again if it wakes.
         self._written: dict[str, int] = {}
         # After a start, every run that there ever was is written. They take turns.
@@ -54,6 +56,7 @@ class ReporterService:
             while True:
                 with _outlasting_the_bus():
                     await self._board.catch_up()
+                    await self._link_the_latest()
                 for tally in reversed(self._board.runs.values()):
                     behind = tally.position > self._written.get(tally.id, 0)
                     if behind and tally.id not in self._following:
@@ -61,6 +64,18 @@ class ReporterService:
                         followers.create_task(self._write(tally))
                 await asyncio.sleep(_GATHER_SECONDS)
                 await bell.wait(1)
+
+    async def _link_the_latest(self) -> None:
+        tally = next((t for t in reversed(self._board.runs.values()) if not t.is_bundle), None)
+        if tally and tally is not self._linked:
+            home, sequence = self._settings.home, tally.outline.stored.sequence
+            try:
+                await advance_link(self._bus, home, self._workdir, tally.id, sequence)
+            except BUS_ERRORS:
+                raise
+            except OSError as error:
+                logger.warning("cannot link %s as the latest run: %r", tally.id, error)
+            self._linked = tally
 
     async def _write(self, tally: Tally) -> None:
         """One run's trouble never stops another's."""

@@ -15,6 +15,7 @@ from livesmith_contracts.inputs import Manifest
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter.summary import OPEN, case_summary, summary_of
 from livesmith_runtime.bus import Bus
+from livesmith_runtime.latest import is_bundle
 from livesmith_runtime.log import Author
 from livesmith_runtime.presence import Presence, lack
 from livesmith_runtime.runs import Member, Run
@@ -31,6 +32,7 @@ class Tally:
         self.outline = outline  # its histories stay empty
         self.id = outline.id
         self.settings = outline.created.settings
+        self.is_bundle = is_bundle(outline.manifest)
         self.position = outline.sequence
         self.rows = [case_summary(outline, member) for member in outline.members]
         self.newer: ev.NewerEvent | None = None
@@ -148,6 +150,7 @@ class Tally:
             counts={str(status): self._counts[status] for status in (*Status, OPEN)},
             candidates=self._candidates,
             position=self.position,
+            bundle=self.is_bundle,
         )
 
     def status(
