@@ -4,7 +4,9 @@ from livesmith_contracts.decisions import Decision
 from livesmith_contracts.evidence import Finding
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
+from livesmith_patcher import spread
 from livesmith_patcher.analysis import analyze
+from livesmith_patcher.rewrite.spelling import raw_bytes
 from livesmith_patcher.verdict import judge
 from tests.support.toy import CORE, edit
 
@@ -140,3 +142,21 @@ def test_change_units_name_the_function_from_the_source(toy, new, role, rewritab
 def test_the_ir_says_which_objects_a_file_goes_into(toy):
     (file,) = analyze(edit(toy, H, "int size", "long size"), toy).ir.files
     assert file.objects == ("my_driver", "vmlinux")
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_the_tree_is_read_once_for_all_unknown_calls(toy, monkeypatch, count):
+    read = []
+    monkeypatch.setattr(
+        spread, "raw_bytes", lambda t, path: read.append(path) or raw_bytes(t, path)
+    )
+    added = "".join(
+        f"int f{n}(void)\n{{\n\tabsent_{n}_(); only_here();\n}}\n" for n in range(count)
+    )
+    header = toy.tree / H
+    header.write_text(f"{header.read_text()}\nvoid really_only_here(void);\n")
+    units = analyze(unified_diff(C, CORE, CORE + added), toy).units
+    assert [unit.target_context.missing_symbols for unit in units] == [
+        (f"absent_{n}_",) for n in range(count)
+    ]
+    assert sorted(read) == sorted(toy.compiled_files)

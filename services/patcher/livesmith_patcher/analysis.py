@@ -194,9 +194,10 @@ def _without_dead_code(found: Fit, edits: Sequence[Edit], files: Mapping[str, Re
 def _with_unknown_calls(edits: Sequence[Edit], target: Target) -> Iterator[ChangeUnit]:
     declared = {word for e in edits if not e.unit.function for word in e.unit.touched_symbols}
     declared |= {edit.unit.name for edit in edits}
+    live = [edit.unit for edit in edits if edit.unit.target_context.status not in _SETTLED]
+    unknown = spread.unknown_calls(live, declared, target)
     for unit in (edit.unit for edit in edits):
-        settled = unit.target_context.status in _SETTLED
-        if not settled and (missing := spread.unknown_calls(unit, declared, target)):
+        if missing := unknown.get(unit.change_id):
             context = unit.target_context.model_copy(update={"missing_symbols": missing})
             tags = (*unit.risk_tags, RiskTag.API_MISMATCH)
             yield unit.model_copy(update={"target_context": context, "risk_tags": tags})

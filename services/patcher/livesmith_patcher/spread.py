@@ -1,20 +1,25 @@
 """How far a fix spreads in the running kernel: by inlining, and through what uses its macros."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from livesmith_contracts.analysis import AffectedFunction, ChangeUnit, RiskTag, TargetStatus
 from livesmith_kernel.apply import Application
 from livesmith_kernel.csource import KEYWORD, Item, Kind, outline
+from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_kernel.survey import Copy, survey_of
 from livesmith_kernel.target import Target
 from livesmith_patcher.bystanders import bystanders
+from livesmith_patcher.rewrite.spelling import raw_bytes
 
 # A change that reaches more files than this is followed only so far.
 _MAX_FILES = 40
 _MAX_FUNCTIONS = 300
 _MAX_DEPTH = 3
+# Past this many, it is quicker to search each of the tree's words once than all of its text.
+_FEW_WORDS = 40
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
 @dataclass(frozen=True)
@@ -89,19 +94,48 @@ def _users(
             return
 
 
-def unknown_calls(unit: ChangeUnit, declared: set[str], target: Target) -> tuple[str, ...]:
-    """What the added lines call, and nothing that the target compiles so much as mentions."""
+def unknown_calls(
+    units: Sequence[ChangeUnit], declared: set[str], target: Target
+) -> dict[str, tuple[str, ...]]:
+    """By change id: what the added lines call, and nothing that the target compiles mentions."""
+    called = {unit.change_id: _called(unit, declared) for unit in units if unit.function}
+    texts = {u.file: target.read(u.file) or "" for u in units if called.get(u.change_id)}
+    for path, text in texts.items():
+        # The functions of a macro such as DEFINE_RB_FUNCS(name, ...) are pasted from that name.
+        stems = re.findall(r"^[A-Z_]+\((\w{4,}),", text, re.MULTILINE)
+        for own in (unit.change_id for unit in units if unit.function and unit.file == path):
+            called[own] = {
+                word: name
+                for word, name in called[own].items()
+                if word not in text and not any(stem in name for stem in stems)
+            }
+    words = {word for names in called.values() for word in names}
+    nearest_first = (*sorted(target.included_by(texts)), *target.compiled_files) if words else ()
+    unknown = _unmentioned(words, dict.fromkeys(nearest_first), target)
+    return {
+        own: tuple(sorted(name for word, name in names.items() if word in unknown))
+        for own, names in called.items()
+    }
+
+
+def _called(unit: ChangeUnit, declared: set[str]) -> dict[str, str]:
+    """The names that the added lines call, each by the word that its definition must spell."""
     code = re.sub(r'/\*.*?\*/|"[^"\n]*"', "", "\n".join(unit.added_logic), flags=re.DOTALL)
     called = set(re.findall(r"(?<![\w.>])([A-Za-z_]\w*)\(", code)) - declared
     # A tracepoint's function is pasted together from the event's name.
-    wanted = {n.removeprefix("trace_"): n for n in called if not KEYWORD.fullmatch(n)}
-    # So are those of a macro such as DEFINE_RB_FUNCS(name, ...), from its first argument.
-    stems = re.findall(r"^[A-Z_]+\((\w{4,}),", target.read(unit.file) or "", re.MULTILINE)
-    wanted = {word: name for word, name in wanted.items() if not any(s in name for s in stems)}
-    nearest_first = (unit.file, *sorted(target.included_by([unit.file])), *target.compiled_files)
-    for file in nearest_first if unit.function else ():
-        if not wanted:
+    return {name.removeprefix("trace_"): name for name in called if not KEYWORD.fullmatch(name)}
+
+
+def _unmentioned(words: set[str], paths: Iterable[str], target: Target) -> set[str]:
+    """One pass over the files for all the words, which ends once each has been seen."""
+    left, searched = set(map(to_bytes, words)), set[bytes]()
+    for path in paths:
+        if not left:
             break
-        text = target.read(file) or ""
-        wanted = {word: name for word, name in wanted.items() if word not in text}
-    return tuple(sorted(wanted.values())) if unit.function else ()
+        data = raw_bytes(target, path) if path in target.compiled_files else b""
+        if len(left) > _FEW_WORDS:
+            fresh = set(data.translate(_ONLY_WORDS).split()) - searched
+            searched |= fresh
+            data = b" ".join(fresh)
+        left = {word for word in left if word not in data}
+    return set(map(to_text, left))
