@@ -4,9 +4,10 @@ import json
 import os
 import posixpath
 import re
+import secrets
 from collections.abc import Iterable
 from enum import StrEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -91,6 +92,11 @@ class Target(Layout):
         self.info = TargetInfo.model_validate_json(self.info_file.read_bytes())
         self.pin = self.info.pin
         self.release = self.pin.release
+        self._identity = secrets.token_bytes(8)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process opens it once, and so keeps what it has worked out about it."""
+        return _reopened, (self.folder, self._identity)
 
     @cached_property
     def units(self) -> list[Unit]:
@@ -131,9 +137,16 @@ class Target(Layout):
     def read(self, path: str) -> str | None:
         """A source file, or None if there is no such plain file inside the tree."""
         file = os.path.realpath(f"{self._root}{path}")
-        if not file.startswith(self._root) or not Path(file).is_file():
+        if not file.startswith(self._root) or not Path(file).is_file() or Path(file) in self.keys:
             return None
         return to_text(Path(file).read_bytes())
+
+    @cached_property
+    def keys(self) -> tuple[Path, ...]:
+        """A kernel that was compiled here has left the key that signs its modules in its tree."""
+        config = self.config if (self.tree / ".config").is_file() else {}
+        names = {"certs/signing_key.pem", config.get("CONFIG_MODULE_SIG_KEY", "").strip('"')}
+        return tuple(sorted((self.tree / n).resolve() for n in names if (self.tree / n).is_file()))
 
     @cached_property
     def _root(self) -> str:
@@ -142,6 +155,11 @@ class Target(Layout):
     @cached_property
     def config(self) -> dict[str, str]:
         return parse_config((self.tree / ".config").read_text())
+
+
+@lru_cache(maxsize=16)
+def _reopened(folder: Path, identity: bytes) -> Target:
+    return Target(folder)
 
 
 def parse_config(text: str) -> dict[str, str]:

@@ -8,6 +8,10 @@ class LivesmithError(Exception):
         super().__init__(message)
         self.hint = hint
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from another process."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class InputError(LivesmithError):
     """Something that the operator gave cannot be used."""

@@ -40,12 +40,20 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
 class PatientBlobs(Blobs):
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
+        self.calls_under_way = 0
 
     async def put(self, data: bytes) -> Blob:
-        return await patiently(lambda: self._blobs.put(data))
+        return await self._counted(lambda: self._blobs.put(data))
 
     async def get(self, blob: Blob) -> bytes:
-        return await patiently(lambda: self._blobs.get(blob))
+        return await self._counted(lambda: self._blobs.get(blob))
+
+    async def _counted(self, call: Callable[[], Awaitable[T]]) -> T:
+        self.calls_under_way += 1
+        try:
+            return await patiently(call)
+        finally:
+            self.calls_under_way -= 1
 
 
 class PatientReader:

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import shutil
 import signal
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +21,7 @@ Argv = Sequence[str | Path]
 
 # Leads the child's process group and reads a pipe that only we hold. When we die, even by
 # SIGKILL, the pipe closes and the whole group goes. PR_SET_PDEATHSIG would spare grandchildren.
-_WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read -r _; kill -KILL 0")
+WATCHDOG = ("/bin/sh", "-c", "trap '' TERM; read -r _; kill -KILL 0")
 _GRACE_SECONDS = 5
 _PASSED_ON = ("HOME", "TMPDIR")
 
@@ -29,8 +31,16 @@ def search_path() -> str:
     return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 
 
-def which(program: str) -> str | None:
-    return shutil.which(program, path=search_path())
+def which(program: str, path: str | None = None) -> str | None:
+    return shutil.which(program, path=search_path() if path is None else path)
+
+
+def cannot_run(argv: Argv, why: str | None) -> Fault:
+    return Fault(
+        ReasonCode.TOOL_MISSING,
+        f"Cannot run {Path(argv[0]).name}: {why}.",
+        hint="`livesmith doctor` says what is missing and how to install it.",
+    )
 
 
 def base_environment() -> dict[str, str]:
@@ -61,7 +71,7 @@ async def spawn(
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Own a program and all that it starts. Leaving the block sends TERM, then KILL."""
     watchdog = await asyncio.create_subprocess_exec(
-        *_WATCHDOG,
+        *WATCHDOG,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.DEVNULL,
@@ -82,11 +92,7 @@ async def spawn(
                 process_group=watchdog.pid,
             )
         except (FileNotFoundError, PermissionError) as error:
-            raise Fault(
-                ReasonCode.TOOL_MISSING,
-                f"Cannot run {Path(argv[0]).name}: {error.strerror}.",
-                hint="`livesmith doctor` says what is missing and how to install it.",
-            ) from error
+            raise cannot_run(argv, error.strerror) from error
         yield child
     finally:
         await _stop(watchdog, child)
@@ -118,9 +124,10 @@ async def run(
     env: Mapping[str, str] | None = None,
     stdin: bytes | int | None = None,
     check: bool = True,
+    name: str | None = None,
 ) -> Completed:
     """Run a program to its end. With `check`, a non-zero status is the environment's fault."""
-    name = Path(argv[0]).name
+    name = name or Path(argv[0]).name
     source = asyncio.subprocess.DEVNULL if stdin is None else asyncio.subprocess.PIPE
     if isinstance(stdin, int):  # a descriptor
         source, stdin = stdin, None
@@ -171,13 +178,36 @@ def stop_if_cancelled() -> None:
         raise asyncio.CancelledError
 
 
+class _Abandoned(BaseException):
+    """Raised in a thread whose result nobody waits for any more."""
+
+
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """asyncio.to_thread, which in Python 3.11 never returns if StopIteration is raised."""
+    """asyncio.to_thread, except that cancelling stops the function, as Ctrl-C would.
+
+    That takes effect at its next line of Python. What may stall in C belongs in subprocess_pool.
+    """
+    turn, running, abandoned = threading.Lock(), set(), False
 
     def guarded() -> T:
         try:
+            with turn:
+                if abandoned:
+                    raise _Abandoned
+                running.add(threading.get_ident())
             return function(*args, **kwargs)
-        except StopIteration as error:
+        except StopIteration as error:  # in Python 3.11, to_thread would never return
             raise RuntimeError("an iterator ran out") from error
+        finally:
+            with turn:
+                running.clear()
 
-    return await asyncio.to_thread(guarded)  # noqa: TID251
+    try:
+        return await asyncio.to_thread(guarded)  # noqa: TID251
+    except asyncio.CancelledError:
+        with turn:
+            abandoned = True
+            for thread in running:
+                stop = ctypes.pythonapi.PyThreadState_SetAsyncExc
+                stop(ctypes.c_ulong(thread), ctypes.py_object(_Abandoned))
+        raise

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     ack_seconds: float = Field(default=30, ge=1)
     sweep_seconds: float = Field(default=15, gt=0)
     drain_seconds: float = Field(default=0, ge=0)
+    step_seconds: float = Field(default=900, gt=0)
     probe_address: str | None = None
     log_format: Literal["text", "json"] = "text"
     build_seconds: float = Field(default=3600, gt=0)

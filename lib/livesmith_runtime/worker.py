@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 
 from livesmith_contracts import layout, subjects
 from livesmith_contracts.case import LONG_STEPS, SERVICE_OF, Case, next_step
-from livesmith_contracts.codes import FailureCategory, NextAction, Priority, ReasonCode
+from livesmith_contracts.codes import FailureCategory, NextAction, Priority, ReasonCode, Service
 from livesmith_contracts.decisions import Failure
 from livesmith_contracts.events import Fact, NewerEvent, Step, StepAbandoned, StepStarted
 from livesmith_contracts.history import History
@@ -34,6 +35,19 @@ logger = logging.getLogger(__name__)
 FAULT_TRIES = 3  # deliveries that may end in a passing fault
 MAX_DELIVERIES = 5  # deliveries in all, counting those whose worker never came back
 _POLL_SECONDS = 1.0
+_CLEAN_UP_SECONDS = 300  # more than a verifier takes to give an operator's host back
+_VM_WAITS = 60  # of LIVESMITH_VM_SECONDS each, which is more than any trial has
+# These keep one more slot free for urgent cases. The slots of the others are the operator's limits.
+_WITH_AN_URGENT_SLOT = (Service.RESOLVER, Service.PATCHER, Service.ADVISOR)
+
+
+def seconds_for_a_step(service: Service, settings: Settings) -> float:
+    """The tools of a build and of a trial have deadlines of their own, which come first."""
+    tools = {
+        Service.BUILDER: settings.build_seconds,
+        Service.VERIFIER: _VM_WAITS * settings.vm_seconds,
+    }
+    return settings.step_seconds + tools.get(service, 0)
 
 
 class Worker:
@@ -43,6 +57,7 @@ class Worker:
         self._beat_seconds = min(settings.ack_seconds / 4, 2)
         self._handler = handler
         self._settings = settings
+        self._seconds = seconds_for_a_step(handler.service, settings)
         self._pool = pool
         self._author = Author.of_service(handler.service)
         self._draining = False
@@ -74,7 +89,10 @@ class Worker:
         async with announcing(self._bus.client, presence):
             self.queues = tuple(queues)
             logger.info("%s is ready; targets: %s", service, [pin.release for pin in pins])
-            await process.together(*(self._slot(queues) for _ in range(self._handler.slots)))
+            slots = [queues] * self._handler.slots
+            if service in _WITH_AN_URGENT_SLOT:
+                slots.append([queue for queue in queues if queue.priority is Priority.URGENT])
+            await process.together(*map(self._slot, slots))
 
     async def _slot(self, queues: list[subjects.Queue]) -> None:
         bell_subject = subjects.work_bell(self._pool, self._handler.service)
@@ -201,22 +219,32 @@ class Worker:
         step = recorder.step
         if history.case is None or not _is_open(history, step):
             return None
-        job = Job(history.case, step, self._blobs, recorder, PatientReader(self._bus.log))
+        blobs, allowed = PatientBlobs(self._bus.blobs), self._seconds
+        job = Job(history.case, step, blobs, recorder, PatientReader(self._bus.log))
         task = asyncio.create_task(self._handler.handle(job))
         try:
-            while True:
+            while allowed > 0:
                 process.stop_if_cancelled()
-                await asyncio.wait([task], timeout=self._beat_seconds)
+                began = time.monotonic()
+                await asyncio.wait([task], timeout=min(self._beat_seconds, allowed))
                 if task.done():
                     return task.result()
                 with contextlib.suppress(*BUS_ERRORS):
                     await self._bus.log.refresh(history)
+                    # Waiting for a bus that is away or full is not counted.
+                    allowed -= 0 if blobs.calls_under_way else time.monotonic() - began
                 if not _is_open(history, step):
                     logger.info("%s %s was closed elsewhere; stopping", history.ref.name, step.name)
                     return None
+            if task.done():
+                return task.result()
+            raise Fault(
+                ReasonCode.TIMED_OUT,
+                f"It was stopped at its deadline of {self._seconds:g} s.",
+                hint="Check the worker's load, or raise LIVESMITH_STEP_SECONDS there.",
+            )
         finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+            await _stop(task)
 
     async def _record(self, history: History, fact: Fact, recorder: Recorder) -> None:
         step = recorder.step
@@ -258,6 +286,14 @@ class Worker:
 
     def _scrub(self, text: str) -> str:
         return one_line(without_folders(self._settings.scrub(text)), 800)
+
+
+async def _stop(task: asyncio.Task[Fact]) -> None:
+    """A library may swallow a cancellation. The timeout then cancels the task once more."""
+    task.cancel()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_CLEAN_UP_SECONDS):
+            await asyncio.gather(task, return_exceptions=True)
 
 
 def _is_open(history: History, step: Step) -> bool:

@@ -1,11 +1,14 @@
 import asyncio
+import os
+import re
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
-from livesmith_runtime import process
+from livesmith_runtime import process, subprocess_pool
 from livesmith_runtime.errors import Fault
 from tests.support.processes import wait_until
 
@@ -51,3 +54,41 @@ async def test_a_missing_program_is_named():
 async def test_an_iterator_that_runs_out_in_a_thread_is_an_error_and_not_a_hang():
     with pytest.raises(RuntimeError):
         await asyncio.wait_for(process.in_thread(next, iter(())), 30)
+
+
+async def test_cancelling_stops_a_thread():
+    started, stopped = threading.Event(), threading.Event()
+
+    def endless():
+        try:
+            while True:
+                started.set()
+        finally:
+            stopped.set()
+
+    task = asyncio.create_task(process.in_thread(endless))
+    await process.in_thread(started.wait)
+    task.cancel()
+    assert await process.in_thread(stopped.wait, 60)
+
+
+async def test_a_subprocess_is_used_again_and_its_errors_come_back_as_themselves():
+    first = await subprocess_pool.call(os.getpid)
+    with pytest.raises(Fault, match="status 3") as raised:
+        await subprocess_pool.call(process.checked, ["tool"], process.Completed(3, b"its log"))
+    assert (raised.value.code, raised.value.log) == ("target_broken", "its log")
+    assert await subprocess_pool.call(os.getpid) == first != os.getpid()
+
+
+async def test_cancelling_kills_a_subprocess_that_is_stuck_in_c():
+    pid = await subprocess_pool.call(os.getpid)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(subprocess_pool.call(re.fullmatch, "(a+)+b", "a" * 99), 0.2)
+    assert not psutil.pid_exists(pid)
+    assert await subprocess_pool.call(len, "next") == 4
+
+
+async def test_a_subprocess_that_dies_is_a_passing_fault():
+    with pytest.raises(Fault, match="died") as raised:
+        await subprocess_pool.call(os._exit, 1)
+    assert raised.value.retryable

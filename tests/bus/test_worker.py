@@ -168,6 +168,39 @@ async def test_an_urgent_run_goes_before_one_that_was_queued_first(bus, settings
     assert order == ["urgent", "normal", "normal", "normal"]
 
 
+async def test_an_urgent_case_does_not_wait_for_a_step_that_is_under_way(bus, settings):
+    started = asyncio.Event()
+
+    async def endless_unless_urgent(job):
+        if job.case.submitted.settings.priority != "urgent":
+            started.set()
+            await asyncio.Event().wait()
+        return SKIPPED
+
+    await submitted(bus, cases=2)
+    async with working(bus, settings, endless_unless_urgent):
+        await asyncio.wait_for(started.wait(), 30)
+        assert (await finished(await submitted(bus, priority="urgent")))[0].status == "skipped"
+
+
+async def test_a_step_is_stopped_at_its_deadline_and_the_next_case_goes_on(bus, settings):
+    stopped = []
+
+    async def first_is_endless(job):
+        try:
+            if job.case.ref.name.endswith("1"):
+                await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            stopped.append(job)
+            raise
+        return SKIPPED
+
+    run = await submitted(bus, cases=2)
+    async with working(bus, settings.model_copy(update={"step_seconds": 0.3}), first_is_endless):
+        late, fine = await finished(run)
+    assert (late.failure.reason_code, fine.status, len(stopped)) == ("timed_out", "skipped", 1)
+
+
 @pytest.mark.parametrize("loss", ["purge_stream", "delete_stream"])
 async def test_lost_queues_are_derived_from_the_log_again(bus, settings, tmp_path, loss):
     run, gate = await submitted(bus, cases=3), asyncio.Event()

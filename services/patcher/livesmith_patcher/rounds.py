@@ -1,16 +1,25 @@
 """Gathers from a case's events what its next rewrite starts from."""
 
-from livesmith_contracts.advice import Briefing, RewritePlan
-from livesmith_contracts.audit import Audit
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from livesmith_contracts.advice import Briefing, Rewrite, RewritePlan
+from livesmith_contracts.analysis import ChangeUnit
+from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Target
-from livesmith_patcher.rewrite.round import Round, carry_out, draft_of
+from livesmith_patcher.rewrite.round import carry_out, draft_of
 from livesmith_patcher.rewrite.task import Refused, Task
-from livesmith_runtime import process
+from livesmith_runtime import subprocess_pool
 from livesmith_runtime.job import Job
 
 
-async def next_round(job: Job, target: Target) -> Round:
+class Rewrote(NamedTuple):
+    patch: str
+    record: Rewrite
+
+
+async def next_round(job: Job, target: Target) -> Rewrote:
     """Raises Refused."""
     case, last = job.case, job.case.attempts[-1]
     plan = await job.blobs.get_model(last.rounds[-1].planned.plan, RewritePlan)
@@ -24,9 +33,17 @@ async def next_round(job: Job, target: Target) -> Round:
     log = (await job.blobs.get(last.build.log)).decode(errors="replace") if last.build else ""
     audited = last.build.audit if last.build else None
     blocks = (await job.blobs.get_model(audited, Audit)).blocks if audited else ()
+    return await subprocess_pool.call(_rewrite, target, tried, plan, unit, log, blocks)
 
-    def work() -> Round:
-        task = Task(draft_of(tried[-1], target), plan, unit, log, parse(tried[0]), blocks)
-        return carry_out(task, tried)
 
-    return await process.in_thread(work)
+def _rewrite(
+    target: Target,
+    tried: list[str],
+    plan: RewritePlan,
+    unit: ChangeUnit | None,
+    log: str,
+    blocks: Sequence[AuditFinding],
+) -> Rewrote:
+    task = Task(draft_of(tried[-1], target), plan, unit, log, parse(tried[0]), blocks)
+    done = carry_out(task, tried)
+    return Rewrote(done.patch, done.record)

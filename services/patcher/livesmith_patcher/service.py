@@ -1,4 +1,7 @@
-"""The patcher's two steps: analyse the original fix, then make each attempt of it, or stop."""
+"""The patcher's two steps: analyse the original fix, then make each attempt of it, or stop.
+
+All work on a patch's text is done in another process, which a deadline or a cancellation kills.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,11 +30,10 @@ from livesmith_patcher.briefing import briefing
 from livesmith_patcher.named_files import without_patch
 from livesmith_patcher.outlook import fix_intent
 from livesmith_patcher.rewrite.restructure.callbacks import joined
-from livesmith_patcher.rewrite.round import Round
 from livesmith_patcher.rewrite.task import NotApplicable, Refused
-from livesmith_patcher.rounds import next_round
+from livesmith_patcher.rounds import Rewrote, next_round
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
-from livesmith_runtime import process
+from livesmith_runtime import subprocess_pool
 from livesmith_runtime.job import Job, ToolUse
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
@@ -43,6 +45,7 @@ class PatcherService:
 
     def __init__(self, settings: Settings) -> None:
         self._targets = Targets(settings.cache)
+        subprocess_pool.warm_up(__name__)
 
     def targets(self) -> Sequence[TargetPin]:
         return self._targets.pins()
@@ -64,12 +67,14 @@ class PatcherService:
         resolution = await self._resolution(job)
         blob = resolution.introducing_patch
         hints = Hints(resolution.by_version, to_text(await job.blobs.get(blob)) if blob else None)
-        return await process.in_thread(analyze, patch, target, summary, hints)
+        return await subprocess_pool.call(analyze, patch, target, summary, hints)
 
     async def _without_patch(self, job: Job, resolution: Resolution) -> Fact:
         target = self._targets.pinned(job.case.submitted.target)
         with job.recorder.tool("inspect_target_source", [layout.CVE_METADATA]) as use:
-            ending = await process.in_thread(without_patch, resolution, target, job.case.ref.run_id)
+            ending = await subprocess_pool.call(
+                without_patch, resolution, target, job.case.ref.run_id
+            )
             use.summary = ending.decision.facts[0]
         return ending
 
@@ -102,7 +107,7 @@ class PatcherService:
             if job.case.inputs.bundle:
                 target = self._targets.pinned(job.case.submitted.target)
                 try:
-                    patch = await process.in_thread(joined, analysis.attempt, target)
+                    patch = await subprocess_pool.call(joined, analysis.attempt, target)
                 except Refused as refusal:
                     use.summary = str(refusal)
                     return _clashing(job, refusal)
@@ -115,7 +120,7 @@ class PatcherService:
         with job.recorder.tool("rewrite_patch", inputs, [layout.attempt_patch(n)]) as use:
             try:
                 done = await next_round(job, target)
-                analysis = await process.in_thread(analyze, done.patch, target)
+                analysis = await subprocess_pool.call(analyze, done.patch, target)
                 return await self._attempt(job, analysis, use, done)
             except Refused as refusal:
                 use.summary = reason = one_line(str(refusal), 800)
@@ -123,7 +128,7 @@ class PatcherService:
                 return RewriteRefused(reason=reason, applicable=applicable)
 
     async def _attempt(
-        self, job: Job, analysis: Analysis, use: ToolUse, done: Round | None = None
+        self, job: Job, analysis: Analysis, use: ToolUse, done: Rewrote | None = None
     ) -> Fact:
         """A rewrite is judged like the fix itself, except that it can justify no skip."""
         verdict = judge(analysis)
@@ -156,7 +161,7 @@ class PatcherService:
         assert job.case.analysis is not None
         first = await job.blobs.get_model(job.case.analysis.change_units, ChangeUnits)
         target = self._targets.pinned(job.case.submitted.target)
-        told = await process.in_thread(briefing, analysis.units, first.units, target)
+        told = await subprocess_pool.call(briefing, analysis.units, first.units, target)
         return await job.blobs.put_model(told)
 
 
