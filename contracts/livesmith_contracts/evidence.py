@@ -74,6 +74,11 @@ class Module(Model):
     def objects(self) -> tuple[str, ...]:
         return tuple(sorted({*(f.object for f in self.functions), *self.with_callbacks}))
 
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        """The modules that must be loaded first, as the running kernel names them."""
+        return tuple(filter(None, self.modinfo.get("depends", "").replace("-", "_").split(",")))
+
 
 class CheckVerdict(StrEnum):
     NOT_PROVIDED = auto()

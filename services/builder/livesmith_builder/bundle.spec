@@ -7,6 +7,7 @@
 %global clamp_mtime_to_source_date_epoch 1
 %global _binary_payload w9.gzdio
 %global installed /var/lib/kpatch/@release/@module.ko
+%global load_first /usr/lib/modules-load.d/@name.conf
 
 Name: @name
 Version: @number
@@ -24,11 +25,19 @@ Loading this module replaces every other livepatch, a vendor's included. It fixe
 
 %install
 install -D -m 644 %{_sourcedir}/@module.ko %{buildroot}%{installed}
+# The modules whose code the fixes newly use. systemd loads them before kpatch.service starts.
+install -D -m 644 /dev/null %{buildroot}%{load_first}
+for needed in @dependencies; do
+	echo "$needed" >>%{buildroot}%{load_first}
+done
 
 # Before the previous bundle's package goes, so that its fixes never lapse.
 %post
 systemctl enable kpatch.service || echo "Enable kpatch.service to load @module at boot." >&2
 if [ "$(uname -r)" = "@release" ]; then
+	for needed in @dependencies; do
+		modprobe "$needed" || echo "@module needs the module $needed, which did not load." >&2
+	done
 	kpatch load %{installed}
 fi
 
@@ -48,3 +57,4 @@ fi
 %files
 %dir /var/lib/kpatch/@release
 %{installed}
+%{load_first}

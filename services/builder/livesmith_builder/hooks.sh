@@ -78,7 +78,50 @@ make() {
 }
 
 link_module() {
-	command make "$@" "KERNELRELEASE=$ARCHVERSION"
+	{ depend_on_new_modules && import_namespaces; } >"$TEMPDIR/imports.c" &&
+		cat "$TEMPDIR/imports.c" >>patch-hook.c && command make "$@" "KERNELRELEASE=$ARCHVERSION"
+}
+
+undefined_in() {
+	nm --undefined-only "$1" | awk '$1 == "U" { print $2 }' | sort
+}
+
+# MODULE SYMBOL, for each export that the patch newly uses and that may be absent when it runs:
+# its module is neither the patched one nor one that this depends on.
+foreign_exports() {
+	local object
+	for object in "${!LS_PARENTS[@]}"; do
+		comm -13 <(undefined_in "$TEMPDIR/orig/$object") <(undefined_in "$TEMPDIR/patched/$object") |
+			awk -v parent="${LS_PARENTS[$object]%% *}" '
+				function name(path) {
+					sub(/.*\//, "", path); sub(/\.ko.*/, "", path); gsub(/-/, "_", path)
+					return path
+				}
+				BEGIN { present["vmlinux"]; present[name(parent)] }
+				FILENAME == ARGV[1] {
+					if (name($1) == name(parent)) for (i = 2; i <= NF; i++) present[name($i)]
+					next
+				}
+				FILENAME == ARGV[2] { home[$2] = $3; next }
+				($1 in home) && !(name(home[$1]) in present) { print name(home[$1]), $1 }
+			' "$LS_MODULES_DEP" "$TEMPDIR/Module.symvers" - || return
+	done
+}
+
+# kpatch links to those with livepatch relocations, for which the kernel takes no reference: the
+# exporter could be removed under the new code. An ordinary relocation makes it a dependency.
+depend_on_new_modules() {
+	local found
+	found=$(foreign_exports) || return
+	[[ -z $found ]] || sort -u <<<"$found" |
+		awk '{ printf "asm(\".pushsection .rodata; .balign 8; .quad %s; .popsection\");\n", $2 }'
+}
+
+# A module imports the namespaces of its symbols in lines of its own, which kpatch does not carry.
+import_namespaces() {
+	{ undefined_in output.o && foreign_exports | cut -d" " -f2; } |
+		awk -F'\t' 'NR == FNR { space[$2] = $5; next } space[$1] { print space[$1] }' \
+			"$TEMPDIR/Module.symvers" - | sort -u | sed 's/.*/MODULE_INFO(import_ns, "&");/'
 }
 
 compile_both() {

@@ -5,14 +5,18 @@ import re
 import shlex
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
+from livesmith_builder.line_names import with_old_numbers
 from livesmith_builder.workspace import Workspace, uncompilable
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import compiled, kbuild
+from livesmith_kernel.apply import Application, apply
+from livesmith_kernel.patch import parse, to_bytes, to_text
+from livesmith_kernel.symbols import Symbols
 from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_kernel.tools import Tools, require
 from livesmith_runtime import files, process
@@ -26,6 +30,7 @@ _TUNING = {
     "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
 }
+_DATA_REFUSED = re.compile(r"changed section \S+ not selected|reference to static local variable")
 HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
 
 
@@ -54,6 +59,39 @@ class KpatchRun:
 
 
 async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
+    done, log = await _run_once(space, units, patch, name)
+    if done.module is None and _DATA_REFUSED.search(log):
+        application = apply(parse(to_text(patch)), space.target.read)
+        renumbered = await process.in_thread(_keeping_names, space, units, application)
+        if renumbered is not None:
+            space.note("livesmith: data that is named by its line keeps that name, by #line")
+            space.patched.write(application.before | dict.fromkeys(u.object for u in units))
+            done, log = await _run_once(space, units, renumbered, name)
+    space.note(log)
+    return done
+
+
+def _keeping_names(space: Workspace, units: Sequence[Unit], fix: Application) -> bytes | None:
+    """The patch with #line directives, if it has renamed any variable by moving its line."""
+    old, new = (
+        {
+            variable.name
+            for unit in units
+            for variable in Symbols((tree.folder / unit.object).read_bytes()).variables
+        }
+        for tree in (space.pristine, space.patched)
+    )
+    texts = {
+        path: after and with_old_numbers(fix.before[path] or "", after, old - new, new - old)
+        for path, after in fix.after.items()
+    }
+    return None if texts == fix.after else to_bytes(replace(fix, after=texts).diff())
+
+
+async def _run_once(
+    space: Workspace, units: Sequence[Unit], patch: bytes, name: str
+) -> tuple[KpatchRun, str]:
+    """Also gives the tools' output, since only that of the last run says why a build failed."""
     target, folder = space.target, space.folder
     uncached = [unit for unit in units if not _restore_original(space, unit)]
     (folder / "attempt.patch").write_bytes(patch)
@@ -72,10 +110,10 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
         timeout=space.seconds_left,
         check=False,
     )
-    space.note(done.text)
-    space.note(f"kpatch-build exited with status {done.return_code}. Its build.log:")
-    space.note(_read(folder / "kpatch/build.log"))
+    ending = f"kpatch-build exited with status {done.return_code}. Its build.log:"
+    log = "\n".join((done.text.removesuffix("\n"), ending, _read(folder / "kpatch/build.log")))
     if done.return_code < 0:
+        space.note(log)
         raise Fault(
             ReasonCode.OUT_OF_RESOURCES,
             f"kpatch-build was killed by signal {-done.return_code}.",
@@ -83,11 +121,11 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
             retryable=True,
             log=space.log,
         )
-    await process.in_thread(_keep_originals, space, uncached)
+    await process.in_thread(_keep_originals, space, uncached, log)
     module = folder / f"{name}.ko"
     built = done.return_code == 0 and module.exists()
     unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
-    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
+    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged)), log
 
 
 def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[Unit]) -> str:
@@ -100,6 +138,7 @@ def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[U
         "LS_PRISTINE": space.pristine.folder,
         "LS_DEBUG_MODULES": space.target.debug_modules,
         "LS_BANNER": space.target.info.banner,
+        "LS_MODULES_DEP": space.target.root / "lib/modules" / space.target.release / "modules.dep",
         "LS_DUMP_FLAGS": compiled.DUMP_FLAGS,
     }
     modules = sorted({parent for unit in units for parent in unit.parents} - {VMLINUX})
@@ -128,9 +167,10 @@ def _restore_original(space: Workspace, unit: Unit) -> bool:
     return True
 
 
-def _keep_originals(space: Workspace, units: Sequence[Unit]) -> None:
+def _keep_originals(space: Workspace, units: Sequence[Unit], log: str) -> None:
     status = _read(space.folder / "originals.status").strip()
     if status and status != "0":
+        space.note(log)
         raise uncompilable(space.log + _read(space.folder / "originals.log"))
     for unit in units if status else ():
         original, packed = space.pristine.folder / unit.object, io.BytesIO()

@@ -1,6 +1,7 @@
 """Packs a bundle where the kpatch utility looks for it, and its service loads it at each boot."""
 
 import re
+from collections.abc import Sequence
 from importlib import resources
 from string import Template
 
@@ -14,7 +15,9 @@ class _Spec(Template):
     delimiter = "@"
 
 
-def spec(bundle: Bundle, module_name: str, release: str) -> tuple[str, str]:
+def spec(
+    bundle: Bundle, module_name: str, release: str, dependencies: Sequence[str]
+) -> tuple[str, str]:
     """The package's name and its spec. Every value is from a closed alphabet."""
     name = f"livesmith-{bundle.line}-{re.sub(r'[^A-Za-z0-9]', '_', release)}"
     # An RPM version has one dash at most, so a release with more is no kernel RPM's.
@@ -28,14 +31,20 @@ def spec(bundle: Bundle, module_name: str, release: str) -> tuple[str, str]:
         module=module_name,
         provides="\n".join(f"Provides: livepatch({cve})" for cve in cves),
         cves="\n".join(cves),
+        dependencies=" ".join(name for name in dependencies if re.fullmatch(r"\w+", name)),
     )
 
 
 async def pack(
-    bundle: Bundle, module_name: str, module: bytes, target: Target, settings: Settings
+    bundle: Bundle,
+    module_name: str,
+    module: bytes,
+    target: Target,
+    settings: Settings,
+    dependencies: Sequence[str] = (),
 ) -> tuple[str, bytes]:
     """The file's name and its bytes, which depend on neither the day nor the machine."""
-    name, text = spec(bundle, module_name, target.release)
+    name, text = spec(bundle, module_name, target.release, dependencies)
     with files.scratch(settings.cache / "scratch") as folder:
         (folder / f"{module_name}.ko").write_bytes(module)
         (folder / "bundle.spec").write_text(text)

@@ -78,7 +78,9 @@ class BuilderService:
         package = None
         if bundle:
             with job.recorder.tool("make_rpm") as use:
-                use.summary, data = await rpm.pack(bundle, name, binary, target, self._settings)
+                use.summary, data = await rpm.pack(
+                    bundle, name, binary, target, self._settings, module.dependencies
+                )
                 package = InputFile(name=use.summary, blob=await job.blobs.put(data))
         return BuildSucceeded(
             module=module,

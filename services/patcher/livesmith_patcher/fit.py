@@ -61,6 +61,8 @@ def _fit(
     found = _by_hunks(patches, files, target, {p.path: target.read(p.path) for p in sources})
     doubtful = (TargetStatus.NEED_BACKPORT, TargetStatus.PARTIALLY_FIXED)
     compiled = [patch for patch in patches if files[patch.path].compiled]
+    if found is TargetStatus.NOT_COMPILED:
+        return Fit(found, patches, tuple(file.note for file in files.values() if file.note))
     if found not in (*doubtful, TargetStatus.MISSING_CONTEXT):
         return Fit(found, patches)
     if found in doubtful and (pending := presence.commits_to_apply(compiled, target)):

@@ -9,6 +9,8 @@ from livesmith_kernel.changes import C_SUFFIXES
 from livesmith_kernel.includes import included_names
 from livesmith_kernel.patch import FilePatch, to_bytes
 from livesmith_kernel.target import Target, UnitKind, module_name
+from livesmith_patcher.unused_names import names_for_unbuilt_code
+from livesmith_runtime.text import first_few
 
 NEVER_COMPILED = re.compile(
     r"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!x86/|Kconfig))|(MAINTAINERS|CREDITS)$"
@@ -31,6 +33,8 @@ class Relevance:
     # Why no livepatch can carry a change to this file.
     obstacle: str | None = None
     is_replaced: bool = False
+    # Why the change to a file that is compiled is nothing to this kernel.
+    note: str | None = None
 
     @property
     def is_lib(self) -> bool:
@@ -49,11 +53,19 @@ def relevance(patches: Sequence[FilePatch], target: Target) -> dict[str, Relevan
     for patch in patches:
         if patch.path not in found or found[patch.path].obstacle is None:
             found[patch.path] = _of_file(patch, target)
+    unbuilt = {path for path, entry in found.items() if not entry.compiled}
+    for path in (path for path in list(found) if path.endswith(".h") and path not in unbuilt):
+        if names := names_for_unbuilt_code(path, patches, unbuilt, target):
+            note = (
+                f"In {path} the fix only adds {first_few(names, 4)}, for "
+                f"{first_few(sorted(unbuilt), 4)}, which this kernel does not compile."
+            )
+            found[path] = Relevance(compiled=False, note=note)
     if any(entry.compiled for entry in found.values()) and newly_included:
         # An added #include may bring in any of the patch's other headers, however indirectly.
         for path, entry in found.items():
             wanted = path.endswith(".h") or posixpath.basename(path) in newly_included
-            if wanted and not entry.compiled and not NEVER_COMPILED.match(path):
+            if wanted and path in unbuilt and not NEVER_COMPILED.match(path):
                 found[path] = Relevance(compiled=True)
     return found
 

@@ -113,12 +113,14 @@ class Trial:
     def _demand_objects(self) -> None:
         """A livepatch loads happily without the modules that it patches, and tests nothing."""
         for patch in self._patches:
-            if absent := set(patch.module.objects) - {VMLINUX, *self.seen.preloaded}:
-                raise Refuted(
-                    ReasonCode.OBJECT_NOT_LOADABLE,
-                    f"{patch.name} is for {', '.join(sorted(absent))}, which would not load in "
-                    "the VM, so it could not be tested.",
-                )
+            wanted = {"is for": patch.module.objects, "needs": patch.module.dependencies}
+            for verb, names in wanted.items():
+                if absent := set(names) - {VMLINUX, *self.seen.preloaded}:
+                    raise Refuted(
+                        ReasonCode.OBJECT_NOT_LOADABLE,
+                        f"{patch.name} {verb} {', '.join(sorted(absent))}, which would not load "
+                        "in the VM, so it could not be tested.",
+                    )
 
     async def _cycle(self, *, first: bool) -> None:
         patch = self._patch

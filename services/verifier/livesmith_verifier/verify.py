@@ -50,5 +50,5 @@ async def _modules_needed(job: VerifyJob, checks: Sequence[functional.Check]) ->
     names = [name for check in checks for name in check.modules]
     for module in (job.module, *([job.previous.module] if job.previous else [])):
         names += [name for name in module.objects if name != VMLINUX]
-        names += filter(None, module.modinfo.get("depends", "").split(","))
+        names += module.dependencies
     return await initramfs.load_order(job.target, names) if names else []

@@ -10,6 +10,13 @@ HOISTED = [
         "\tif (timeout < 0)\n\t\treturn 0;\n",
     )
 ]
+GLOBAL_INLINE = [
+    behind(
+        "net/ipv4/tcp_nv.c",
+        "nv_get_bounded_rtt(struct tcpnv *ca, u32 val)\n{\n",
+        "\tif (!val)\n\t\treturn 1;\n",
+    )
+]
 SYSCALL = [
     before("mm/msync.c", "\tif (offset_in_page(start))\n", "\tif (len > LONG_MAX)\n\t\tgoto out;\n")
 ]
@@ -66,6 +73,7 @@ CASES = [
         "+\tlivesmith_ldsem_down_read(",
         candidate=True,
     ),
+    case("global_inline", GLOBAL_INLINE, "no_fentry", "hoist", "+extern inline u32 nv_get_bounded"),
     case(
         "header", IN_INIT_CODE_TOO, "init_function", "confine_header", "livesmith_hugetlb_vmemmap_"
     ),

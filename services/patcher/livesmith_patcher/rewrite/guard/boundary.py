@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from livesmith_contracts.advice import Strategy
 from livesmith_contracts.analysis import SemanticRole
 from livesmith_kernel.changes import C_SUFFIXES, changes
 from livesmith_kernel.csource import Item
@@ -17,12 +16,8 @@ RISKY = {
 }
 
 
-def beyond_the_boundary(
-    task: Task, rewritten: Rewritten, folded: Draft, strategy: Strategy
-) -> Iterator[str]:
+def beyond_the_boundary(task: Task, rewritten: Rewritten, folded: Draft) -> Iterator[str]:
     """`folded` is the proposal with any workaround undone, so that it differs by the fix alone."""
-    if strategy is Strategy.HOIST:
-        yield "The fix is carried by the callers of a function that cannot be hooked."
     for old, new in rewritten.moved.items():
         yield f"The fix is for {old}, and is put in {new}."
     placed = [misfit for misfit in task.draft.misfits if misfit not in rewritten.draft.misfits]

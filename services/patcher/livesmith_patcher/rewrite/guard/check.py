@@ -39,7 +39,7 @@ def check(task: Task, rewritten: Rewritten, strategy: Strategy) -> Rewrite:
     doubts = [
         *rewritten.review,
         *undone.doubts,
-        *beyond_the_boundary(task, rewritten, draft, strategy),
+        *beyond_the_boundary(task, rewritten, draft),
     ]
     rules: list[Substitution] = []
     followed: list[Statement] = []

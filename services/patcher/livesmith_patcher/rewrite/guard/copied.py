@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.csource import Item, Kind
 from livesmith_kernel.linked import ELF_ERRORS, Linked
+from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_patcher.rewrite.guard.boundary import RISKY, role_of
 from livesmith_patcher.rewrite.guard.identities import has_state, second_address
@@ -18,6 +19,7 @@ from livesmith_patcher.rewrite.spelling import pasting
 from livesmith_patcher.rewrite.task import Refused
 from livesmith_patcher.rewrite.users import (
     DEFINITIONS,
+    IDLE_SECTIONS,
     Site,
     Source,
     Standing,
@@ -81,8 +83,24 @@ class Copies:
                 "compare: see that new code agrees with the data which old code has left."
             )
         plain = [s for s in self.stale if s.item.kind is Kind.FUNCTION and s.path.endswith(".c")]
-        if hoisted := [site.name for site in plain if not in_lib(self.target, site.path)]:
+        hoisted = [site.name for site in plain if not in_lib(self.target, site.path)]
+        if hoisted and not self.lack_hooks_only_as_inline():
             yield f"The kernel keeps the old {first_few(hoisted, 8)}, whose callers use a copy."
+
+    def lack_hooks_only_as_inline(self) -> bool:
+        """The kernel's `inline` implies notrace. Any other way to lose a hook has a purpose."""
+
+        def is_ordinary(site: Site) -> bool:
+            head, copies = site.item.head, survey_of(self.target).copies(*site.key)
+            marked = any("notrace" in word or word in IDLE_SECTIONS for word in head)
+            if copies is None or marked or special_section(site.item):
+                return False
+            return "inline" in head or all(c.hookable for c in copies if c.name == site.name)
+
+        is_system_call = any("SYSCALL_DEFINE" in user.item.head[0] for user in self.redirected)
+        stale = [site for site in self.stale if site.item.kind is Kind.FUNCTION]
+        has_inline = any("inline" in s.item.head and s.path.endswith(".c") for s in stale)
+        return has_inline and not is_system_call and all(map(is_ordinary, stale))
 
     def _origin(self, copy: Site) -> Site:
         return self.origins[copy.name.removeprefix(COPY_PREFIX)]

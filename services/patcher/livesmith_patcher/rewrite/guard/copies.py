@@ -36,7 +36,7 @@ _COPYING = (
     Strategy.COPY_LIB_FUNCTION,
 )
 # These say where a definition goes and who sees it, and nothing about what it does.
-_LINKAGE = {"static", "extern", "__visible", "__used", "__maybe_unused", *IDLE_SECTIONS}
+_LINKAGE = {"static", "extern", "inline", "__visible", "__used", "__maybe_unused", *IDLE_SECTIONS}
 # The builder's audit blocks a module if a function changes in a section that kpatch passes over.
 _FOR_KPATCH = {
     '#include "kpatch-syscall.h"',
@@ -86,6 +86,8 @@ def folded(task: Task, rewritten: Rewritten) -> Folded:
     for path in edited:
         reader.read(path)
     doubts = tuple(copies.doubts())
+    if strategy is Strategy.HOIST and not copies.lack_hooks_only_as_inline():
+        doubts += ("The fix is carried by the callers of a function that cannot be hooked.",)
     return Folded(task.draft.texts, tuple(_proven(copies, strategy)), doubts)
 
 

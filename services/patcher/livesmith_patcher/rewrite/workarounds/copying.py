@@ -46,7 +46,9 @@ class _Copier:
         self._sites = [*chain.retired, *chain.borrowed]
         # The originals that the patched objects have in any case: globals, and what those call.
         self._alive = [
-            site for site in chain.retired if not self._travels(site) and not is_static(site.item)
+            site
+            for site in chain.retired
+            if not (self._travels(site) or is_static(site.item) or self._can_vanish(site))
         ]
         for user in self._alive:
             self._alive += [s for s in chain.retired if s not in self._alive and _needs(user, s)]
@@ -115,6 +117,17 @@ class _Copier:
             or site.path.endswith(".h")
             or in_lib(self._target, site.path)
         )
+
+    def _can_vanish(self, site: Site) -> bool:
+        """A global `inline` function has no hook, so gcc must not compile it differently.
+
+        gcc is free to, once its callees have other callers. As `extern inline` it is not compiled.
+        """
+        if "inline" not in site.item.head or is_static(site.item) or self._must_stay(site):
+            return False
+        moved = {*self._chain.retired, *self._chain.redirected}
+        users = (user for user in self._source.mentions(site) if user.path == site.path)
+        return all(user in moved or user.item.kind is Kind.DECLARATION for user in users)
 
     def _want(self, host: str, sites: Iterable[Site]) -> None:
         wanted = self._wanted.setdefault(host, [])
@@ -204,7 +217,9 @@ class _Copier:
         text = without_markers(text, (*IDLE_SECTIONS, "extern", "__visible"))
         shared = any(site in sites for host, sites in self._wanted.items() if host != site.path)
         stays_global = shared and not self._travels(site)
-        return text if is_static(site.item) or stays_global else f"static {text}"
+        if is_static(site.item):
+            return text
+        return without_markers(text, ["inline"]) if stays_global else f"static {text}"
 
     def _includes(self, host: str, sites: list[Site]) -> str:
         """Those of the files in lib/ that the copies come from."""
@@ -237,6 +252,8 @@ class _Copier:
         if unused and not self._travels(site) and site not in self._alive:
             marker = "__used" if self._must_stay(site) else "__maybe_unused"
             text = re.sub(r"\bstatic\b", f"static {marker}", text, count=1)
+        elif was and site in self._chain.retired and not self._travels(site):
+            text = f"extern {text}" if self._can_vanish(site) else text
         editor.replace(item, text)
 
     def _is_spent(self, path: str, text: str) -> bool:
