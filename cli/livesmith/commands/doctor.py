@@ -18,7 +18,7 @@ from livesmith_kernel import toolchain
 from livesmith_kernel.prepare import finish, host
 from livesmith_kernel.prepare.workshop import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
-from livesmith_runtime import process
+from livesmith_runtime import confinement, process
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.settings import Settings, load_settings
 from livesmith_verifier import qemu
@@ -67,6 +67,7 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
     packages, tools = host.missing_packages(), host.missing_tools(settings)
     for name, missing in (("system packages", packages), ("unpacked tools", tools)):
         yield _verdict(name, f"Missing: {', '.join(missing)}. {_FIX}" if missing else "", "present")
+    yield _confinement()
     yield _folder("LIVESMITH_HOME", settings.home)
     yield _folder("LIVESMITH_CACHE", settings.cache)
     try:
@@ -94,6 +95,18 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
     for release in (*settings.vm_images, *settings.vm_hosts):
         found = next((target for target in targets if target.release == release), None)
         yield await _operators_vm(release, found, settings)
+
+
+def _confinement() -> Check:
+    try:
+        method = confinement.method()
+    except LivesmithError as error:
+        return Check("confinement", "problem", f"{error} {error.hint}")
+    detail = f"Compilers run under {method}"
+    if method == confinement.LANDLOCK:
+        why = confinement.why_not(confinement.BUBBLEWRAP)
+        detail += f". Bubblewrap would also hide which files exist, but: {why}"
+    return Check("confinement", "ok", detail)
 
 
 def _running_kernel(release: str, modules: Path) -> Check:

@@ -14,7 +14,7 @@ from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Progress
 from livesmith_kernel.prepare.workshop import check_cache_path
 from livesmith_kernel.tools import Tools
-from livesmith_runtime import files, process
+from livesmith_runtime import confinement, files, process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 
@@ -79,6 +79,8 @@ REQUIRED_WITH_DNF = {
 }
 # Not every repository has them. A disk image needs no dropbear, and most fixes need no libclang.
 _WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG}
+# Where there is Landlock, it is installed along with other packages, and never insisted on.
+_BUBBLEWRAP = {"bubblewrap": "bwrap"}
 # Only to prepare a target from RPMs. These have the same names everywhere.
 FOR_RPMS = {"elfutils": "eu-unstrip", "gzip": "gzip", "zstd": "zstd"}
 
@@ -102,7 +104,9 @@ def _absent(table: Mapping[str, str]) -> list[str]:
 
 
 def missing_packages(also: Mapping[str, str] | None = None) -> list[str]:
-    return _absent({**(REQUIRED_WITH_DNF if uses_dnf() else REQUIRED), **(also or {})})
+    required = {**(REQUIRED_WITH_DNF if uses_dnf() else REQUIRED), **(also or {})}
+    needs_bubblewrap = _absent(_BUBBLEWRAP) and not confinement.has_landlock()
+    return _absent(required | (_BUBBLEWRAP if needs_bubblewrap else {}))
 
 
 def missing_tools(settings: Settings) -> list[str]:
@@ -121,6 +125,7 @@ def install_system_packages(progress: Progress, also: Mapping[str, str] | None =
     missing = missing_packages(also)
     if not missing:
         return
+    missing += [name for name in _absent(_BUBBLEWRAP) if name not in missing]
     manager, options, install = "apt-get", "--no-install-recommends ", _with_apt
     if uses_dnf():
         manager, options, install = "dnf", "", _with_dnf
