@@ -6,6 +6,7 @@ from hypothesis import settings as hypothesis_settings
 
 from livesmith_kernel import target as targets
 from livesmith_kernel.tools import Tools
+from livesmith_runtime import confinement
 from livesmith_runtime.bus import connect
 from livesmith_runtime.settings import Settings
 from tests.support.model import ModelStandIn
@@ -39,6 +40,14 @@ def _no_web_sources(monkeypatch):
 def model():
     with serving(ModelStandIn()) as server:
         yield server
+
+
+@pytest.fixture(params=[confinement.BUBBLEWRAP, confinement.LANDLOCK])
+def confined_by(request, monkeypatch):
+    if reason := confinement.why_not(request.param):
+        pytest.skip(f"{request.param} does not work here: {reason}")
+    monkeypatch.setattr(confinement, "method", lambda: request.param)
+    return request.param
 
 
 def _lacking(what, remedy):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from livesmith_runtime import process
+from livesmith_runtime import confinement, process
 
 # Names the end of a list of constants, and so is expected to grow with it.
 COUNTING_ENUMERATOR = re.compile(r"(^|_)(MAX|NR|NUM|LAST|COUNT|CNT|END)(_|$)")
@@ -56,7 +56,8 @@ class _Entry:
 async def listing(built: Path) -> str:
     """Down to the members of file-scope types, which leaves out most of what functions hold."""
     command = ["readelf", "--debug-dump=info,no-follow-links", "--dwarf-depth=3", str(built)]
-    return (await process.run(command, timeout=600)).text
+    done = await confinement.run(command, confinement.View(read=(built,)), timeout=600)
+    return process.checked(command, done).text
 
 
 def types_in(text: str) -> Types:

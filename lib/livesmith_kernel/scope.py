@@ -170,4 +170,5 @@ def _by_name(target: Target) -> dict[str, list[str]]:
 
 @lru_cache(maxsize=16384)
 def _exists(target: Target, path: str) -> bool:
-    return not path.startswith("..") and len(path) < 255 and (target.tree / path).is_file()
+    inside = not path.startswith(("..", "/"))
+    return inside and len(path) < 255 and (target.tree / path).is_file()

@@ -1,6 +1,5 @@
 """Where a target's compiler is: on this machine, or in the builder image."""
 
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
 from livesmith_kernel import elf
-from livesmith_runtime import container, files, process
+from livesmith_runtime import confinement, container, files, process
+from livesmith_runtime.confinement import Python, View
 from livesmith_runtime.container import Image, Mount
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
@@ -23,19 +23,24 @@ IMAGE_PYTHON = "/opt/livesmith/.venv/bin/python"
 class Toolchain:
     image: Image | None = None
     mounts: tuple[Mount, ...] = ()
+    view: View | None = None
 
     def seeing(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> "Toolchain":
         """In a container, its programs see no other folder of this machine."""
         mounts = (*map(Mount, read), *(Mount(folder, writable=True) for folder in write))
         return replace(self, mounts=mounts)
 
+    def confined(self, view: View) -> "Toolchain":
+        """For submitted text: its programs see nothing else, in a container or not."""
+        mounts = self.seeing(read=view.read, write=view.write).mounts
+        keys = (folder / key for folder in view.read for key in view.hidden_in(folder))
+        return replace(self, mounts=(*mounts, *(Mount(k, hidden=True) for k in keys)), view=view)
+
     def __str__(self) -> str:
         return f"in {self.image} through {self.image.engine}" if self.image else "on this machine"
 
-    @property
-    def python(self) -> tuple[str, str]:
-        """An interpreter that has livesmith, and its PYTHONPATH."""
-        return (IMAGE_PYTHON, "") if self.image else (sys.executable, _search_path())
+    def python_with(self, *packages: str) -> Python:
+        return Python((IMAGE_PYTHON,)) if self.image else confinement.python_with(*packages)
 
     async def run(
         self,
@@ -46,9 +51,12 @@ class Toolchain:
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> process.Completed:
-        if self.image is None:
-            return await process.run(argv, timeout=timeout, cwd=cwd, env=env, check=check)
-        done = await self.image.run(argv, self.mounts, timeout=timeout, cwd=cwd, env=env)
+        if self.image:
+            done = await self.image.run(argv, self.mounts, timeout=timeout, cwd=cwd, env=env)
+        elif self.view:
+            done = await confinement.run(argv, self.view, timeout=timeout, cwd=cwd, env=env)
+        else:
+            done = await process.run(argv, timeout=timeout, cwd=cwd, env=env, check=False)
         return process.checked(argv, done) if check else done
 
     async def version_of(self, tool: str) -> str:
@@ -64,10 +72,6 @@ class Toolchain:
 
 
 HOST = Toolchain()
-
-
-def _search_path() -> str:
-    return ":".join(filter(None, sys.path))
 
 
 def how_to_get_the_image(settings: Settings) -> str:

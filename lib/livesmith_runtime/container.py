@@ -58,9 +58,11 @@ class Mount:
 
     folder: Path
     writable: bool = False
+    # A file, in whose place there is an empty one.
+    hidden: bool = False
 
     def __str__(self) -> str:
-        source = self.folder.resolve()
+        source = Path(os.devnull) if self.hidden else self.folder.resolve()
         if ":" in f"{source}{self.folder}":
             raise Fault(
                 ReasonCode.TOOL_MISSING,

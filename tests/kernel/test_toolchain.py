@@ -8,6 +8,7 @@ import pytest
 
 from livesmith_kernel import toolchain
 from livesmith_runtime import process
+from livesmith_runtime.confinement import View
 from livesmith_runtime.errors import Fault
 from tests.support import engine
 from tests.support.processes import wait_until
@@ -82,6 +83,19 @@ async def test_a_container_gets_only_what_it_is_given(install, tmp_path, monkeyp
     assert killed == process.Completed(-9, b"")
     with pytest.raises(Fault, match=r"podman said: .*no such file"):
         await found.seeing(read=[tmp_path / "absent"]).run(["true"], timeout=60, check=False)
+
+
+@pytest.mark.slow
+@namespaces
+async def test_a_container_sees_no_key_inside_the_target(install, tmp_path):
+    (tmp_path / "target").mkdir()
+    for name in ("key", "target/key", "target/source"):
+        (tmp_path / name).write_text(f"text of {name}")
+    view = View(read=(tmp_path / "target",), hidden=(tmp_path / "key", tmp_path / "target/key"))
+    inside = (await toolchain.in_image(install())).confined(view)
+    argv = ["cat", "../key", "key", "source"]
+    done = await inside.run(argv, cwd=tmp_path / "target", timeout=60, check=False)
+    assert done.text == "cat: ../key: No such file or directory\ntext of target/source"
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What the builder refuses to read, and what it signs and packs."""
+"""What the builder refuses to build, and what it signs and packs."""
 
 import subprocess
 
@@ -6,47 +6,17 @@ import pytest
 
 from livesmith_builder import rpm, signing, untrusted
 from livesmith_contracts.inputs import Bundle, BundledFix
-from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.settings import Settings
 from tests.support.facts import BLOB, REF
 from tests.support.keys import make_key
-from tests.support.toy import edit
-
-LOCAL = '#include "local.h"'
-
-
-def refusal_of(patch, toy):
-    return untrusted.refusal(parse(patch), apply(parse(patch), toy.read))
-
-
-@pytest.mark.parametrize(
-    ("line", "refused"),
-    [
-        ('#include "/srv/notes"', True),
-        ('#include "../../notes.h"', True),
-        ("#include <../../notes.h>", True),
-        ('#define F "/srv/notes"\n#include F', True),
-        ('#inc\\\nlude "/srv/notes"', True),
-        ('/* a remark */ %:include "/srv/notes"', True),
-        ('asm(".inc" "bin \\"/srv/notes\\"");', True),
-        ('asm("nop\\n.include \\"/srv/notes\\"");', True),
-        ('#include "../lib/text.h"', False),
-        ("#include <linux/unused.h>", False),
-        ('/* #include "/srv/notes" */', False),
-        ("static struct rule r = { .include = 1 };", False),
-    ],
-)
-def test_a_patch_may_not_have_files_outside_the_tree_read(toy, line, refused):
-    finding = refusal_of(edit(toy, "net/core.c", LOCAL, f"{LOCAL}\n{line}"), toy)
-    assert (finding is not None) == refused
 
 
 @pytest.mark.parametrize("path", ["net/Makefile", "net/Kconfig", "scripts/mod/modpost.c"])
 def test_an_input_of_the_build_is_never_built(toy, path):
     patch = unified_diff(path, toy.read(path), "anything\n")
-    assert refusal_of(patch, toy).code == "unsupported_file"
+    assert untrusted.refusal(parse(patch)).code == "unsupported_file"
 
 
 def test_a_signature_is_one_that_openssl_accepts(toy, tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
 from livesmith_patcher.rewrite.task import Draft, Refused
+from livesmith_patcher.rewrite.typed.parsing import parsed
 from livesmith_patcher.rewrite.typed.program import Program
 from tests.support.layouts import HEADER, SOURCE, fixed, toy
 
@@ -75,8 +76,11 @@ def test_a_use_that_does_not_compile_is_refused_and_not_missed(target):
         Program(draft).accesses(HEADER, "struct box", ["n"])
 
 
-@pytest.mark.parametrize("include", ['"../../../outside.h"', "ELSEWHERE"])
-def test_an_include_that_may_leave_the_tree_is_not_followed(target, include):
-    draft = fixed(target, ("struct lid {", f"#include {include}\nstruct lid {{"))
-    with pytest.raises(Refused, match="may leave the kernel's tree"):
-        Program(draft).record(HEADER, "struct box")
+@pytest.mark.usefixtures("confined_by")
+def test_libclang_reads_the_tree_and_nothing_outside_it(target, tmp_path):
+    (tmp_path / "outside.h").write_text("#define SIZE 77\n")
+    text = f'#define ELSEWHERE "{tmp_path}/outside.h"\n#include ELSEWHERE\n'
+    text += "#ifndef SIZE\n#define SIZE 1\n#endif\nstruct probe { char bytes[SIZE]; };\n"
+    draft = fixed(target, ("struct lid {", f"{text}struct lid {{"))
+    seen = parsed(draft, target.reach([SOURCE])[0], records=["struct probe"])
+    assert seen.records["struct probe"].size == 1 and seen.errors

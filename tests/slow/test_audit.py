@@ -152,16 +152,6 @@ async def test_an_audit_that_cannot_run_blocks(debian, monkeypatch):
     assert "locks" not in result.audit.checks and "pointers" in result.audit.checks
 
 
-async def test_a_file_that_only_the_compiler_shows_to_be_read_is_refused(debian, tmp_path):
-    (tmp_path / "notes").write_text("private")
-    macro = (
-        '#define READ(how, file) asm(".pushsection .rodata\\n.inc" how " " #file "\\n.popsection")'
-    )
-    result = await build(debian, [on_top(macro), looking_up(f'READ("bin", "{tmp_path}/notes");')])
-    assert (result.module, result.finding.code) == (None, "unsupported_file")
-    assert "withheld" in result.log and "SUCCESS" not in result.log
-
-
 async def test_a_header_that_only_gains_a_name_is_not_followed_into_every_includer(debian):
     header = "include/linux/skbuff.h"
     result = await build(

@@ -58,7 +58,9 @@ def _run(folder, keys, arguments):
         if not Path(source).exists():
             print(f"Error: statfs {source}: no such file or directory", file=sys.stderr)
             sys.exit(125)
-        steps += [f"mkdir -p .{inside}", f"mount --bind -o {mode} {source} .{inside}"]
+        steps += [f"mkdir -p .{inside}"] if Path(source).is_dir() else []
+        steps += [f"mkdir -p .{Path(inside).parent}", f"[ -e .{inside} ] || touch .{inside}"]
+        steps += [f"mount --bind -o {mode} {source} .{inside}"]
     program = shlex.join([given.entrypoint, *given.command])
     steps.append(f"exec unshare --root=. --wd={given.workdir} {program}")
     # Like a real one, the container is not in its client's process group.

@@ -46,7 +46,7 @@ class Livesmith:
         self.folder = folder
         self._started = []
         # Children inherit TMPDIR and HOME, so these mark every process that a test's commands
-        # started. QEMU gets a TMPDIR of its own.
+        # started. QEMU gets a TMPDIR of its own, and confined tools keep only a part of PATH.
         self._mark = folder / f"tmp-{secrets.token_hex(4)}"
         self._mark.mkdir()
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("LIVESMITH_")} | {
@@ -56,6 +56,7 @@ class Livesmith:
             "LIVESMITH_API_LISTEN": "127.0.0.1:0",
             "TMPDIR": str(self._mark),
             "HOME": str(self._mark),
+            "PATH": f"{os.environ['PATH']}:/usr/bin/{self._mark.name}",
         }
 
     def __enter__(self):
@@ -103,7 +104,8 @@ class Livesmith:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if str(self._mark) in map(process.environ().get, ("TMPDIR", "HOME")):
+                values = (process.environ().get(name, "") for name in ("TMPDIR", "HOME", "PATH"))
+                if any(self._mark.name in value for value in values):
                     found.append(" ".join(process.cmdline()))
         return found
 

@@ -124,9 +124,9 @@ class Builder:
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
         parsed = patches.parse(patches.to_text(job.patch))
-        application = apply(parsed, job.target.read)
-        if finding := untrusted.refusal(parsed, application):
+        if finding := untrusted.refusal(parsed):
             return BuildResult(_said(finding), finding=finding)
+        application = await process.in_thread(apply, parsed, job.target.read)
         if not application.clean:
             raise Fault(
                 ReasonCode.KERNEL_MISMATCH,
@@ -179,9 +179,6 @@ async def _judge(
     run: kpatch.KpatchRun,
 ) -> tuple[Finding | None, Audit | None]:
     """Without a module too: a changed layout is the cause of many of kpatch's own refusals."""
-    if finding := await process.in_thread(untrusted.read_outside, space, units):
-        space.withhold_log()
-        return finding, None
     if not all((space.patched.folder / unit.object).exists() for unit in units):
         return None, None
     if run.module is not None or run.nothing_extracted:

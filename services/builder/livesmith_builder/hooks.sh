@@ -2,16 +2,6 @@
 # that the original would, without working out again what is the same for every patch.
 # The LS_* variables come from the lines that livesmith_builder.kpatch puts before this file.
 
-# remember FILE COMMAND...: print the command's output, running it only once for this target.
-remember() {
-	local file="$LS_MEMO/$1"
-	shift
-	if [[ ! -e $file ]]; then
-		"$@" >"$TEMPDIR/remembered" && mv "$TEMPDIR/remembered" "$file" || return
-	fi
-	cat "$file"
-}
-
 # Only ever used to find the version banner in vmlinux.
 strings() {
 	echo "$LS_BANNER"
@@ -19,21 +9,37 @@ strings() {
 
 readelf() {
 	if [[ $* == "-s --wide $VMLINUX" ]]; then
-		remember vmlinux.symtab command readelf "$@"
+		cat "$LS_FACTS/symtab"
 	else
 		command readelf "$@"
 	fi
 }
 
 eval "stock_$(declare -f find_special_section_data)"
-struct_sizes() {
-	stock_find_special_section_data && env | grep '^[A-Z_]*_STRUCT_SIZE=[0-9]*$'
-}
 find_special_section_data() {
 	local sizes
-	sizes=$(remember struct-sizes struct_sizes) || die "can't find special struct sizes"
+	sizes=$(<"$LS_FACTS/struct-sizes") || die "can't find special struct sizes"
 	# shellcheck disable=SC2086,SC2163
 	export $sizes
+}
+
+# For the one run on a target that has no patch. It ends where the others start to compile.
+only_record_facts() {
+	verify_patch_files() { :; }
+	apply_patches() { :; }
+	remove_patches() { :; }
+	find_special_section_data() {
+		stock_find_special_section_data &&
+			env | grep '^[A-Z_]*_STRUCT_SIZE=[0-9]*$' >"$LS_JOB/struct-sizes" &&
+			command readelf -s --wide "$VMLINUX" >"$LS_JOB/symtab" &&
+			object_flags >"$LS_JOB/cflags"
+		exit
+	}
+}
+
+# gcc before 14 only warns where a pointer and a number have changed places.
+object_flags() {
+	printf %s "$KCFLAGS -ffile-prefix-map=$DATADIR=kpatch $LS_DUMP_FLAGS -Werror=int-conversion"
 }
 
 # The original follows Kbuild's .cmd files, which only a full build leaves behind.
@@ -69,10 +75,9 @@ make() {
 	if [[ $PWD -ef $TEMPDIR/patch ]]; then
 		KCFLAGS="$KCFLAGS $maps -ffile-prefix-map=$KERNEL_SRCDIR=." link_module "$@"
 	elif [[ -n $KPATCH_GCC_TEMPDIR ]]; then
-		# gcc before 14 only warns where a pointer and a number have changed places.
-		KCFLAGS="$KCFLAGS $maps $LS_DUMP_FLAGS -Werror=int-conversion" compile_both "$@"
+		KCFLAGS=$(object_flags) compile_patched "$@"
 	else
-		echo "${#LS_UNCACHED[@]} of ${#LS_PARENTS[@]} original objects are not cached;" \
+		echo "$LS_UNCACHED of ${#LS_PARENTS[@]} original objects are not cached;" \
 			"they are compiled beside the patched ones"
 	fi
 }
@@ -124,19 +129,10 @@ import_namespaces() {
 			"$TEMPDIR/Module.symvers" - | sort -u | sed 's/.*/MODULE_INFO(import_ns, "&");/'
 }
 
-compile_both() {
-	local status object parent
-	{
-		[[ ${#LS_UNCACHED[@]} -eq 0 ]] || (
-			cd "$LS_PRISTINE" && unset KPATCH_GCC_TEMPDIR &&
-				"$LS_JOB/kbuild" "-j$CPUS" CONFIG_MODVERSIONS= "${LS_UNCACHED[@]}"
-		)
-		echo $? >"$LS_JOB/originals.status"
-	} >"$LS_JOB/originals.log" 2>&1 &
-	"$LS_JOB/kbuild" "$@"
-	status=$?
-	wait
-	[[ $status -eq 0 && $(<"$LS_JOB/originals.status") -eq 0 ]] || return 1
+# The builder compiles the originals meanwhile, and holds the lock until they are there.
+compile_patched() {
+	local object parent
+	"$LS_KBUILD" "$@" && flock --shared "$LS_ORIGINALS_LOCK" true || return 1
 
 	# kpatch-build takes an object without an original for a new one, so each link must hold.
 	for object in "${!LS_PARENTS[@]}"; do
@@ -164,6 +160,6 @@ diff_objects() {
 	# shellcheck disable=SC2086
 	echo "${original##*/}: also carrying" $left_behind
 	# shellcheck disable=SC2086
-	PYTHONPATH=$LS_PYTHONPATH "$LS_PYTHON" -m livesmith_builder.cold_parts "$original" $left_behind &&
+	PYTHONPATH=$LS_PYTHONPATH "${LS_PYTHON[@]}" -m livesmith_builder.cold_parts "$original" $left_behind &&
 		rm "$output" && "$TOOLSDIR"/create-diff-object "$@"
 }

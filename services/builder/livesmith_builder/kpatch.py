@@ -1,16 +1,15 @@
 """Runs the installed kpatch-build on exactly the objects that we name."""
 
-import io
 import re
 import shlex
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
+from livesmith_builder import original_objects
 from livesmith_builder.line_names import with_old_numbers
-from livesmith_builder.workspace import Workspace, uncompilable
+from livesmith_builder.workspace import Workspace
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import compiled, kbuild
@@ -31,6 +30,7 @@ _TUNING = {
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
 }
 _DATA_REFUSED = re.compile(r"changed section \S+ not selected|reference to static local variable")
+_FACTS = ("symtab", "struct-sizes", "cflags")
 HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
 
 
@@ -59,6 +59,8 @@ class KpatchRun:
 
 
 async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
+    if failed := await _record_facts(space):
+        return failed
     done, log = await _run_once(space, units, patch, name)
     if done.module is None and _DATA_REFUSED.search(log):
         application = apply(parse(to_text(patch)), space.target.read)
@@ -88,28 +90,59 @@ def _keeping_names(space: Workspace, units: Sequence[Unit], fix: Application) ->
     return None if texts == fix.after else to_bytes(replace(fix, after=texts).diff())
 
 
+async def _record_facts(space: Workspace) -> KpatchRun | None:
+    """Once for a target, and without a patch. Gives the run if kpatch-build refuses the target."""
+    if all((space.facts / name).exists() for name in _FACTS):
+        return None
+    folder = space.pristine_scratch
+    hooks = f"{_variables(space, folder)}{HOOKS}only_record_facts\n"
+    argv, env = _command(space, folder, space.pristine.folder, b"", hooks, [])
+    done = await space.run_on_original(argv, env)
+    log = _log_of(space, folder, done)
+    if done.return_code != 0:
+        space.note(log)
+        return KpatchRun(done.return_code, None, nothing_extracted=False)
+    for name in _FACTS:
+        files.write_atomically(space.facts / name, (folder / name).read_bytes())
+    return None
+
+
 async def _run_once(
     space: Workspace, units: Sequence[Unit], patch: bytes, name: str
 ) -> tuple[KpatchRun, str]:
     """Also gives the tools' output, since only that of the last run says why a build failed."""
-    target, folder = space.target, space.folder
-    uncached = [unit for unit in units if not _restore_original(space, unit)]
-    (folder / "attempt.patch").write_bytes(patch)
-    (folder / "hooks.sh").write_text(_job_variables(space, units, uncached) + HOOKS)
-    arguments: list[str | Path] = ["--skip-cleanup", "-s", space.patched.folder]
-    arguments += ["-v", target.vmlinux, "-a", target.release, "-n", name, "-o", folder]
-    arguments += ["-j", str(space.settings.build_jobs)]
-    arguments += [word for unit in units for word in ("-t", unit.object)]
-    arguments.append(folder / "attempt.patch")
-    space.note(f"$ kpatch-build {shlex.join(map(str, arguments))}")
-    done = await space.toolchain.run(
-        [edited_script(Tools(space.settings.cache), MEND | _TUNING), *arguments],
-        cwd=folder,
-        env={"CACHEDIR": str(folder / "kpatch"), "LS_HOOKS": str(folder / "hooks.sh")}
-        | kbuild.FIXED_IDENTITY,
-        timeout=space.seconds_left,
-        check=False,
+    folder = space.folder
+    uncached = await process.in_thread(original_objects.restore, space, units)
+    hooks = _variables(space, folder, units, len(uncached)) + HOOKS
+    options = ["-n", name, "-j", str(space.settings.build_jobs)]
+    options += [word for unit in units for word in ("-t", unit.object)]
+    argv, env = _command(space, folder, space.patched.folder, patch, hooks, options)
+    space.note(f"$ kpatch-build {shlex.join(argv[1:])}")
+    done = await original_objects.compile_beside(
+        space, uncached, space.run_on_patch(argv, folder, env)
     )
+    log = _log_of(space, folder, done)
+    module = folder / f"{name}.ko"
+    built = done.return_code == 0 and module.exists()
+    unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
+    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged)), log
+
+
+def _command(
+    space: Workspace, folder: Path, tree: Path, patch: bytes, hooks: str, options: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Write kpatch-build's inputs into the folder, and give its arguments and its variables."""
+    (folder / "attempt.patch").write_bytes(patch)
+    (folder / "hooks.sh").write_text(hooks)
+    script, target = edited_script(Tools(space.settings.cache), MEND | _TUNING), space.target
+    argv = [script, "--skip-cleanup", "-s", tree, "-v", target.vmlinux, "-a", target.release]
+    argv += ["-o", folder, *options, folder / "attempt.patch"]
+    env = {"CACHEDIR": str(folder / "kpatch"), "LS_HOOKS": str(folder / "hooks.sh")}
+    return [*map(str, argv)], env | kbuild.FIXED_IDENTITY
+
+
+def _log_of(space: Workspace, folder: Path, done: process.Completed) -> str:
+    """Raises Fault if kpatch-build was killed."""
     ending = f"kpatch-build exited with status {done.return_code}. Its build.log:"
     log = "\n".join((done.text.removesuffix("\n"), ending, _read(folder / "kpatch/build.log")))
     if done.return_code < 0:
@@ -121,21 +154,20 @@ async def _run_once(
             retryable=True,
             log=space.log,
         )
-    await process.in_thread(_keep_originals, space, uncached, log)
-    module = folder / f"{name}.ko"
-    built = done.return_code == 0 and module.exists()
-    unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
-    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged)), log
+    return log
 
 
-def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[Unit]) -> str:
-    python, python_path = space.toolchain.python
+def _variables(
+    space: Workspace, folder: Path, units: Sequence[Unit] = (), uncached: int = 0
+) -> str:
     values = {
-        "LS_JOB": space.folder,
-        "LS_PYTHON": python,
-        "LS_PYTHONPATH": python_path,
-        "LS_MEMO": space.memo,
+        "LS_JOB": folder,
+        "LS_KBUILD": space.launcher,
+        "LS_PYTHONPATH": space.python.path,
+        "LS_FACTS": space.facts,
         "LS_PRISTINE": space.pristine.folder,
+        "LS_UNCACHED": uncached,
+        "LS_ORIGINALS_LOCK": original_objects.lock_file(space),
         "LS_DEBUG_MODULES": space.target.debug_modules,
         "LS_BANNER": space.target.info.banner,
         "LS_MODULES_DEP": space.target.root / "lib/modules" / space.target.release / "modules.dep",
@@ -147,37 +179,11 @@ def _job_variables(space: Workspace, units: Sequence[Unit], uncached: Sequence[U
         [
             space.limits,
             *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
-            f"LS_UNCACHED=({shlex.join(unit.object for unit in uncached)})",
+            f"LS_PYTHON=({shlex.join(space.python.argv)})",
             f"LS_MODULES=({shlex.join(modules)})",
             f"declare -A LS_PARENTS=({' '.join(parents)})\n",
         ]
     )
-
-
-def _cached_original(space: Workspace, unit: Unit) -> Path:
-    return space.memo / "originals" / f"{digest(unit.object.encode())[:24]}.zip"
-
-
-def _restore_original(space: Workspace, unit: Unit) -> bool:
-    try:
-        with zipfile.ZipFile(_cached_original(space, unit)) as archive:
-            archive.extractall((space.pristine.folder / unit.object).parent)
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _keep_originals(space: Workspace, units: Sequence[Unit], log: str) -> None:
-    status = _read(space.folder / "originals.status").strip()
-    if status and status != "0":
-        space.note(log)
-        raise uncompilable(space.log + _read(space.folder / "originals.log"))
-    for unit in units if status else ():
-        original, packed = space.pristine.folder / unit.object, io.BytesIO()
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for file in (original, *compiled.dumps_of(original)):
-                archive.write(file, file.name)
-        files.write_atomically(_cached_original(space, unit), packed.getvalue())
 
 
 def _read(file: Path) -> str:

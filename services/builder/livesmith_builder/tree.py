@@ -2,10 +2,15 @@
 
 Making one takes seconds and resetting one far less, so they are pooled. Links to whole folders
 would be cheaper still, but `#include "../x.h"` would then step out to the unpatched tree.
+
+A build may do anything to its tree. Whatever it does shows in the change time of a folder, which
+it cannot set back, so only those folders are looked into.
 """
 
 import contextlib
+import json
 import os
+import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
@@ -13,33 +18,109 @@ from livesmith_kernel.patch import to_bytes
 from livesmith_runtime import files, process
 
 _ONLY = {"arch": ("x86",), "tools": ("objtool", "bpf", "lib")}
+_ROUNDING = 0.001
 
 
 class PrivateTree:
-    def __init__(self, folder: Path, source: Path) -> None:
+    def __init__(self, folder: Path, source: Path, inodes: dict[str, int], since: float) -> None:
         self.folder = folder
         self._source = source
-        self._written: set[str] = set()
+        # Of each folder, when the tree was last in order.
+        self.inodes = inodes
+        self._since = since
 
     def write(self, contents: Mapping[str, str | None]) -> None:
         """Put real files in place of these links, or remove them. GNU patch refuses a link."""
         for path, text in contents.items():
-            self._written.add(path)
             file = self.folder / path
             file.unlink(missing_ok=True)
             if text is not None:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(to_bytes(text))
 
+    async def drop_foreign_entries(self) -> None:
+        """Before we read what a build has made: a link of its own would lead us to any file."""
+        await process.in_thread(self._drop_foreign_entries, await self._touched())
+
+    def _drop_foreign_entries(self, touched: list[str]) -> None:
+        for below in touched:
+            for entry in _special_entries(self.folder / below):
+                if not self._is_ours(entry, below):
+                    Path(entry).unlink()
+
     async def reset(self) -> None:
-        removed = await process.run(
-            ["find", ".", "-type", "f", "-print0", "-delete"], cwd=self.folder, timeout=600
-        )
-        for path in self._written.union(map(os.fsdecode, removed.output.split(b"\0")[:-1])):
-            link, original = self.folder / path, self._source / path
-            if original.is_file() and not link.is_symlink():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(original)
+        touched = await self._touched()
+        await process.in_thread(self._reset, touched)
+
+    def _reset(self, touched: list[str]) -> None:
+        for below in touched:  # outermost first, so what the build has added is gone by its turn
+            folder = self.folder.resolve() / below
+            if folder.is_dir() and folder.resolve() == folder:
+                self._restore(below)
+
+    def _restore(self, below: str) -> None:
+        folder = self.folder / below
+        folder.chmod(0o755)
+        self.inodes[below] = folder.stat().st_ino
+        missing = {e.name: e for e in _entries(self._source / below) if _is_needed(below, e.name)}
+        for entry in _entries(folder):
+            original = missing.get(entry.name)
+            if original and (
+                _is_folder(entry) if _is_folder(original) else self._is_ours(entry, below)
+            ):
+                del missing[entry.name]
+            elif _is_folder(entry):
+                shutil.rmtree(entry)
+            else:
+                Path(entry).unlink()
+        for name, original in missing.items():
+            if _is_folder(original):
+                (folder / name).mkdir()
+                self._restore(str(Path(below, name)))
+            else:
+                (folder / name).symlink_to(_link_to(Path(original)))
+
+    def _is_ours(self, entry: os.DirEntry[str], below: str) -> bool:
+        original = self._source / below / entry.name
+        return entry.is_symlink() and Path(entry).readlink() == _link_to(original)
+
+    async def _touched(self) -> list[str]:
+        return [
+            below
+            for below, inode, changed in await _folders(self.folder)
+            if changed >= self._since or inode != self.inodes.get(below)
+        ]
+
+
+async def _folders(tree: Path) -> list[tuple[str, int, float]]:
+    """Each one's path, inode and change time, outermost first."""
+    command = ["find", ".", "-type", "d", "-printf", r"%i %C@ %P\0"]
+    listed = (await process.run(command, cwd=tree, timeout=600)).output
+    rows = (os.fsdecode(row).split(" ", 2) for row in listed.split(b"\0")[:-1])
+    return [(below, int(inode), float(changed)) for inode, changed, below in rows]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return list(entries)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False)
+
+
+def _special_entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Links, pipes and the like."""
+    return [e for e in _entries(folder) if not (_is_folder(e) or e.is_file(follow_symlinks=False))]
+
+
+def _link_to(original: Path) -> Path:
+    """The target's own links are copied as they are."""
+    return original.readlink() if original.is_symlink() else original
+
+
+def _is_needed(below: str, name: str) -> bool:
+    return name in _ONLY[below] if below in _ONLY else bool(below) or name != "Documentation"
 
 
 def _needed(source: Path, folder: Path) -> Iterator[tuple[str, list[Path]]]:
@@ -58,6 +139,7 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
         # rename first, so that a dying compiler of its last holder can't write to the new one.
         folder, clean = slot / "tree", slot / "clean"
         if clean.exists():
+            inodes = json.loads(clean.read_bytes())
             clean.unlink()
         else:
             await process.run(["rm", "-rf", slot / "spoiled"], timeout=600)
@@ -72,7 +154,10 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
                     for below, entries in _needed(source, folder)
                 ),
             )
-        tree = PrivateTree(folder, source)
+            inodes = {below: inode for below, inode, _ in await _folders(folder)}
+        # By the file system's own clock.
+        (slot / "taken").touch()
+        tree = PrivateTree(folder, source, inodes, (slot / "taken").stat().st_ctime - _ROUNDING)
         yield tree
         await tree.reset()
-        clean.touch()
+        files.write_atomically(clean, json.dumps(tree.inodes).encode())

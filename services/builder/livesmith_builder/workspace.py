@@ -1,4 +1,8 @@
-"""One build's folders: a tree that stays pristine, a tree to patch, and scratch space."""
+"""One build's folders: a tree that stays pristine, a tree to patch, and scratch space.
+
+What runs on the patch can write only the patched tree and the job's folder. Whatever is kept for
+later builds is made by other programs, which never see the patch.
+"""
 
 import contextlib
 import os
@@ -14,6 +18,7 @@ from livesmith_kernel.target import Target
 from livesmith_kernel.toolchain import HOST, Toolchain
 from livesmith_kernel.tools import Tools
 from livesmith_runtime import files, process
+from livesmith_runtime.confinement import Python, View
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 
@@ -34,22 +39,43 @@ class Workspace:
     settings: Settings
     # Kept between builds: what is the same for every patch to this target.
     memo: Path
-    folder: Path
+    # Read-only to the tools, but for the two folders in it.
+    scratch: Path
     pristine: PrivateTree
     patched: PrivateTree
-    toolchain: Toolchain = HOST
+    _toolchain: Toolchain = HOST
     _log: list[str] = field(default_factory=list)
     _deadline: float = 0
 
     def __post_init__(self) -> None:
         self._deadline = time.monotonic() + self.settings.build_seconds
+        for folder in (self.folder, self.pristine_scratch, self.facts):
+            folder.mkdir(exist_ok=True)
         script = kbuild.launcher(self.target.kbuild_file.read_bytes())
         self.launcher.write_text(script.replace("\n", f"\n{self.limits}\n", 1))
         self.launcher.chmod(0o755)
 
     @property
     def launcher(self) -> Path:
-        return self.folder / "kbuild"
+        return self.scratch / "kbuild"
+
+    @property
+    def folder(self) -> Path:
+        """For what runs on the patch."""
+        return self.scratch / "job"
+
+    @property
+    def pristine_scratch(self) -> Path:
+        return self.scratch / "pristine"
+
+    @property
+    def facts(self) -> Path:
+        """What kpatch-build would otherwise read from vmlinux for every patch."""
+        return self.memo / "vmlinux"
+
+    @property
+    def python(self) -> Python:
+        return self._toolchain.python_with("livesmith_builder", "elftools")
 
     @property
     def limits(self) -> str:
@@ -68,9 +94,6 @@ class Workspace:
     def note(self, text: str) -> None:
         self._log.append(text if text.endswith("\n") else f"{text}\n")
 
-    def withhold_log(self) -> None:
-        self._log = ["livesmith: the tools' output is withheld, as it may quote what was read\n"]
-
     @property
     def log(self) -> str:
         text = "".join(self._log)
@@ -78,22 +101,45 @@ class Workspace:
             text = text.replace(str(folder), f"${name}")
         return self.settings.scrub(text.replace(str(self.folder), "$JOB"))
 
+    async def run_on_patch(
+        self, argv: process.Argv, cwd: Path, env: Mapping[str, str] | None = None
+    ) -> process.Completed:
+        read = (self.scratch, self.pristine.folder, self.facts, *self.python.read)
+        done = await self._run(argv, cwd, env, read, (self.folder, self.patched.folder))
+        # Only plain files are left for us to read: see PrivateTree.drop_foreign_entries.
+        special = ["find", self.folder, "!", "-type", "f", "!", "-type", "d", "-delete"]
+        await process.run([*map(str, special)], timeout=600)
+        await self.patched.drop_foreign_entries()
+        return done
+
+    async def run_on_original(
+        self, argv: process.Argv, env: Mapping[str, str] | None = None
+    ) -> process.Completed:
+        tree = self.pristine.folder
+        return await self._run(argv, tree, env, (self.launcher,), (self.pristine_scratch, tree))
+
+    async def _run(
+        self,
+        argv: process.Argv,
+        cwd: Path,
+        env: Mapping[str, str] | None,
+        read: tuple[Path, ...],
+        write: tuple[Path, ...],
+    ) -> process.Completed:
+        read += (self.target.folder, Tools(self.settings.cache).kpatch_prefix)
+        keys = (*self.target.keys, self.settings.signing_key, self.settings.vm_key)
+        return await self._toolchain.confined(View(read, write, tuple(filter(None, keys)))).run(
+            argv, cwd=cwd, env=env, timeout=self.seconds_left, check=False
+        )
+
     async def make_in_both(
         self, goals: Sequence[str], env: Mapping[str, str] | None = None
     ) -> list[process.Completed]:
         """Build these goals as far as they go, in the pristine tree and in the patched one."""
         jobs = f"-j{(self.settings.build_jobs + 1) // 2}"
+        make: process.Argv = [self.launcher, "--keep-going", jobs, *goals]
         return await process.together(
-            *(
-                self.toolchain.run(
-                    [self.launcher, "--keep-going", jobs, *goals],
-                    cwd=tree.folder,
-                    env=env,
-                    timeout=self.seconds_left,
-                    check=False,
-                )
-                for tree in (self.pristine, self.patched)
-            )
+            self.run_on_original(make, env), self.run_on_patch(make, self.patched.folder, env)
         )
 
 
@@ -109,6 +155,4 @@ async def workspace(
                 for pool in ("pristine", "patched")
             )
         )
-        read = (target.folder, Tools(settings.cache).kpatch_prefix)
-        toolchain = toolchain.seeing(read=read, write=[memo])
         yield Workspace(target, settings, memo, folder, pristine, patched, toolchain)

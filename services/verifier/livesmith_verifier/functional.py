@@ -1,17 +1,21 @@
 """The operator's functional checks: how one is built and run, and what its runs add up to."""
 
+import os
 import re
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith_contracts.evidence import CheckResult, CheckRun, CheckVerdict
-from livesmith_runtime import process
+from livesmith_runtime import confinement
 from livesmith_runtime.text import decode_text, one_line
 from livesmith_verifier.guest import Guest, Overdue
 from livesmith_verifier.observations import CheckSeen
 
 FIXED, VULNERABLE, KILLED = 0, 1, 137
+# 2 GiB of memory, and files of at most 256 MiB.
+_LIMITED = ("bash", "-c", 'ulimit -v 2097152 -f 262144 2>/dev/null; exec "$@"', "bash")
 _WORST_FIRST = (
     CheckVerdict.FAILED,
     CheckVerdict.INCONCLUSIVE,
@@ -39,19 +43,30 @@ def title(fix: str) -> str:
     return f"The functional check of {fix}" if fix else "The functional check"
 
 
-async def compile_static(text: str, folder: Path) -> bytes:
+async def compile_static(text: str, parent: Path) -> bytes:
+    """In a folder of its own, which is all that gcc sees beside the system's headers."""
+    folder = Path(tempfile.mkdtemp(prefix="compile-", dir=parent))
     (folder / "check.c").write_text(text, encoding="utf-8")
-    done = await process.run(
-        ["gcc", "-static", "-s", "-O1", "-pthread", "-fno-diagnostics-show-caret"]
+    done = await confinement.run(
+        [*_LIMITED, "gcc", "-static", "-s", "-O1", "-pthread", "-fno-diagnostics-show-caret"]
         + ["-o", "check", "check.c"],
+        confinement.View(write=(folder,)),
         cwd=folder,
         timeout=120,
-        check=False,
     )
     if done.return_code != 0:
-        errors = [line for line in done.text.splitlines() if "error" in line or "undefined" in line]
+        errors = [
+            line
+            for line in done.text.splitlines()
+            if "error" in line.lower() or "undefined" in line
+        ]
         raise CheckBroken(one_line(errors[0] if errors else done.text))
-    return (folder / "check").read_bytes()
+    with open(folder / "check", "rb", opener=_no_link) as program:
+        return program.read()
+
+
+def _no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW)
 
 
 async def build(fix: str, language: str, source: bytes, folder: Path) -> Check:

@@ -3,21 +3,19 @@
 import hashlib
 import json
 import subprocess
-import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from livesmith_kernel.outside import include_that_leaves
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_kernel.prepare.host import LIBCLANG
 from livesmith_kernel.target import Target, Unit
 from livesmith_patcher.rewrite.task import Draft, Refused
 from livesmith_patcher.rewrite.typed.flags import flags
 from livesmith_patcher.rewrite.typed.model import Member, Node, Record, Type
-from livesmith_runtime.process import base_environment
+from livesmith_runtime import confinement
 
 MAX_SECONDS = 300
 Lines = tuple[int, int]
@@ -78,23 +76,25 @@ def parsed(
 def _ask(target: Target, unit: Unit, texts: dict[str, str], request: dict[str, Any]) -> Any:
     if not Path(LIBCLANG).exists():
         raise Refused("libclang is not installed. `livesmith doctor --fix` installs it.")
-    for path, text in texts.items():
-        if include_that_leaves(path, target.read(path), text):
-            raise Refused(f"{path} gains an #include that may leave the kernel's tree.")
     request |= {
         "library": LIBCLANG,
         "unit": unit.path,
         "flags": flags(target, unit),
         "texts": {path: to_bytes(text).decode("latin-1") for path, text in texts.items()},
     }
+    python, child = confinement.python_with("clang"), Path(__file__).with_name("child.py")
+    view = confinement.View(read=(target.tree, child, *python.read), hidden=target.keys)
+    argv, env = confinement.command(
+        [*python.argv, child], view, target.tree, {"PYTHONPATH": python.path}
+    )
     try:
         done = subprocess.run(
-            [sys.executable, "-I", Path(__file__).with_name("child.py")],
+            argv,
             input=json.dumps(request).encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=target.tree,
-            env=base_environment(),
+            env=env,
             timeout=MAX_SECONDS,
             check=True,
         )
