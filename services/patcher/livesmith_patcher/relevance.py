@@ -63,7 +63,7 @@ def relevance(patches: Sequence[FilePatch], target: Target) -> dict[str, Relevan
             found[path] = Relevance(compiled=False, note=note)
     if any(entry.compiled for entry in found.values()) and newly_included:
         # An added #include may bring in any of the patch's other headers, however indirectly.
-        for path, entry in found.items():
+        for path in found:
             wanted = path.endswith(".h") or posixpath.basename(path) in newly_included
             if wanted and path in unbuilt and not NEVER_COMPILED.match(path):
                 found[path] = Relevance(compiled=True)
