@@ -29,12 +29,14 @@ from livesmith.commands import (
     timeline,
     token,
 )
+from livesmith.repeats import RefusingRepeats
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_runtime.bus import BUS_ERRORS, unavailable
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.settings import VERSION
 
 app = typer.Typer(
+    cls=RefusingRepeats,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
