@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from livesmith.session import Session
+from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import LINE_PATTERN
 from livesmith_contracts.case import Case
 from livesmith_contracts.codes import Priority, Status
-from livesmith_contracts.decisions import Revocation
 from livesmith_contracts.events import AttemptPrepared, BuildSucceeded, BundleRequested
 from livesmith_contracts.inputs import (
     Bundle,
@@ -23,9 +23,11 @@ from livesmith_contracts.inputs import (
 from livesmith_contracts.resolution import Commit, CveMetadata, Resolution
 from livesmith_kernel.merge import Conflicts, merge
 from livesmith_kernel.patch import to_bytes, to_text
-from livesmith_runtime import revocation
+from livesmith_reporter.caveats import of_a_bundled_fix
+from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.lines import Line, Request
+from livesmith_runtime.rulings import Rulings
 from livesmith_runtime.runs import Run, create_run, new_run_id, run_ids
 from livesmith_runtime.text import one_line
 
@@ -44,6 +46,7 @@ class Order:
     drop: Sequence[str] = ()
     signer: str | None = None
     priority: Priority = Priority.NORMAL
+    allow_unsigned: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,9 @@ async def plan(session: Session, order: Order) -> Plan:
             hint=f"Run `livesmith run --resume {run_id}`, or `livesmith cancel {run_id}`.",
         )
     fixes, dropped = _against_the_line(order, chosen, line.current)
-    if revoked := await _revoked(session, target, fixes):
-        raise InputError(
-            f"A bundle takes no patch that was revoked. {one_line(str(revoked[0]), 600)}",
-            hint=f"Take {revoked[0].cve_id} to a success with a mended fix, or leave it out with "
-            f"--drop {revoked[0].cve_id}.",
-        )
+    caveats = await _caveats_unless_barred(session.bus, target, fixes)
+    previous = _as_previous(current) if (current := line.current) else None
+    must_be_signed = _must_be_signed(session, order, previous)
     blobs, number = session.bus.blobs, len(line.requests) + 1
     patch = _merged({fix.cve_id: to_text(await blobs.get(fix.patch)) for fix in fixes})
     resolution = Resolution(
@@ -84,6 +84,7 @@ async def plan(session: Session, order: Order) -> Plan:
             Commit(source="bundle", title=fix.cve_id, reason=f"a success in run {fix.run_id}")
             for fix in fixes
         ),
+        caveats=caveats,
     )
     bundle = Bundle(
         line=order.line,
@@ -91,9 +92,10 @@ async def plan(session: Session, order: Order) -> Plan:
         fixes=fixes,
         patch=await blobs.put(to_bytes(patch)),
         resolution=await blobs.put_model(resolution),
-        previous=_as_previous(line.current) if line.current else None,
+        previous=previous,
         dropped=dropped,
         signer=order.signer,
+        must_be_signed=must_be_signed,
     )
     return Plan(target, line, bundle)
 
@@ -109,7 +111,7 @@ async def request(session: Session, planned: Plan, priority: Priority) -> Run:
             hint="See `livesmith status`, and ask again once it has ended.",
         )
     entry = ListEntry(name=bundle.name, line=1, inputs=CaseInputs(bundle=bundle))
-    run = await create_run(
+    return await create_run(
         bus,
         RunSettings(targets=(planned.target,), offline=True, priority=priority),
         Manifest(entries=(entry,)),
@@ -117,19 +119,47 @@ async def request(session: Session, planned: Plan, priority: Priority) -> Run:
         session.author,
         run_id,
     )
-    # A revocation flags the bundles that it finds, and one since the plan may not have found this.
-    await run.sweep(session.pool(run), session.author)
-    for late in await _revoked(session, planned.target, bundle.fixes):
-        await revocation.flag(bus.log, run.members[0].history, late, session.author)
-    return run
 
 
-async def _revoked(
-    session: Session, target: TargetPin, fixes: Sequence[BundledFix]
-) -> list[Revocation]:
-    log, build = session.bus.log, target.fingerprint
-    found = [await revocation.barring(log, build, fix.cve_id, fix.patch.sha256) for fix in fixes]
-    return list(filter(None, found))
+async def _caveats_unless_barred(
+    bus: Bus, target: TargetPin, fixes: Sequence[BundledFix]
+) -> tuple[str, ...]:
+    """What each fix's own report warns of, which is no less true of it in a bundle."""
+    found: list[str] = []
+    for fix in fixes:
+        rulings, named = Rulings(bus), (target.fingerprint, fix.cve_id, fix.run_id, fix.patch)
+        if bars := await rulings.against_fix(*named):
+            raise InputError(
+                f"A bundle takes no patch that was {bars[0].kind}, or that rests on one. "
+                f"{one_line(str(bars[0]), 600)}",
+                hint=f"Take {fix.cve_id} to a success with a mended fix, or leave it out with "
+                f"--drop {fix.cve_id}.",
+            )
+        case = await rulings.origin(*named)
+        if case is None:
+            raise InputError(
+                f"The success of {fix.cve_id} in run {fix.run_id} cannot be read from the log.",
+                hint=f"Take {fix.cve_id} to a success in a new run, and name it.",
+            )
+        build = case.attempts[-1].build
+        assert isinstance(build, BuildSucceeded) and case.resolution
+        audit = await bus.blobs.get_model(build.audit, Audit) if build.audit else None
+        resolution = await bus.blobs.get_model(case.resolution, Resolution)
+        found += of_a_bundled_fix(case, audit, resolution)
+    return tuple(found)
+
+
+def _must_be_signed(session: Session, order: Order, previous: PreviousBundle | None) -> bool:
+    """In a cluster only a builder knows whether it has a key, so there the builder refuses."""
+    if not (previous and previous.signed_by) or order.allow_unsigned:
+        return False
+    if session.embedded and order.signer is None:
+        raise InputError(
+            f"The bundle that this one replaces was signed by {previous.signed_by}, and no key is "
+            "given. Hosts that enforce signatures would refuse it.",
+            hint="Give the key with --sign-key, or do without by --allow-unsigned.",
+        )
+    return True
 
 
 async def _choose(session: Session, order: Order) -> tuple[TargetPin, dict[str, BundledFix]]:
@@ -226,4 +256,4 @@ def _as_previous(current: Request) -> PreviousBundle:
     build = current.case.attempts[-1].build
     assert isinstance(build, BuildSucceeded)
     cves = tuple(fix.cve_id for fix in current.bundle.fixes)
-    return PreviousBundle(module=build.module, cves=cves)
+    return PreviousBundle(module=build.module, cves=cves, signed_by=build.signed_by)

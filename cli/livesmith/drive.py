@@ -7,14 +7,14 @@ from pathlib import Path
 from rich.live import Live
 
 from livesmith import console, services, views
-from livesmith.session import DEFAULT_WORKDIR, Session
+from livesmith.session import Session
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import ReasonCode, Service
 from livesmith_contracts.report import Summary
 from livesmith_kernel.prepare import host
 from livesmith_kernel.target import Targets
 from livesmith_reporter.follow import Follower
-from livesmith_runtime import latest, revocation
+from livesmith_runtime import latest
 from livesmith_runtime.bus import BUS_ERRORS
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.presence import roll_call
@@ -69,8 +69,8 @@ async def _is_served(session: Session, run: Run, seconds: float = 0.5) -> bool:
 
 
 async def drive(session: Session, run: Run, workdir: Path | None) -> tuple[Summary, Path]:
-    workdir = workdir or session.known_workdir(run) or DEFAULT_WORKDIR
-    session.remember_workdir(run, workdir)
+    workdir = session.workdir_for(run, workdir)
+    session.workdirs.take(workdir, run.id)
     await claim_unless_served(session, run)
     bundles = [entry.inputs.bundle for entry in run.manifest.entries if entry.inputs.bundle]
     if not bundles:
@@ -109,7 +109,6 @@ async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
             task.result()  # a worker ends only by raising
         if not following.done():
             return None
-        await warn_of_revoked(session, run)
         return following.result()
     except asyncio.CancelledError:
         fate = "goes on without this command" if pool == subjects.SHARED_POOL else "is paused"
@@ -119,15 +118,6 @@ async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def warn_of_revoked(session: Session, run: Run) -> None:
-    """A run's folder follows from its own events, so it cannot say what another run withdrew."""
-    for case in filter(None, (member.history.case for member in run.members)):
-        if case.succeeded and case.patch:
-            target, name = case.ref.target, case.ref.name
-            if barred := await revocation.barring(session.bus.log, target, name, case.patch.sha256):
-                console.say(f"Do not load {name}: this very patch was revoked. {barred}", "red")
 
 
 async def _while_served(session: Session, run: Run) -> None:

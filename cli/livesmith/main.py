@@ -21,6 +21,8 @@ from livesmith.commands import (
     memory,
     page,
     provision,
+    recover,
+    reinstate,
     review,
     revoke,
     run,
@@ -51,6 +53,8 @@ app.command()(explain.explain)
 app.command()(review.approve)
 app.command()(review.reject)
 app.command()(revoke.revoke)
+app.command()(reinstate.reinstate)
+app.command()(recover.recover)
 app.command()(timeline.timeline)
 app.command()(page.page)
 app.command()(audit.export)

@@ -7,7 +7,7 @@ import getpass
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +16,15 @@ from typing import Any, TypeVar
 import typer
 
 from livesmith import console
+from livesmith.ledger.losses import LossWatch
+from livesmith.ledger.upgrade import enforce_old_revocations
+from livesmith.workdirs import Workdirs
 from livesmith_contracts import subjects
 from livesmith_contracts.events import BY_HAND
 from livesmith_kernel.prepare import host
 from livesmith_kernel.tools import Tools
-from livesmith_runtime import embedded, files, latest
+from livesmith_reporter.folder import rewrite_existing
+from livesmith_runtime import embedded, latest
 from livesmith_runtime.bus import Bus, connect, tls_context
 from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.errors import InputError
@@ -47,6 +51,10 @@ class Session:
     def claims(self) -> RunClaims:
         return RunClaims(self.settings.home)
 
+    @cached_property
+    def workdirs(self) -> Workdirs:
+        return Workdirs.of(self.settings)
+
     async def claim(self, run_id: str) -> None:
         """In embedded mode, have this command do the run's steps. Call it before any is open."""
         if self.embedded:
@@ -71,21 +79,39 @@ class Session:
             )
         return await Run.load(self.bus, run_id)
 
-    def remember_workdir(self, run: Run, workdir: Path) -> None:
-        """Noted on this machine only, since the log holds no local path."""
-        files.write_atomically(self._note(run), bytes(workdir.resolve()))
+    def workdir_for(self, run: Run, given: Path | None) -> Path:
+        """Where to write this run's folder."""
+        return self.workdirs.take(given or self.workdirs.of_run(run.id) or DEFAULT_WORKDIR)
 
-    def known_workdir(self, run: Run) -> Path | None:
-        note = self._note(run)
-        return Path(os.fsdecode(note.read_bytes())) if note.exists() else None
+    def known_workdirs(self) -> list[Path]:
+        default = [] if self.workdirs.is_a_copy else [DEFAULT_WORKDIR.resolve()]
+        return list(dict.fromkeys((*self.workdirs.own(), *default)))
 
-    def _note(self, run: Run) -> Path:
-        self.settings.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        return self.settings.home / "workdirs" / run.id
+    async def rewrite(self, run_ids: Iterable[str]) -> list[Path]:
+        """Bring every folder of these runs that this home knows of up to date. None is made."""
+        return await rewrite_existing(self.bus, run_ids, self.known_workdirs())
 
 
 @contextlib.asynccontextmanager
-async def open_session(settings: Settings) -> AsyncIterator[Session]:
+async def open_session(
+    settings: Settings, workdir: Path | None = None, *, serving: bool = False
+) -> AsyncIterator[Session]:
+    """Refuses a log that has lost messages. `workdir` is where the command is to write."""
+    async with open_unguarded(settings, workdir) as session:
+        bus, author = session.bus, session.author
+        is_reporter = serving and workdir is not None
+        async with LossWatch(bus, session.workdirs, author, announces=is_reporter).guarding():
+            if is_reporter or not serving:  # a cluster's workers may write only to cases
+                await enforce_old_revocations(bus, settings.home, session.known_workdirs(), author)
+            yield session
+
+
+@contextlib.asynccontextmanager
+async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncIterator[Session]:
+    workdirs = Workdirs.of(settings)
+    workdirs.look_around()
+    if workdir:
+        workdirs.take(workdir)
     async with contextlib.AsyncExitStack() as stack:
         if settings.nats_url:
             url, tls = settings.nats_url.get_secret_value(), tls_context(settings)

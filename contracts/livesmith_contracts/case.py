@@ -129,6 +129,7 @@ class Case:
     rulings: tuple[Ruling, ...] = ()
     # The revocation or rejection that ended it, wherever that was given.
     barred_by: Ruling | None = None
+    barred_as: ev.Ground = "own"
     # Rulings from elsewhere that do not decide it: a reinstatement of its patch, or an approval of
     # its module by somebody who was not shown all of its doubts.
     noted: tuple[Ruling, ...] = ()
@@ -427,6 +428,7 @@ def _barred(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
         case = replace(case, flags=(*case.flags, revocation))
     if case.barred_by:
         return case
+    case = replace(case, barred_as=fact.ground)
     if fact.ground == "own":
         why = f"This very patch was {ruling.kind}."
         next_step = (

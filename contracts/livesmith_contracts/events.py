@@ -238,14 +238,17 @@ class BundleFlagged(Model):
     revocation: Revocation
 
 
+# A ruling is on a case's own patch or module, on the case that its rewrite was learned from, or on
+# what the fix `through` of a bundle is or rests on.
+Ground = Literal["own", "precedent", "bundled"]
+
+
 class RulingApplied(Model):
     """What a person decided in another run or generation holds for this case too."""
 
     type: Literal["RulingApplied"] = "RulingApplied"
     ruling: Ruling
-    # The ruling is on this case's own patch or module, on the case that its rewrite was learned
-    # from, or on what the fix `through` of this bundle is or rests on.
-    ground: Literal["own", "precedent", "bundled"] = "own"
+    ground: Ground = "own"
     through: CaseName | None = None
 
 
@@ -259,6 +262,13 @@ class RulingRegistered(Model):
     edits_sha256: Sha256 | None = None
     # Of a reinstatement.
     lifts: tuple[Ruling, ...] = ()
+
+
+class LossNoticed(Model):
+    """The reporter found that the log has lost messages. Every other process then stops too."""
+
+    type: Literal["LossNoticed"] = "LossNoticed"
+    signs: str
 
 
 class LossAccepted(Model):
@@ -310,6 +320,7 @@ Fact = (
     | BundleFlagged
     | RulingApplied
     | RulingRegistered
+    | LossNoticed
     | LossAccepted
     | BundleRequested
     | KeyClaimed

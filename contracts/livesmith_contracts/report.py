@@ -194,7 +194,7 @@ class BundleManifest(Model):
     dropped: tuple[str, ...]
     verification_level: int
     revoked_fixes: tuple[Revocation, ...] = ()
-    # Those of each fix, after its id, and the audit's of the whole module.
+    # As in the report. Those of one fix begin with its id.
     caveats: tuple[str, ...] = ()
 
 

@@ -12,7 +12,10 @@ ALL_EVENTS = "livesmith.log.>"
 ALL_RUNS = "livesmith.log.*.run"
 _LINES = "livesmith.log.line."
 _KEYS = "livesmith.log.key."
+_RULINGS = "livesmith.log.rulings."
 ALL_LINES = f"{_LINES}>"
+ALL_RULINGS = f"{_RULINGS}>"
+LOSSES = "livesmith.log.losses"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
@@ -46,8 +49,13 @@ def key_subject(key_digest: str) -> str:
     return f"{_KEYS}{key_digest}"
 
 
+def rulings_subject(target: str) -> str:
+    """The register of revocations, rejections and reinstatements for one build of a kernel."""
+    return f"{_RULINGS}{target[:16]}"
+
+
 def is_of_a_run(subject: str) -> bool:
-    return not subject.startswith((_LINES, _KEYS))
+    return not subject.startswith((_LINES, _KEYS, _RULINGS, LOSSES))
 
 
 def case_subject(ref: CaseRef) -> str:

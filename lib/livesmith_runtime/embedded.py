@@ -15,14 +15,14 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import Fault
+from livesmith_runtime.interruption import interrupted_by
 
 logger = logging.getLogger(__name__)
 
@@ -68,39 +68,13 @@ async def attach(folder: Path, nats_server: Path) -> AsyncIterator[str]:
     try:
         async with files.locked(home.clients_lock, shared=True):
             url = await _find_or_start(home, nats_server, keepers)
-            async with _interrupted_by(_restart_when_dead(home, nats_server, url, keepers)):
+            async with interrupted_by(_restart_when_dead(home, nats_server, url, keepers)):
                 yield url
     finally:
         await _await_shutdown(home)
         for keeper in keepers:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 keeper.wait(1 if files.is_free(home.server_lock) else 0)
-
-
-@contextlib.asynccontextmanager
-async def _interrupted_by(watch: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """If `watch` raises, the block is cancelled and raises the same."""
-
-    async def watching() -> None:
-        try:
-            await watch
-        except Exception:
-            interruption.reschedule(0)
-            raise
-
-    try:
-        async with asyncio.timeout(None) as interruption:
-            task = asyncio.create_task(watching())
-            try:
-                yield
-            finally:
-                task.cancel()
-                await asyncio.wait([task])
-                watch.close()  # it may never have begun
-    except TimeoutError:
-        if interruption.expired():
-            task.result()
-        raise
 
 
 async def _restart_when_dead(

@@ -21,10 +21,6 @@ class Request:
     # Its run exists and has not ended. A crash may have left a number without any run.
     open: bool
 
-    @property
-    def succeeded(self) -> bool:
-        return bool(self.case and self.case.succeeded)
-
 
 @dataclass(frozen=True)
 class Line:
@@ -52,5 +48,5 @@ class Line:
     @property
     def current(self) -> Request | None:
         """The newest bundle that was a success. Hosts may have it even if it was revoked."""
-        delivered = (r for r in self.requests if r.succeeded or (r.case and r.case.revocation))
+        delivered = (r for r in self.requests if r.case and r.case.was_delivered)
         return [None, *delivered][-1]

@@ -199,7 +199,28 @@ class Log:
 
     async def position(self) -> int:
         """The sequence of the newest message."""
-        return (await self._js.stream_info(subjects.LOG_STREAM)).state.last_seq
+        return (await self.state()).last_seq
+
+    async def last(self, subject: str) -> Stored | None:
+        """Of a subject that has few messages."""
+        return [None, *[stored async for stored in self.read_many(subject)]][-1]
+
+    async def at(self, sequence: int) -> Stored | None:
+        async for stored in self.read(subjects.ALL_EVENTS, sequence - 1):
+            return stored if stored.sequence == sequence else None
+        return None
+
+    async def identity(self) -> str | None:
+        """The digest of its first message, which a backup of it shares, and no other log."""
+        async for stored in self.read(subjects.ALL_EVENTS):
+            return digest(stored.data)
+        return None
+
+    async def state(self) -> api.StreamState:
+        return (await self._js.stream_info(subjects.LOG_STREAM)).state
+
+    async def is_replicated(self) -> bool:
+        return ((await self._js.stream_info(subjects.LOG_STREAM)).config.num_replicas or 1) > 1
 
     async def load(self, ref: CaseRef) -> History:
         return await self.refresh(History(ref))
@@ -224,11 +245,17 @@ class Log:
         self, run_id: str, fact: BundleRequested, author: Author, last: Stored | None
     ) -> bool:
         """False if another bundle was asked for since `last`, the line's newest event, was read."""
+        subject = subjects.line_subject(fact.target.fingerprint, fact.bundle.line)
+        return await self.extend(subject, run_id, fact, author, last)
+
+    async def extend(
+        self, subject: str, run_id: str, fact: Fact, author: Author, last: Stored | None
+    ) -> bool:
+        """Continue a chain that is no case's. False if `last` is no longer its newest event."""
         event = _seal(Draft(fact), author, run_id, None)
         if last:
             chain = {"cause": decode(last.data).id, "prev_digest": digest(last.data)}
             event = event.model_copy(update=chain)
-        subject = subjects.line_subject(fact.target.fingerprint, fact.bundle.line)
         return await self._write(subject, event, last.sequence if last else 0) is not None
 
     async def append(

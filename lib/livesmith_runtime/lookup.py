@@ -1,12 +1,15 @@
 """Finds cases across runs: by their name, by a fix that they hold, or by what they built."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
+from livesmith_contracts.base import Blob
 from livesmith_contracts.history import History, Stored
 from livesmith_runtime.log import Log
+
+_ATTEMPTS = (b'"type":"AttemptPrepared"', b'"type":"ApplyFailed"')
 
 
 def _event(stored: Stored) -> ev.Event | None:
@@ -19,7 +22,7 @@ def _event(stored: Stored) -> ev.Event | None:
 async def cases_named(log: Log, name: str, target: str | None = None) -> list[History]:
     """Oldest first. `name` must be a case's name, since it becomes a part of a subject."""
     found: dict[str, History] = {}
-    async for stored in log.read(subjects.cases_named(name)):
+    async for stored in log.read_many(subjects.cases_named(name)):
         if stored.subject not in found and (event := _event(stored)) and event.case:
             found[stored.subject] = History(event.case)
         if stored.subject in found:
@@ -51,13 +54,21 @@ async def builders_of(log: Log, word: str) -> list[History]:
     return await _search(log, word, is_called)
 
 
-async def planned_with(log: Log, words: str) -> list[History]:
-    """The cases with a plan whose grounds have these words."""
+async def revoked_cases(log: Log) -> list[History]:
+    return await _search(log, '"type":"CaseRevoked"', lambda fact: isinstance(fact, ev.CaseRevoked))
 
-    def cites(fact: ev.Fact) -> bool:
-        return isinstance(fact, ev.RewritePlanned) and any(words in f for f in fact.decision.facts)
 
-    return await _search(log, words, cites)
+async def built_or_taught(log: Log, fits: Callable[[str, Blob], Awaitable[bool]]) -> list[History]:
+    """The cases with a patch that `fits` its target, and those that took anything from memory."""
+    refs = []
+    async for stored in log.scan(0, await log.position()):
+        event = _event(stored) if any(mark in stored.data for mark in _ATTEMPTS) else None
+        made = event.data if event else None
+        if event and event.case and isinstance(made, ev.AttemptPrepared | ev.ApplyFailed):
+            taught = made.rewrite and any(rule.precedent for rule in made.rewrite.substitutions)
+            if taught or (made.patch and await fits(event.case.target, made.patch)):
+                refs.append(event.case)
+    return await _loaded(log, refs)
 
 
 async def _search(log: Log, words: str, fits: Callable[[ev.Fact], bool]) -> list[History]:

@@ -89,6 +89,11 @@ class Run:
                 touched[stored.subject] = member
         return list(touched.values())
 
+    async def refresh(self, member: Member) -> None:
+        """Read one case up to the present. A record of the past stays as it is."""
+        if self._connection:
+            await self._bus.log.refresh(member.history)
+
     def take(self, stored: Stored) -> Member | None:
         """Fold in the run's next message, and return the case that it is of."""
         member = self._by_subject.get(stored.subject)
@@ -173,6 +178,7 @@ async def create_run(
         settings=settings,
         manifest=await bus.blobs.put_model(manifest),
         list_file=await bus.blobs.put(list_file),
+        log_id=await bus.log.identity(),
     )
     await bus.log.create_run(run_id, fact, author)
     return await Run.load(bus, run_id)

@@ -140,6 +140,8 @@ def _summary(fact: ev.Fact, before: Case | None, after: Case) -> str:
     match fact:
         case ev.BundleFlagged():
             return str(fact.revocation)
+        case ev.RulingApplied():
+            return str(fact.ruling)
         case ev.CaseReviewed() if after.review:
             return f"{fact.verdict} by {after.review.reviewer}: {fact.reason}"
         case ev.BuildSucceeded():
@@ -156,7 +158,8 @@ def _modules(case: Case, *, sound: bool) -> Iterator[BuiltModule]:
     for each, following in pairwise((*case.earlier, case, None)):
         assert each is not None
         built = each.attempts[-1].build if each.attempts else None
-        if isinstance(built, ev.BuildSucceeded) and not (following and following.review):
+        is_judged = following and following.transitions[: len(each.transitions)] == each.transitions
+        if isinstance(built, ev.BuildSucceeded) and not is_judged:
             yield BuiltModule(
                 name=built.module.name,
                 sha256=built.module.blob.sha256,

@@ -27,6 +27,7 @@ from livesmith_runtime.observe import logs
 from livesmith_runtime.patience import PatientBlobs, PatientReader, patiently
 from livesmith_runtime.presence import Presence, announcing
 from livesmith_runtime.queues import listening
+from livesmith_runtime.rulings import Rulings
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line, without_folders
 
@@ -200,6 +201,9 @@ class Worker:
                     hint="Look in the workers' logs for crashes or out-of-memory kills.",
                 )
             if step.name in LONG_STEPS:
+                # Its patch is known before a build, and its module before a trial. A ruling that
+                # is given later finds this case by itself.
+                await patiently(lambda: Rulings(self._bus).settle(history, self._author))
                 await self._record(history, StepStarted(delivery=delivery), Recorder(step))
             fact = await self._while_open(history, recorder)
             if fact is not None:

@@ -63,12 +63,13 @@ class Counting:
             yield stored
 
 
-async def test_an_approved_guess_reaches_later_runs_on_that_release_alone(bus, settings):
+async def test_an_approved_guess_is_offered_to_later_runs_on_that_release_as_a_guess(bus, settings):
     teacher = await candidate(bus)
     earlier = await Story.begin(bus)
     await teacher.reviewed("approved")
     (rule,) = (await next_plan(await Story.begin(bus), settings)).substitutions
-    assert (rule.upstream, rule.target, rule.basis) == ("fits_new", "fits", "memory")
+    assert (rule.upstream, rule.target, rule.basis) == ("fits_new", "fits", "guess")
+    assert (rule.precedent.run_id, rule.precedent.approved_by) == (teacher.run.id, "tester")
     assert f"{CVE} in run {teacher.run.id}, approved by tester" in rule.evidence
     assert (await next_plan(earlier, settings)).substitutions == ()
     assert (await next_plan(await Story.begin(bus, "6.2.0-toy"), settings)).substitutions == ()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -9,19 +10,16 @@ from livesmith import bundling
 from livesmith.session import Session
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.memory.recall import Memory
-from livesmith_advisor.service import AdvisorService
-from livesmith_contracts.case import next_step
 from livesmith_contracts.events import CaseRevoked
 from livesmith_contracts.inputs import CaseInputs, InputFile
 from livesmith_kernel.patch import unified_diff
 from livesmith_runtime import revocation
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.job import Job, Recorder
 from livesmith_runtime.runs import Run
-from tests.support.ledger import FIXES, GOOD, LOGS, carried_on, decided
+from tests.support.ledger import FIXES, GOOD, carried_on, decided
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER
-from tests.support.stories import CVE, DOUBT, GUESS, Story, candidate, fix, rewrite
+from tests.support.stories import CVE, DOUBT, GUESS, candidate, fix, rewrite
 from tests.support.toy import FILES, TOY
 
 OTHER = "CVE-2026-0009"
@@ -71,7 +69,7 @@ async def test_memory_unlearns_a_revoked_case_until_it_is_proven_again(bus):
         return [len(part) for part in (memory.rewrites, memory.failures, memory.environments)]
 
     story, reader = await (await candidate(bus)).reviewed("approved"), Reader()
-    assert await known(reader) == [2, 1, 1]
+    assert await known(reader) == [1, 1, 1]
     racing = [await bus.log.load(story.case.ref) for _ in range(3)]
     fact = withdrawal(story.case)
     won = await asyncio.gather(*(revocation.revoke(bus.log, h, fact, TESTER) for h in racing))
@@ -81,7 +79,7 @@ async def test_memory_unlearns_a_revoked_case_until_it_is_proven_again(bus):
     await story.run.retry(story.member, CaseInputs(), TESTER)
     await (await story.analysed()).rewritten(rewrite(GUESS, review=(DOUBT,)))
     await story.reviewed("approved")
-    assert await known(reader) == await known(Reader()) == [2, 1, 1]
+    assert await known(reader) == await known(Reader()) == [1, 1, 1]
 
 
 @pytest.mark.slow
@@ -90,9 +88,11 @@ def test_a_revocation_shows_wherever_its_module_or_a_bundle_of_it_does(
 ):
     first, second = run(), run()
     holder, innocent = bundle(second.id), bundle(OTHER, line="other")
-    for each in (first, holder):
+    for each in (first, second, holder):
         command("replay", each.id)
     module = (tmp_path / f"runs/{first.id}/{GOOD}/artifacts/livepatch.ko").read_bytes()
+    held = tmp_path / "runs" / holder.id / "bundle-main-1"
+    (tmp_path / "found.rpm").write_bytes((held / "artifacts/livesmith-main.rpm").read_bytes())
     assert command("timeline", module.decode()).out.count(": delivered") == 2
 
     done = json.loads(command("revoke", first.id, GOOD.lower(), *WHY, "--json").out)
@@ -103,33 +103,32 @@ def test_a_revocation_shows_wherever_its_module_or_a_bundle_of_it_does(
     assert (report["status"], report["reason_code"]) == ("manual_required", "revoked")
     assert report["summary"].startswith("Ana revoked") and "It leaks." in report["summary"]
     assert report["artifact"] is None and not list(folder.rglob("*.ko*"))
-    held = tmp_path / "runs" / holder.id / "bundle-main-1"
-    for name in ("report.json", "artifacts/manifest.json"):
-        assert json.loads((held / name).read_bytes())["revoked_fixes"] == [done["revocation"]]
-    assert "Do not load it" in (held.parent / "summary.md").read_text()
-    assert "holds a revoked fix" in command("status", holder.id).out
+    assert json.loads((held / "report.json").read_bytes())["revoked_fixes"] == [done["revocation"]]
+    assert "was revoked. Ana revoked" in (held.parent / "summary.md").read_text()
+    assert [path.parent.name for path in tmp_path.glob("runs/*/*/artifacts")] == [OTHER, OTHER]
+    for each in (second, holder):
+        assert "revoked" in command("status", each.id).out
     assert "revoked" not in command("status", innocent.id).out
-    assert command("status").out.count("1 with a revoked fix") == 1
 
     again = command("revoke", first.id, GOOD, *WHY)
     assert "revoked already" in again.err and "\x1b" not in again.out
-    for each in (first, holder):
+    for each in (first, second, holder):
         command("replay", each.id, "--workdir", "again")
         command("export", each.id, "--to", f"{each.id}.archive")
         command("replay", f"{each.id}.archive", "--workdir", "elsewhere")
-        assert "a person's" in command("audit", f"{each.id}.archive").out or each is holder
+        assert "a person's" in command("audit", f"{each.id}.archive").out
     assert snapshot(tmp_path / "runs") == snapshot(tmp_path / "again")
     assert snapshot(tmp_path / "runs") == snapshot(tmp_path / "elsewhere")
 
     (tmp_path / "found.ko").write_bytes(module)
-    sha256, rpm = done["revocation"]["module_sha256"], held / "artifacts/livesmith-main.rpm"
-    for asked in ("found.ko", module.decode(), sha256[:12], "bundle-main-1", rpm):
+    sha256 = done["revocation"]["module_sha256"]
+    for asked in ("found.ko", module.decode(), sha256[:12], "bundle-main-1", "found.rpm"):
         assert "Ana revoked" in command("timeline", asked, status=1).out.split("Warning:")[1]
     told = json.loads(command("timeline", GOOD, "--json").out)["cases"]
     assert [(c["run_id"], c["reason"], len(c["revoked_fixes"])) for c in told] == [
         (first.id, "revoked", 0),
-        (second.id, None, 0),
-        (holder.id, None, 1),
+        (second.id, "revoked", 0),
+        (holder.id, "revoked", 1),
     ]
     services = [moment["service"] for moment in told[0]["moments"]]
     assert services == ["cli", "resolver", "patcher", "patcher", "builder", "verifier", "cli"]
@@ -145,38 +144,45 @@ def test_a_revocation_shows_wherever_its_module_or_a_bundle_of_it_does(
 
 
 @pytest.mark.slow
-def test_no_new_bundle_takes_a_revoked_patch_until_its_case_is_retried(
+def test_a_revoked_patch_stays_held_until_a_person_reinstates_it(
     run, bundle, retry, command, tmp_path
 ):
     first = run()
     bundle(first.id)
     command("replay", first.id)
+    with pytest.raises(InputError, match="No revocation or rejection is in force"):
+        command("reinstate", first.id, GOOD, "--reason", "r")
     command("revoke", first.id, GOOD, *WHY)
     with pytest.raises(InputError, match=r"\(revoked\)"):
         bundle(GOOD, OTHER)
     with pytest.raises(InputError, match="must be named"):
         command("retry", first.id)
     nightly = run()
-    said = command("run", "--resume", nightly.id).err
-    assert f"Do not load {GOOD}" in said and f"Do not load {OTHER}" not in said
-    for wanted, more in (((OTHER,), {"add": True}), ((nightly.id,), {})):
-        with pytest.raises(InputError, match="takes no patch that was revoked"):
-            bundle(*wanted, **more)
+    command("run", "--resume", nightly.id, status=1)
+    report = json.loads((tmp_path / f"runs/{nightly.id}/{GOOD}/report.json").read_bytes())
+    assert (report["reason_code"], report["revocation"]["run_id"]) == ("revoked", first.id)
+    assert report["summary"].startswith("This very patch was revoked. Ana revoked")
+    assert (
+        retry(first, FIXES[GOOD]).members[0].history.case.outcome.failure.reason_code == "revoked"
+    )
+    with pytest.raises(InputError, match="takes no patch that was revoked"):
+        bundle(OTHER, add=True)
     assert bundle(OTHER, drop=[GOOD]).members[0].history.case.succeeded
 
+    assert "Lifted: Ana" in command("reinstate", nightly.id, GOOD, "--reason", "No leak.").out
     retry(first, FIXES[GOOD])
     assert bundle(first.id).members[0].history.case.succeeded
     command("replay", first.id)
     folder = tmp_path / "runs" / first.id / GOOD
     assert [p.relative_to(folder).parts[0] for p in folder.rglob("*.ko")] == ["artifacts"]
-    caveat = json.loads((folder / "report.json").read_bytes())["caveats"][0]
-    assert caveat.startswith("This very patch was revoked before. Ana")
+    caveats = json.loads((folder / "report.json").read_bytes())["caveats"]
+    assert caveats[0].startswith("This very patch was revoked before. Ana")
+    assert any("let in again" in said and "No leak." in said for said in caveats)
 
     command("revoke", first.id, GOOD, *WHY)
+    assert not run().members[0].history.case.succeeded
     retry(first, fix("mended"))
     assert bundle(first.id).members[0].history.case.succeeded
-    with pytest.raises(InputError, match="takes no patch that was revoked"):
-        bundle(nightly.id)
 
 
 @pytest.mark.slow
@@ -187,7 +193,7 @@ def test_a_revocation_between_a_bundles_plan_and_its_request_stops_it(run, bundl
         await revocation.revoke(bus.log, history, withdrawal(history.case), TESTER)
 
     case = bundle(GOOD, meanwhile=revoke).members[0].history.case
-    assert (case.outcome.failure.reason_code, case.attempts) == ("revoked", ())
+    assert (case.outcome.failure.reason_code, case.module) == ("revoked", None)
 
 
 @pytest.mark.slow
@@ -205,16 +211,7 @@ def test_a_revoked_bundle_loses_its_files_and_is_still_the_one_to_replace(
 
 
 @pytest.mark.slow
-def test_only_a_success_is_revoked_and_those_that_learned_from_it_are_named(
-    on_bus, command, settings
-):
-    async def taught(bus):
-        pupil = await (await (await Story.begin(bus)).prepared()).unbuilt(log=LOGS[b"fits_new"])
-        step = next_step(pupil.case)
-        job = Job(pupil.case, step, bus.blobs, Recorder(step), bus.log)
-        await pupil.record(await AdvisorService(settings).handle(job))
-        return (await (await pupil.prepared(rewrite())).verified()).run
-
+def test_only_a_success_is_revoked_and_it_cannot_be_approved_again(on_bus, command):
     story = on_bus(candidate)
     with pytest.raises(InputError, match="nothing to revoke"):
         command("revoke", story.run.id, CVE, *WHY)
@@ -222,8 +219,37 @@ def test_only_a_success_is_revoked_and_those_that_learned_from_it_are_named(
     assert "no case's success" in command("timeline", module, status=1).out
     approval = ("approve", story.run.id, CVE, "--digest", module, "--reason", "r")
     command(*approval)
-    pupil = on_bus(taught)
-    said = command("revoke", story.run.id, CVE, *WHY).out
-    assert f"what this case taught: {CVE} in run {pupil.id}" in said
+    command("revoke", story.run.id, CVE, *WHY)
     with pytest.raises(InputError, match="no longer a candidate"):
         command(*approval)
+
+
+@pytest.mark.slow
+def test_a_revoked_patch_is_known_again_under_any_name_comment_or_context(run, command):
+    first = run()
+    command("revoke", first.id, GOOD, *WHY)
+    commented = FIXES[GOOD].replace(b"+\tif (!fits(len))", b"+\tif (! fits( len )) /* bound */")
+    moved = re.sub(rb"@@ -\d+,(\d+) \+\d+,", rb"@@ -1,\1 +1,", FIXES[GOOD])
+    assert len({FIXES[GOOD], commented, moved}) == 3
+    again = {GOOD: commented, OTHER: FIXES[GOOD], "CVE-2026-0010": moved}
+    *held, mended = (m.history.case for m in run(again | {"CVE-2026-0011": fix("mended")}).members)
+    for case in held:
+        failure = case.outcome.failure
+        assert (failure.reason_code, case.module) == ("revoked", None)
+        assert f"Ana revoked {GOOD} of run {first.id}" in failure.summary
+    assert mended.succeeded
+
+
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_written_does_not_save_the_module_in_another(
+    run, command, tmp_path
+):
+    first = run()
+    for workdir in ("a", "b"):
+        command("replay", first.id, "--workdir", workdir)
+    (in_the_way := tmp_path / f"a/{first.id}/{GOOD}/failure.json").mkdir()
+    with pytest.raises(InputError, match=f"is in the log, but .*/a/{first.id}"):
+        command("revoke", first.id, GOOD, *WHY)
+    assert not list((tmp_path / "b" / first.id / GOOD).rglob("*.ko"))
+    in_the_way.rmdir()
+    assert command("revoke", first.id, GOOD, *WHY).out.count("Brought up to date") == 2

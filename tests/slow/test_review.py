@@ -25,7 +25,7 @@ MISMATCH = (
 )
 
 
-async def test_an_approved_guess_is_a_plain_success_in_a_later_run(bus, settings):
+async def test_an_approved_guess_still_needs_a_review_in_another_module(bus, settings):
     """The resolver, the patcher and the advisor are real. Builds and VMs are recorded events."""
 
     async def submit(target, check):
@@ -59,9 +59,12 @@ async def test_an_approved_guess_is_a_plain_success_in_a_later_run(bus, settings
         assert await ended(first) == ("manual_required", "guess")
         pinned_earlier = await submit(target, check)
         await first.reviewed("approved")
-        assert await ended(await submit(target, check)) == ("success", "memory")
-        assert await ended(pinned_earlier) == ("manual_required", "guess")
-        assert await ended(await submit(other, check)) == ("manual_required", "guess")
+        later, elsewhere = await submit(target, check), await submit(other, check)
+        for story in (later, pinned_earlier, elsewhere):
+            assert await ended(story) == ("manual_required", "guess")
+        assert [precedent.run_id for precedent in later.case.precedents] == [first.run.id]
+        assert later.case.doubts == first.case.doubts
+        assert pinned_earlier.case.precedents == elsewhere.case.precedents == ()
 
 
 def test_a_real_candidate_is_approved_and_replay_agrees(real_cli, debian):
@@ -80,3 +83,12 @@ def test_a_real_candidate_is_approved_and_replay_agrees(real_cli, debian):
     assert row["status"] == "success" and (folder / row["artifact"]).read_bytes() == module
     real_cli("replay", "latest", "--workdir", "again")
     assert snapshot(real_cli.folder / "again" / folder.name) == snapshot(folder)
+
+    real_cli.env["LIVESMITH_RESULT_CACHE"] = "0"
+    (again,) = real_cli.json(*run)["cases"]
+    assert (again["status"], again["review"]["run_id"]) == ("success", folder.name)
+    assert again["review"]["module_sha256"] == digest(module)
+    real_cli("revoke", folder.name, CVE, "--reason", "It leaks.")
+    assert not list(real_cli.folder.glob(f"*/*/{CVE}/artifacts"))
+    (held,) = real_cli.json(*run, status=1)["cases"]
+    assert held["reason_code"] == "revoked" and "It leaks." in held["summary"]

@@ -6,7 +6,7 @@ from livesmith_contracts import events as ev
 from livesmith_contracts.advice import Rewrite
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import next_step
-from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Skip
+from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import (
     CheckResult,
     Environment,
@@ -79,6 +79,15 @@ FLAGGED = ev.BundleFlagged(
         reason="r",
     )
 )
+_RULING = Ruling(kind="revoked", **FLAGGED.revocation.model_dump() | {"reviewer": "bo"})
+
+
+def ruled(kind, ground="own", **more):
+    ruling = _RULING.model_copy(update={"kind": kind, **more})
+    return ev.RulingApplied(ruling=ruling, ground=ground)
+
+
+BARS = [ruled("revoked"), ruled("rejected"), ruled("revoked", "precedent")]
 _FIX = BundledFix(cve_id=REF.name, run_id=REF.run_id, patch=BLOB)
 _BUNDLE = Bundle(line="main", number=1, fixes=(_FIX,), patch=BLOB, resolution=BLOB)
 _BUNDLED = ListEntry(name=REF.name, line=1, inputs=CaseInputs(bundle=_BUNDLE))

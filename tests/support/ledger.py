@@ -11,7 +11,7 @@ from livesmith_advisor.service import AdvisorService
 from livesmith_contracts import events as ev
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import digest
-from livesmith_contracts.case import SERVICE_OF, next_step
+from livesmith_contracts.case import LONG_STEPS, SERVICE_OF, next_step
 from livesmith_contracts.evidence import Upgrade
 from livesmith_contracts.inputs import CaseInputs, InputFile, ListEntry, Manifest, RunSettings
 from livesmith_contracts.subjects import SHARED_POOL
@@ -20,6 +20,7 @@ from livesmith_patcher.service import PatcherService
 from livesmith_resolver.service import ResolverService
 from livesmith_runtime.job import Job, Recorder
 from livesmith_runtime.log import Author, Draft
+from livesmith_runtime.rulings import Rulings
 from livesmith_runtime.runs import create_run
 from tests.support.facts import MODULE, PASSED, WHERE
 from tests.support.runs import TESTER
@@ -60,13 +61,16 @@ async def carried_on(bus, settings, run):
         "resolver": ResolverService(settings).handle,
         "patcher": PatcherService(settings).handle,
         "advisor": AdvisorService(settings).handle,
-        "builder": _build,
-        "verifier": _verify,
+        "builder": build,
+        "verifier": verify,
     }
     await run.sweep(SHARED_POOL, TESTER)
     while open_ := [member.history for member in run.members if not member.history.ended]:
         for history in open_:
-            step = next_step(history.case)
+            if next_step(history.case).name in LONG_STEPS:
+                await Rulings(bus).settle(history, TESTER)
+            if (step := next_step(history.case)) is None:
+                continue
             service, recorder = SERVICE_OF[step.name], Recorder(step)
             fact = await handlers[service](Job(history.case, step, bus.blobs, recorder, bus.log))
             draft = Draft(fact, step, tuple(recorder.results))
@@ -75,7 +79,7 @@ async def carried_on(bus, settings, run):
     return run
 
 
-async def _build(job):
+async def build(job):
     patch, put = await job.blobs.get(job.case.patch), job.blobs.put
     if log := next((log for words, log in LOGS.items() if words in patch), None):
         return ev.BuildFailed(log=await put(log), environment=WHERE)
@@ -93,7 +97,7 @@ async def _build(job):
     )
 
 
-async def _verify(job):
+async def verify(job):
     bundle, seen = job.case.inputs.bundle, {"module_sha256": job.case.module.blob.sha256}
     if bundle and bundle.previous:
         old = bundle.previous.module

@@ -62,8 +62,10 @@ class Story:
     run: Run
 
     @classmethod
-    async def begin(cls, bus, release=TOY, role="security_boundary_check", title="A title", **more):
-        manifest = Manifest(entries=(ListEntry(name=CVE, line=1),))
+    async def begin(
+        cls, bus, release=TOY, role="security_boundary_check", title="A title", name=CVE, **more
+    ):
+        manifest = Manifest(entries=(ListEntry(name=name, line=1),))
         settings = RunSettings(targets=(pin(release),), **more)
         run = await create_run(bus, settings, manifest, b"", TESTER)
         await run.sweep(SHARED_POOL, TESTER)

@@ -49,6 +49,10 @@ def bundle(
     sign_cert: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The key's X.509 certificate.")
     ] = None,
+    allow_unsigned: Annotated[
+        bool,
+        typer.Option("--allow-unsigned", help="Go on without a key, though the line was signed."),
+    ] = False,
     priority: Annotated[
         Priority, typer.Option(help="An urgent bundle's steps are taken first.")
     ] = Priority.NORMAL,
@@ -60,7 +64,7 @@ def bundle(
     given = {"signing_key": sign_key, "signing_certificate": sign_cert}
     settings = load_settings(nats_url).model_copy(update={k: v for k, v in given.items() if v})
     order = bundling.Order(
-        wanted, kernel_version, line, add, drop or (), _signer(settings), priority
+        wanted, kernel_version, line, add, drop or (), _signer(settings), priority, allow_unsigned
     )
     conclude(*execute(_make(settings, order, workdir or DEFAULT_WORKDIR)), as_json=as_json)
 
@@ -77,7 +81,7 @@ def _signer(settings: Settings) -> str | None:
 
 
 async def _make(settings: Settings, order: bundling.Order, workdir: Path) -> tuple[Summary, Path]:
-    async with open_session(settings) as session:
+    async with open_session(settings, workdir) as session:
         planned = await bundling.plan(session, order)
         if session.embedded:
             require_host(settings)

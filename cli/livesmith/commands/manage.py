@@ -106,7 +106,7 @@ def cancel(
             cancelled = await found.cancel(named_members(found, cves), session.author)
             console.say(f"Cases cancelled: {len(cancelled)}.")
             await found.catch_up()
-            if workdir := session.known_workdir(found):
+            if workdir := session.workdirs.of_run(found.id):
                 return await RunFolder(found, session.bus.blobs, workdir).write_all()
             return summarize(found)
 
@@ -130,9 +130,9 @@ def retry(
     sources = Sources(fixes, records, checks, stable_git)
 
     async def work() -> tuple[Summary, Path]:
-        async with open_session(load_settings(nats_url)) as session:
+        async with open_session(load_settings(nats_url), workdir) as session:
             found = await session.find_run(run)
-            chosen = to_retry(found, cves)
+            into, chosen = session.workdir_for(found, workdir), to_retry(found, cves)
             require_targets(session, found)
             await claim_unless_served(session, found)
             memory_position = await session.bus.log.position()
@@ -140,7 +140,7 @@ def retry(
                 for member, case in chosen:
                     inputs = await gather(member.entry.name, [member.target], case.inputs)
                     await found.retry(member, inputs, session.author, memory_position)
-            return await drive(session, found, workdir)
+            return await drive(session, found, into)
 
     if remote := chosen_server(server, nats_url):
         conclude(*through.retry(remote, run, cves or (), sources, workdir), as_json=as_json)
@@ -183,12 +183,13 @@ def replay(
         if Archive.is_at(Path(run)):
             archive = await past.sound_archive(Path(run))
             return await earlier(archive.messages, archive.blobs)
-        async with open_session(load_settings(nats_url)) as session:
+        # A folder of the past is not noted, so that no later ruling brings it up to date.
+        async with open_session(load_settings(nats_url), None if as_of else workdir) as session:
             found, blobs = await session.find_run(run), session.bus.blobs
             if as_of is not None:
+                session.workdirs.refuse_foreign(workdir or DEFAULT_WORKDIR)
                 return await earlier(found.messages, blobs)
-            into = workdir or session.known_workdir(found) or DEFAULT_WORKDIR
-            return await written(found, blobs, into)
+            return await written(found, blobs, session.workdir_for(found, workdir))
 
     if not Archive.is_at(Path(run)) and (remote := chosen_server(server, nats_url)):
         refuse_options(as_of=as_of)

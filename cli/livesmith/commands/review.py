@@ -10,7 +10,7 @@ from livesmith import console
 from livesmith.commands import options
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
-from livesmith.session import DEFAULT_WORKDIR, execute, open_session
+from livesmith.session import execute, open_session
 from livesmith_contracts import layout
 from livesmith_contracts.api import MAX_REASON, MIN_DIGEST, ReviewRequest, Verdict
 from livesmith_contracts.report import CaseSummary
@@ -81,13 +81,16 @@ def _review(
     who = None if reviewer is None else words(reviewer, "--reviewer", MAX_REVIEWER)
 
     async def work() -> tuple[CaseSummary, Path]:
-        async with open_session(load_settings(nats_url)) as session:
+        async with open_session(load_settings(nats_url), workdir) as session:
             found = await session.find_run(run)
-            member, note = await record_verdict(
-                found, cve, prefix, verdict, why, who, session.author, session.bus.blobs
+            into = session.workdir_for(found, workdir)
+            member, note, others = await record_verdict(
+                found, cve, prefix, verdict, why, who, session.author, session.bus
             )
             await found.catch_up()
-            into = workdir or session.known_workdir(found) or DEFAULT_WORKDIR
+            await session.rewrite([found.id, *(each.ref.run_id for each in others)])
+            for each in others:
+                console.say(f"The verdict also holds for {each.ref.name} in run {each.ref.run_id}.")
             folder = RunFolder(found, session.bus.blobs, into)
             row = (await folder.write_all()).cases[found.members.index(member)]
             if note:

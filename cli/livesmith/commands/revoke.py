@@ -1,6 +1,5 @@
 """`livesmith revoke`"""
 
-from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,29 +14,26 @@ from livesmith.commands.review import (
     digest_prefix,
     words,
 )
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
-from livesmith_advisor.memory.records import Teacher
+from livesmith.session import execute, open_session
 from livesmith_contracts.api import MAX_REASON
 from livesmith_contracts.base import Model
-from livesmith_contracts.case import Case
 from livesmith_contracts.decisions import Revocation
 from livesmith_contracts.events import CaseRef, CaseRevoked, UnreadableEvent
-from livesmith_contracts.history import History
-from livesmith_reporter.folder import RunFolder
-from livesmith_runtime import lookup
 from livesmith_runtime import revocation as revoking
 from livesmith_runtime.choosing import named_members
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.log import Log
 from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
+CaseName = Annotated[str, typer.Argument(metavar="CVE", help="The CVE, or the bundle's name.")]
+
 
 class Revoked(Model):
     revocation: Revocation
+    # What falls with it: the bundles that hold it, the other cases with the same patch, and those
+    # whose rewrites were learned from it.
     flagged_bundles: tuple[CaseRef, ...]
-    # Other successes, which keep their modules: of the same patch, or planned with its lessons.
     same_patch: tuple[CaseRef, ...]
     taught: tuple[CaseRef, ...]
     # The run folders that were brought up to date.
@@ -46,7 +42,7 @@ class Revoked(Model):
 
 def revoke(
     run: options.RunName,
-    case: Annotated[str, typer.Argument(metavar="CVE", help="The CVE, or the bundle's name.")],
+    case: CaseName,
     reason: Reason,
     digest: Annotated[
         str | None,
@@ -57,15 +53,17 @@ def revoke(
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
 ) -> None:
-    """Withdraw a success, and flag the bundles that hold its fix."""
+    """Withdraw a success, its patch in every run, and all that rests on it."""
     prefix = "" if digest is None else digest_prefix(digest)
     why = words(reason, "--reason", MAX_REASON)
     who = None if reviewer is None else words(reviewer, "--reviewer", MAX_REVIEWER)
 
     async def work() -> Revoked:
-        async with open_session(load_settings(nats_url)) as session:
+        async with open_session(load_settings(nats_url), workdir) as session:
             log, found = session.bus.log, await session.find_run(run)
             member, module = _member(found, case, prefix)
+            if "/" in run and Path(run).is_dir():
+                session.workdirs.take(Path(run).resolve().parent)
             fact, history = (
                 CaseRevoked(module_sha256=module, reason=why, reviewer=who),
                 member.history,
@@ -77,19 +75,21 @@ def revoke(
                     hint=f"See `livesmith timeline {member.entry.name}`.",
                 )
             if not is_new:
-                console.say("It was revoked already. Only missing flags are added.", "yellow")
-            target = history.ref.target
-            bundles = await revoking.flag_bundles(log, target, made, session.author)
-            workdirs, folders = [Path(run).resolve().parent, *filter(None, [workdir])], []
-            for each in (history, *bundles):
-                folders += await _refresh(session, each.ref.run_id, workdirs)
-            others = _successes(await lookup.cases_named(log, made.cve_id, target))
+                console.say(f"It was revoked already. {made}", "yellow")
+            bus, others = session.bus, []
+            if history.case.barred_by in history.case.rulings:
+                others = await revoking.publish(bus, history.case, session.author)
+            runs = [each.ref.run_id for each in (history, *others)]
+            folders = await session.rewrite(runs)
+            fallen = [each.case for each in others if each.case]
+            taught = [c.ref for c in fallen if c.barred_as == "precedent"]
+            bundles = [c.ref for c in fallen if c.inputs.bundle]
             return Revoked(
                 revocation=made,
-                flagged_bundles=tuple(bundle.ref for bundle in bundles),
-                same_patch=tuple(c.ref for c in others if c.patch == history.case.patch),
-                taught=tuple(c.ref for c in _successes(await _pupils(log, history.case))),
-                folders=tuple(folders),
+                flagged_bundles=tuple(bundles),
+                same_patch=tuple(c.ref for c in fallen if c.ref not in (*taught, *bundles)),
+                taught=tuple(taught),
+                folders=tuple(map(str, folders)),
             )
 
     done = execute(work())
@@ -123,32 +123,12 @@ def _member(run: Run, name: str, prefix: str) -> tuple[Member, str]:
     )
 
 
-async def _refresh(session: Session, run_id: str, workdirs: Sequence[Path]) -> list[str]:
-    """Every copy of the run's folder that this machine knows of. None is made."""
-    run = await Run.load(session.bus, run_id)
-    places = filter(None, (*workdirs, session.known_workdir(run), DEFAULT_WORKDIR))
-    existing = dict.fromkeys(place.resolve() for place in places if (place / run_id).is_dir())
-    for workdir in existing:
-        await RunFolder(run, session.bus.blobs, workdir).write_all()
-    return [str(workdir / run_id) for workdir in existing]
-
-
-async def _pupils(log: Log, case: Case) -> list[History]:
-    """The cases whose plans cite what this one taught."""
-    teacher = Teacher(cve_id=case.ref.name, run_id=case.ref.run_id, position=0)
-    return await lookup.planned_with(log, str(teacher)) if case.is_rewritten else []
-
-
-def _successes(histories: Iterable[History]) -> Iterator[Case]:
-    return (history.case for history in histories if history.case and history.case.succeeded)
-
-
 def _show(done: Revoked) -> None:
     print(one_line(str(done.revocation), 4000))
     for said, refs in (
-        ("Flagged, since it holds this fix", done.flagged_bundles),
-        ("Still a success, with the same patch", done.same_patch),
-        ("Still a success, planned with what this case taught", done.taught),
+        ("Withdrawn, since it holds this fix", done.flagged_bundles),
+        ("Withdrawn, since it has the same patch", done.same_patch),
+        ("Withdrawn, since it rests on what this case taught", done.taught),
     ):
         for ref in refs:
             print(f"{said}: {ref.name} in run {ref.run_id}")

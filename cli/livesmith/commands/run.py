@@ -77,7 +77,7 @@ async def start(settings: Settings, submission: Submission) -> tuple[Summary, Pa
         for release in submission.releases:
             pin_target(release, settings)
         require_host(settings)
-    async with open_session(settings) as session:
+    async with open_session(settings, submission.workdir) as session:
         await session.claim(run_id := new_run_id())
         return await drive(session, await submit(session, submission, run_id), submission.workdir)
 
@@ -85,7 +85,7 @@ async def start(settings: Settings, submission: Submission) -> tuple[Summary, Pa
 async def _resume(
     settings: Settings, name: str, workdir: Path | None, offline: bool, confidential: bool
 ) -> tuple[Summary, Path]:
-    async with open_session(settings) as session:
+    async with open_session(settings, workdir) as session:
         found = await session.find_run(name)
         begun = found.created.settings
         if offline > begun.offline or confidential > begun.confidential:

@@ -64,6 +64,7 @@ def serve(
     logs.configure(settings.log_format)
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
+    folders = workdir if service in (Served.REPORTER, Served.ALL) else None
     if listen and not listens:
         raise InputError(f"The {service} has no API.", hint="--listen is for the reporter.")
     for worker in workers:
@@ -76,12 +77,11 @@ def serve(
         require_host(settings)
 
     async def work() -> None:
-        async with open_session(settings) as session:
+        async with open_session(settings, folders, serving=True) as session:
             if session.embedded and service is not Served.ALL:
                 url_file = Home(settings.home).url_file
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
-            folders = None if service is Served.API else workdir
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
             await process.together(
                 _while_connected(session),

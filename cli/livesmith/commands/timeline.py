@@ -28,7 +28,7 @@ def timeline(
 
     async def work() -> Timeline:
         async with open_session(load_settings(nats_url)) as session:
-            return await tell(session.bus.log, what)
+            return await tell(session.bus, what)
 
     told = execute(work())
     if as_json:

@@ -29,7 +29,7 @@ Result = Literal[
     "same", "reworded", "rules_changed", "release_changed", "not_reproduced", "not_made_again"
 ]
 DIFFERENT: tuple[Result, ...] = ("rules_changed", "release_changed", "not_reproduced")
-_BY_A_PERSON = (ev.CaseReviewed, ev.CaseRevoked, ev.CaseCancelled, ev.CaseRetried)
+_BY_A_PERSON = (ev.CaseReviewed, ev.CaseRevoked, ev.RulingApplied, ev.CaseCancelled, ev.CaseRetried)
 _OBSERVED = "It records what a build or a VM showed. Only a new run can see that again."
 
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 
 from livesmith_contracts.base import Model, digest
+from livesmith_contracts.events import CaseRef
 from livesmith_contracts.history import History
 from livesmith_kernel import elf
-from livesmith_runtime import lookup, revocation
+from livesmith_runtime import lookup
+from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.log import Log
+from livesmith_runtime.rulings import Rulings, generations
 from livesmith_runtime.text import one_line, read_limited
 from livesmith_runtime.timeline import BuiltModule, CaseStory, story
 
@@ -29,22 +31,24 @@ class Timeline(Model):
     cases: tuple[CaseStory, ...]
 
 
-async def tell(log: Log, asked: str) -> Timeline:
+async def tell(bus: Bus, asked: str) -> Timeline:
     word = asked.strip().lower().removeprefix("sha256:")
     name = Path(word).name.removesuffix(".ko").replace("-", "_")
     if _CVE.fullmatch(cve_id := word.upper()):
-        found = await lookup.cases_named(log, cve_id) + await lookup.bundles_holding(log, cve_id)
+        found = await lookup.cases_named(bus.log, cve_id) + await lookup.bundles_holding(
+            bus.log, cve_id
+        )
         return Timeline(asked=cve_id, warnings=(), cases=_stories(found, cve_id))
     if _BUNDLE.fullmatch(word):
-        cases = _stories(await lookup.cases_named(log, word), word)
-        warnings = [said for case in cases for said in await _against(log, case, case.modules)]
+        cases = _stories(await lookup.cases_named(bus.log, word), word)
+        warnings = [said for case in cases for said in await _against(bus, case, case.modules)]
         return Timeline(asked=word, warnings=tuple(warnings), cases=cases)
     if Path(asked).is_file():
-        return await _of_file(log, read_limited(Path(asked), MAX_FILE_BYTES, "module"))
+        return await _of_file(bus, read_limited(Path(asked), MAX_FILE_BYTES, "module"))
     if _DIGEST.fullmatch(word):
-        return await _of_module(log, word, await lookup.builders_of(log, word))
+        return await _of_module(bus, word, await lookup.builders_of(bus.log, word))
     if _MODULE.fullmatch(name) and "/" not in word:
-        return await _of_module(log, name, await lookup.builders_of(log, name))
+        return await _of_module(bus, name, await lookup.builders_of(bus.log, name))
     raise InputError(
         f"{one_line(asked, 100)} is no CVE id, bundle, module name, digest or file.",
         hint="Give one such as CVE-2026-12345, bundle-main-1, a name from /sys/kernel/livepatch, "
@@ -52,9 +56,9 @@ async def tell(log: Log, asked: str) -> Timeline:
     )
 
 
-async def _of_file(log: Log, data: bytes) -> Timeline:
-    if found := await lookup.builders_of(log, digest(data)):
-        return await _of_module(log, digest(data), found)
+async def _of_file(bus: Bus, data: bytes) -> Timeline:
+    if found := await lookup.builders_of(bus.log, digest(data)):
+        return await _of_module(bus, digest(data), found)
     try:
         name = elf.modinfo(data).get("name", "")
     except (ELFError, ValueError, OverflowError, AssertionError):
@@ -64,7 +68,7 @@ async def _of_file(log: Log, data: bytes) -> Timeline:
             "No build in this log made this file, and it has no module name of livesmith's.",
             hint="Decompress it if it is compressed. Check LIVESMITH_HOME and --nats-url too.",
         )
-    told = await _of_module(log, name, await lookup.builders_of(log, name))
+    told = await _of_module(bus, name, await lookup.builders_of(bus.log, name))
     differs = (
         f"This file calls itself {name}, but no build in this log made these bytes. It was signed, "
         "stripped or altered since, or was built elsewhere."
@@ -72,12 +76,12 @@ async def _of_file(log: Log, data: bytes) -> Timeline:
     return told.model_copy(update={"warnings": (differs, *told.warnings)})
 
 
-async def _of_module(log: Log, word: str, found: list[History]) -> Timeline:
+async def _of_module(bus: Bus, word: str, found: list[History]) -> Timeline:
     cases, warnings, is_delivered = _stories(found, word), [], False
     for case in cases:
         modules = [module for module in case.modules if _is_called(module, word)]
         is_delivered |= any(module.delivered for module in modules)
-        warnings += await _against(log, case, modules)
+        warnings += await _against(bus, case, modules)
     if not (is_delivered or warnings):
         warnings.append("This module was built, but is no case's success.")
     return Timeline(asked=word, warnings=tuple(dict.fromkeys(warnings)), cases=cases)
@@ -88,12 +92,15 @@ def _is_called(module: BuiltModule, word: str) -> bool:
     return module.name == word or any(each.startswith(word) for each in digests)
 
 
-async def _against(log: Log, case: CaseStory, modules: Sequence[BuiltModule]) -> list[str]:
-    """A revocation in any run counts against every module of that patch."""
+async def _against(bus: Bus, case: CaseStory, modules: Sequence[BuiltModule]) -> list[str]:
+    """A revocation or a rejection in any run counts against every module of that patch."""
     said = [f"{case.name} holds a revoked fix. {flag}" for flag in case.revoked_fixes]
-    for patch in filter(None, (module.patch_sha256 for module in modules)):
-        if barred := await revocation.barring(log, case.target, case.name, patch):
-            said.append(str(barred))
+    ref = CaseRef(run_id=case.run_id, target=case.target, name=case.name)
+    rulings, folded = Rulings(bus), (await bus.log.load(ref)).case
+    for each in generations(folded) if folded else ():
+        if any(module.generation == each.generation for module in modules):
+            against = (fact.ruling for fact in await rulings.against(each))
+            said += [str(ruling) for ruling in against if ruling.as_revocation() not in each.flags]
     return said
 
 

@@ -11,6 +11,7 @@ from livesmith_contracts.events import ApplyFailed, BuildSucceeded
 from livesmith_contracts.report import BundleManifest, BundleMember
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
+from livesmith_reporter.caveats import caveats
 from livesmith_reporter.reason_page import reason_page
 from livesmith_reporter.review_page import review_page
 from livesmith_runtime.blobs import Blobs
@@ -41,7 +42,7 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
     if module := report.delivered_module(case):
         files[layout.MODULE] = module.blob
         files[f"{layout.MODULE}.sha256"] = f"{module.blob.sha256}  livepatch.ko\n".encode()
-        files |= _bundle(run, member, case)
+        files |= await _bundle(run, member, case, resolution, blobs)
     files[layout.STATE] = report.state(case).to_json()
     if case.outcome:
         if case.outcome.failure:
@@ -90,12 +91,15 @@ async def _candidate(case: Case, documents: report.Documents, blobs: Blobs) -> F
     }
 
 
-def _bundle(run: Run, member: Member, case: Case) -> Files:
+async def _bundle(
+    run: Run, member: Member, case: Case, resolution: Resolution | None, blobs: Blobs
+) -> Files:
     bundle, build = case.inputs.bundle, case.attempts[-1].build
     verification = report.verification_of(case)
     if not (bundle and isinstance(build, BuildSucceeded) and verification):
         return {}
     package = build.package
+    audit = await blobs.get_model(build.audit, Audit) if build.audit else None
     manifest = BundleManifest(
         line=bundle.line,
         number=bundle.number,
@@ -110,6 +114,7 @@ def _bundle(run: Run, member: Member, case: Case) -> Files:
         dropped=bundle.dropped,
         verification_level=verification.level,
         revoked_fixes=case.flags,
+        caveats=caveats(case, audit, resolution),
     )
     files: Files = {layout.package(package.name): package.blob} if package else {}
     return files | {layout.BUNDLE_MANIFEST: manifest.to_json()}

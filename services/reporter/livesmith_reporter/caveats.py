@@ -17,11 +17,14 @@ def caveats(
         return of_the_fix
     build, verified = case.attempts[-1].build, case.attempts[-1].verify
     assert isinstance(build, BuildSucceeded) and isinstance(verified, Verified)
-    found = [*_revoked(case), *(_of_the_rewrite(case) if of_the_rewrite else ()), *of_the_fix]
+    found = [*_revoked(case), *(_of_the_rewrite(case) if of_the_rewrite else ())]
+    found += (*_rests_on(case), *of_the_fix)
     found += (
         finding.summary
         for finding in (audit.findings if audit else ())
         if finding.summary not in case.doubts
+        # A bundle has its fixes' caveats already, each after the fix's id.
+        if not any(said.endswith(f": {finding.summary}") for said in of_the_fix)
     )
     if audit is None:
         found.append("The module's objects were not audited. A new run would audit them.")
@@ -42,7 +45,36 @@ def caveats(
     )
     if build.signed_by is None:
         found.append("The module is not signed.")
+    if bundle and bundle.previous and bundle.previous.signed_by not in (None, build.signed_by):
+        found.append(
+            f"The bundle that it replaces was signed by {bundle.previous.signed_by}. A host that "
+            "trusts only that key refuses this one."
+        )
     return tuple(found)
+
+
+def of_a_bundled_fix(case: Case, audit: Audit | None, resolution: Resolution | None) -> list[str]:
+    """Those of a success that stay true of its patch in any module, each after the fix's id."""
+    found = [*_revoked(case), *(resolution.caveats if resolution else ())]
+    found += (f.summary for f in (audit.findings if audit else ()) if f.summary not in case.doubts)
+    found += _judged(case)
+    found += (f"Its rewrite was learned from {precedent}." for precedent in case.precedents)
+    if case.is_rewritten:
+        found.append(f"It is a rewrite of the upstream fix, made in run {case.ref.run_id}.")
+    return [f"{case.ref.name}: {said}" for said in found]
+
+
+def _rests_on(case: Case) -> list[str]:
+    found = [
+        f"Its rewrite takes a substitution from {precedent}, and falls if that is revoked."
+        for precedent in case.precedents
+    ]
+    if (review := case.review) and review.run_id:
+        found.append(
+            f"{review.reviewer} approved this very module in run {review.run_id} on "
+            f"{review.time:%Y-%m-%d %H:%M} UTC: {review.reason}"
+        )
+    return found
 
 
 def _revoked(case: Case) -> list[str]:
@@ -50,6 +82,11 @@ def _revoked(case: Case) -> list[str]:
     for revocation in filter(None, (earlier.revocation for earlier in case.earlier)):
         same = case.patch and case.patch.sha256 == revocation.patch_sha256
         found.append(f"{'This very' if same else 'Another'} patch was revoked before. {revocation}")
+    for ruling in case.noted:
+        if ruling.kind == "reinstated":
+            found.append(
+                f"This very patch was revoked or rejected, and then let in again. {ruling}"
+            )
     return found
 
 
@@ -58,5 +95,9 @@ def _of_the_rewrite(case: Case) -> list[str]:
         f"This module is not built from the upstream fix as it stands, but from a rewrite of it: "
         f"{layout.attempt_patch(len(case.attempts))}. {layout.REWRITE_REASON} says how and why."
     ] * case.is_rewritten
+    return found + _judged(case)
+
+
+def _judged(case: Case) -> list[str]:
     judged = f"Judged by {case.review.reviewer}, and not proven" if case.review else "Not proven"
-    return found + [f"{judged}: {doubt}" for doubt in case.doubts]
+    return [f"{judged}: {doubt}" for doubt in case.doubts]

@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,19 +16,47 @@ from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter import report, summary
 from livesmith_reporter.case_files import Files, generation_files
 from livesmith_runtime.blobs import Blobs
-from livesmith_runtime.bus import BUS_ERRORS
+from livesmith_runtime.bus import BUS_ERRORS, Bus
+from livesmith_runtime.errors import InputError
 from livesmith_runtime.files import write_atomically
 from livesmith_runtime.runs import Member, Run
+from livesmith_runtime.text import first_few
 
 logger = logging.getLogger(__name__)
 
 _DELIVERED = (layout.MODULE, f"{layout.MODULE}.sha256", layout.BUNDLE_MANIFEST)
-_CANDIDATE = (layout.CANDIDATE_MODULE, layout.REVIEW_PAGE)
+_CANDIDATE = (
+    layout.CANDIDATE_MODULE,
+    layout.REVIEW_PAGE,
+    layout.CANDIDATE_PATCH,
+    layout.CANDIDATE_AUDIT,
+    layout.CANDIDATE_VERIFICATION,
+)
+_EVENT_ID = re.compile(rb'^\{"schema_version":\d+,"id":"(\w+)"', re.MULTILINE)
 
 
 def event_lines(events: Iterable[Stored]) -> bytes:
     """The stored bytes themselves, so that the digest chain can be checked from the file."""
     return b"".join(stored.data.replace(b"\n", b" ") + b"\n" for stored in events)
+
+
+def _knows_more(folder: Path, events: bytes) -> bool:
+    """Whether a case's folder was written from events that are not among these."""
+    record = folder / layout.EVENTS
+    present = record.read_bytes() if record.is_file() else b""
+    if events.startswith(present):
+        return False
+    return not set(_EVENT_ID.findall(present)) <= set(_EVENT_ID.findall(events))
+
+
+def _refuse_to_go_back(folder: Path, events: bytes) -> None:
+    if _knows_more(folder, events):
+        raise InputError(
+            f"{folder} has events that the log lacks, so writing it could bring back a module "
+            "that was revoked.",
+            hint="If the log was cut or restored from a backup, run `livesmith recover --workdir "
+            "DIR`. If the folder is from a copy of this log, give --workdir another.",
+        )
 
 
 def _remove(folder: Path, names: Iterable[str]) -> None:
@@ -47,10 +76,36 @@ def _take_back(folder: Path, names: Iterable[str]) -> None:
 
 def write_copy(folder: Path, files: Mapping[str, bytes]) -> None:
     """Make a case's folder equal to these files, which another machine has projected."""
+    _refuse_to_go_back(folder, files.get(layout.EVENTS, b""))
     moved = (name.split("/", 2)[2] for name in files if re.match(r"generations/\d+/.", name))
     _take_back(folder, {*_DELIVERED, *_CANDIDATE, layout.AUDIT, *moved} - files.keys())
     for name in sorted(files, key=lambda name: name == layout.REPORT):
         write_atomically(folder / name, files[name])
+
+
+async def rewrite_existing(
+    bus: Bus, run_ids: Iterable[str], workdirs: Sequence[Path]
+) -> list[Path]:
+    """Bring every folder that these runs have in these workdirs up to date. None is made."""
+    written, problems = [], []
+    for run_id in dict.fromkeys(run_ids):
+        if places := [workdir for workdir in workdirs if os.access(workdir / run_id, os.F_OK)]:
+            run = await Run.load(bus, run_id)
+            for workdir in places:
+                try:
+                    await RunFolder(run, bus.blobs, workdir).write_all()
+                    written.append(workdir / run_id)
+                except BUS_ERRORS:
+                    raise
+                except (InputError, OSError) as error:  # the others must still lose the module
+                    problems.append(f"{workdir / run_id} ({error})")
+    if problems:
+        raise InputError(
+            "The decision is in the log, but these folders could not be written, and may still "
+            f"hold a module that was withdrawn: {first_few(problems, 5)}.",
+            hint="Delete each, or mend the cause and repeat this command.",
+        )
+    return written
 
 
 class RunFolder:
@@ -67,6 +122,9 @@ class RunFolder:
 
     async def write_case(self, member: Member) -> None:
         history, folder = member.history, self.path / summary.case_folder(self._run, member)
+        if _knows_more(folder, event_lines(history.stored)):
+            await self._run.refresh(member)  # another process may only have been quicker
+            _refuse_to_go_back(folder, event_lines(history.stored))
         if not history.stored:
             return
         await self._write(folder, {layout.EVENTS: event_lines(history.stored)})
@@ -90,8 +148,11 @@ class RunFolder:
         case = member.history.case
         assert case is not None
         # Whichever generation was revoked: this folder may not have been written since.
-        if not case.succeeded and any(each.revocation for each in (*case.earlier, case)):
-            _take_back(folder, _DELIVERED)
+        if any(each.barred_by for each in (*case.earlier, case)):
+            if not case.succeeded:
+                _take_back(folder, _DELIVERED)
+            if case.candidate is None:
+                _remove(folder, _CANDIDATE)
         current = await generation_files(self._run, member, case, self._blobs)
         for index, earlier in enumerate(case.earlier):
             as_it_was = replace(earlier, earlier=case.earlier[:index])

@@ -102,10 +102,13 @@ def outcome_fields(case: Case, outcome: Outcome) -> dict[str, Any]:
 
 def _as_rewritten(case: Case) -> str:
     """It comes first, so that no shortened summary loses it."""
+    review = case.review
+    where = f" in run {review.run_id}" if review and review.run_id else ""
+    who = f"{one_line(review.reviewer)}{where}" if review else ""
     if not case.is_rewritten:
-        return f"Approved by {one_line(case.review.reviewer)}. " if case.review else ""
+        return f"Approved by {who}. " if review else ""
     how = ", ".join(dict.fromkeys(made.strategy for made in case.rewrites))
-    approved = f", and approved by {one_line(case.review.reviewer)}" if case.review else ""
+    approved = f", and approved by {who}" if review else ""
     return f"The fix was rewritten for this kernel ({how}){approved}. "
 
 
@@ -163,6 +166,7 @@ def full_report(run: Run, member: Member, case: Case, documents: Documents) -> R
         advice=advice.record(case),
         revocation=case.revocation,
         revoked_fixes=case.flags,
+        precedents=case.precedents,
     )
 
 

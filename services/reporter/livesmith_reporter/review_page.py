@@ -55,12 +55,19 @@ def _standing(case: Case) -> str:
 
 def _earlier(case: Case) -> list[str]:
     assert case.candidate is not None
-    return bullets(
+    here = [
         f"{review.reviewer} {review.verdict} "
         f"{'this very' if review.module_sha256 == case.candidate.blob.sha256 else 'another'} "
         f"module on {review.time:%Y-%m-%d}: {review.reason}"
         for review in filter(None, (earlier.review for earlier in case.earlier))
-    )
+    ]
+    elsewhere = [
+        f"{ruling} That was this very module, but these points were not put to them: "
+        + ", ".join(str(n) for n, doubt in enumerate(case.doubts, 1) if doubt not in ruling.doubts)
+        for ruling in case.noted
+        if ruling.kind == "approved"
+    ]
+    return bullets([*here, *elsewhere])
 
 
 def _evidence(documents: Documents) -> list[str]:

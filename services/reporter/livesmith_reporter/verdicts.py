@@ -1,17 +1,31 @@
 """Records a person's verdict on a candidate, from a command, the API or the page."""
 
+from typing import NamedTuple
+
 from livesmith_contracts import layout
 from livesmith_contracts.api import Verdict
 from livesmith_contracts.base import Blob
 from livesmith_contracts.events import CaseReviewed, UnreadableEvent
+from livesmith_contracts.history import History
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.case_files import generation_files
 from livesmith_reporter.summary import case_summary
+from livesmith_runtime import revocation
 from livesmith_runtime.blobs import Blobs
+from livesmith_runtime.bus import Bus
 from livesmith_runtime.choosing import named_members
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
+from livesmith_runtime.rulings import Rulings
 from livesmith_runtime.runs import Member, Run
+
+
+class Recorded(NamedTuple):
+    member: Member
+    # Set if it had this verdict already.
+    note: str | None
+    # The cases of other runs that the verdict decides.
+    others: list[History]
 
 
 async def record_verdict(
@@ -22,32 +36,40 @@ async def record_verdict(
     reason: str,
     reviewer: str | None,
     author: Author,
-    blobs: Blobs,
-) -> tuple[Member, str | None]:
-    """The case whose module's digest begins with `prefix`, and a note if it had this verdict."""
+    bus: Bus,
+) -> Recorded:
+    """On the case whose module's digest begins with `prefix`, and on that module in every run."""
     member, module = _member(run, cve, prefix)
     fact = CaseReviewed(verdict=verdict, module_sha256=module, reason=reason, reviewer=reviewer)
     if verdict == "approved":
         _refuse_a_pinned_module(member)
-        await _require_the_evidence(run, member, blobs)
-    if await run.review(member, fact, author):
-        return member, None
-    return member, _require_the_same(case_summary(run, member), verdict, module)
+        await _require_the_evidence(run, member, bus.blobs)
+    # A ruling from another run stands, even if whoever gave it was cut short before it got here.
+    await Rulings(bus).settle(member.history, author)
+    is_new = await run.review(member, fact, author)
+    note = None if is_new else _require_the_same(case_summary(run, member), verdict, module)
+    case = member.history.case
+    others = await revocation.publish(bus, case, author) if case and case.rulings else []
+    await run.refresh(member)
+    return Recorded(member, note, others)
 
 
 def _member(run: Run, cve: str, prefix: str) -> tuple[Member, str]:
     """With several targets the digest says which is meant. Also gives the digest in full."""
-    modules = []
+    modules, held = [], None
     for member in named_members(run, [cve]):
         if member.history.damage:
             raise UnreadableEvent(member.history.damage)
         case = member.history.case
         if case and case.candidate:
             modules.append((member, case.candidate.blob.sha256))
-        elif case and case.review:
-            modules.append((member, case.review.module_sha256))
+        elif case and case.review and case.module:
+            modules.append((member, case.module.blob.sha256))
+        elif case and case.barred_by and case.outcome and case.outcome.failure:
+            failure = case.outcome.failure
+            held = InputError(f"Nothing was recorded. {failure.summary}", hint=failure.next_step)
     if not modules:
-        raise InputError(
+        raise held or InputError(
             f"{cve.upper()} has no candidate in the run {run.id}.",
             hint=f"`livesmith status {run.id}` lists the candidates apart.",
         )

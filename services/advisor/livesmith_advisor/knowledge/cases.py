@@ -96,9 +96,12 @@ def _outcome(
     units = analysis.units if analysis else ()
     code = failure.reason_code.value if failure else skip.reason.value if skip else ""
     ending = failure or skip
+    said = f"{ending.summary} {ending.next_step}" if ending else "Built, audited and verified."
+    # The ending quotes a ruling from another run, and that run may be confidential.
+    quotes_another_run = case.noted or case.barred_by not in (None, *case.rulings)
     lines = [
         title,
-        f"{ending.summary} {ending.next_step}" if ending else "Built, audited and verified.",
+        None if ending and quotes_another_run else said,
         *(f"It changes {unit.name} in {unit.file}." for unit in units[:20]),
         *(f"{decision.chosen}: {decision.reason}" for decision in case.decisions[-6:]),
     ]

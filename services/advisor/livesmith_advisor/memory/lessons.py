@@ -78,7 +78,7 @@ async def lesson_of(case: Case, position: int, blobs: Blobs) -> Lesson | None:
     if case.revocation:
         # What it took from memory would otherwise make the same success again, unasked.
         used = (rule for made in case.rewrites for rule in made.substitutions)
-        ids = [substitution_id(rule) for rule in used if rule.basis == "memory"]
+        ids = [substitution_id(rule) for rule in used if _is_recalled(rule)]
         return lesson.model_copy(update={"rejected": tuple(ids)})
     if not case.succeeded:
         return None
@@ -95,6 +95,10 @@ async def lesson_of(case: Case, position: int, blobs: Blobs) -> Lesson | None:
     rewrites = _rewrites(case, teacher, added_words(await blobs.get(case.patch)))
     failures = (_failure(case, why) for why, _, cured in _rounds(case) if cured)
     return lesson.model_copy(update={"rewrites": tuple(rewrites), "failures": tuple(failures)})
+
+
+def _is_recalled(rule: Substitution) -> bool:
+    return rule.basis == "memory" or rule.precedent is not None
 
 
 def _rounds(case: Case) -> Iterator[tuple[Failure, Rewrite, bool]]:
@@ -141,7 +145,7 @@ def _rewrites(case: Case, teacher: Teacher, verified: set[str]) -> Iterator[Rewr
             yield record
         for rule in made.substitutions:
             # Memory does not teach itself, and a later round may have written this one over.
-            if rule.basis != "memory" and is_in(rule.target, verified):
+            if not _is_recalled(rule) and is_in(rule.target, verified):
                 yield record.model_copy(
                     update={
                         "memory_id": substitution_id(rule),

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT = "memory-cache.json"
 # Raise the last number with any change to what a case teaches.
-_MADE_BY = f"{VERSION}/{ev.SCHEMA_VERSION}/3"
+_MADE_BY = f"{VERSION}/{ev.SCHEMA_VERSION}/4"
 # Most messages are passed over unparsed. In JSON's strings a quote is escaped, so no text matches.
 _TYPES = tuple(
     b'"type":"%s"' % name

@@ -13,9 +13,10 @@ from livesmith_advisor.memory.records import (
     Place,
     RewriteMemory,
     Signature,
+    Teacher,
     unwithdrawn,
 )
-from livesmith_contracts.advice import Strategy, Substitution
+from livesmith_contracts.advice import Precedent, Strategy, Substitution
 from livesmith_contracts.decisions import Failure
 
 MAX_OFFERED = 50
@@ -39,8 +40,12 @@ class Memory:
         ]
         rewrites: dict[tuple[str, object], RewriteMemory] = {}
         for record in (record for lesson in standing for record in lesson.rewrites):
-            if record.memory_id not in rejected:
-                rewrites.setdefault((record.memory_id, record.only_in), record)
+            key, is_approved = (record.memory_id, record.only_in), record.validated_by.approved_by
+            # An approval is of one module. It does not put a strategy first for any other.
+            if record.memory_id in rejected or (is_approved and record.substitution is None):
+                continue
+            if key not in rewrites or (rewrites[key].validated_by.approved_by and not is_approved):
+                rewrites[key] = record
         failures: dict[str, FailureMemory] = {}
         for failure in (failure for lesson in standing for failure in lesson.failures):
             first = failures.get(failure.memory_id, failure)
@@ -66,9 +71,19 @@ class Memory:
             rule = record.substitution
             holds = record.only_in is None or (places and set(places) <= set(record.only_in))
             if rule and holds and is_in(rule.upstream, words):
-                evidence = f"Verified for {record.validated_by}."
-                offer = rule.model_copy(update={"basis": "memory", "evidence": evidence})
+                offer = _offer(rule, record.validated_by)
                 about = tokens(rule.upstream)[: 1 if is_plain_rename(rule) else None]
                 found[tuple(about)].setdefault(record.memory_id, offer)
         agreed = (offers for offers in found.values() if len(offers) == 1)
         return [offer for offers in agreed for offer in offers.values()][:MAX_OFFERED]
+
+
+def _offer(rule: Substitution, teacher: Teacher) -> Substitution:
+    """What rests on a person's word for another module is a guess, and needs its own review."""
+    return rule.model_copy(
+        update={
+            "basis": "guess" if teacher.approved_by else "memory",
+            "evidence": f"Verified for {teacher}.",
+            "precedent": Precedent(**teacher.model_dump(exclude={"position"})),
+        }
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from livesmith_contracts.advice import Strategy, Substitution
+from livesmith_contracts.advice import Precedent, Strategy, Substitution
 from livesmith_contracts.base import Model, digest
 from livesmith_contracts.codes import FailureCategory, ReasonCode
 from livesmith_contracts.decisions import Failure
@@ -11,15 +11,8 @@ from livesmith_contracts.evidence import Environment
 from livesmith_contracts.inputs import TargetPin
 
 
-class Teacher(Model):
-    cve_id: str
-    run_id: str
+class Teacher(Precedent):
     position: int  # of the event that made it a success
-    approved_by: str | None = None
-
-    def __str__(self) -> str:
-        approved = f", approved by {self.approved_by}" if self.approved_by else ""
-        return f"{self.cve_id} in run {self.run_id}{approved}"
 
 
 class Place(Model):

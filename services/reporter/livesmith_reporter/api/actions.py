@@ -67,8 +67,8 @@ class Actions:
         if not (reason := one_line(asked.reason, api.MAX_REASON)):
             raise Refusal(422, "The reason is empty.", hint="Say why, for a later reader.")
         try:
-            member, note = await record_verdict(
-                run, cve, asked.digest, asked.verdict, reason, who.name, who.author, self._bus.blobs
+            member, note, _ = await record_verdict(
+                run, cve, asked.digest, asked.verdict, reason, who.name, who.author, self._bus
             )
         except InputError as error:
             raise Refusal(409, str(error), hint=error.hint) from None
