@@ -20,8 +20,10 @@ Requires: @kernel
 @provides
 
 %description
-Loading this module replaces every other livepatch, a vendor's included. It fixes:
+Loading this module replaces every other livepatch, a vendor's included.
+It holds a patch for each of these CVEs:
 @cves
+@caveats
 
 %install
 install -D -m 644 %{_sourcedir}/@module.ko %{buildroot}%{installed}

@@ -9,16 +9,30 @@ from livesmith_contracts.inputs import Bundle
 from livesmith_kernel.target import Target
 from livesmith_runtime import files, process
 from livesmith_runtime.settings import Settings
+from livesmith_runtime.text import one_line
+
+_MAX_CAVEAT = 2000
 
 
 class _Spec(Template):
     delimiter = "@"
 
 
+def _described(caveats: Sequence[str]) -> str:
+    """rpm expands macros, joins lines at a backslash, and reads a line's start as a directive."""
+    said = (one_line(caveat, _MAX_CAVEAT).rstrip("\\ ").replace("%", "%%") for caveat in caveats)
+    heading = ["", "A patch may leave a host exposed, as these caveats say:"] if caveats else []
+    return "\n".join([*heading, *(f"- {line}" for line in said)])
+
+
 def spec(
-    bundle: Bundle, module_name: str, release: str, dependencies: Sequence[str]
+    bundle: Bundle,
+    module_name: str,
+    release: str,
+    dependencies: Sequence[str],
+    caveats: Sequence[str],
 ) -> tuple[str, str]:
-    """The package's name and its spec. Every value is from a closed alphabet."""
+    """The package's name and its spec. Every value but the caveats is from a closed alphabet."""
     name = f"livesmith-{bundle.line}-{re.sub(r'[^A-Za-z0-9]', '_', release)}"
     # An RPM version has one dash at most, so a release with more is no kernel RPM's.
     kernel = f"kernel-uname-r = {release}" if release.count("-") < 2 else f"/boot/vmlinuz-{release}"
@@ -31,6 +45,7 @@ def spec(
         module=module_name,
         provides="\n".join(f"Provides: livepatch({cve})" for cve in cves),
         cves="\n".join(cves),
+        caveats=_described(caveats),
         dependencies=" ".join(name for name in dependencies if re.fullmatch(r"\w+", name)),
     )
 
@@ -42,9 +57,10 @@ async def pack(
     target: Target,
     settings: Settings,
     dependencies: Sequence[str] = (),
+    caveats: Sequence[str] = (),
 ) -> tuple[str, bytes]:
     """The file's name and its bytes, which depend on neither the day nor the machine."""
-    name, text = spec(bundle, module_name, target.release, dependencies)
+    name, text = spec(bundle, module_name, target.release, dependencies, caveats)
     with files.scratch(settings.cache / "scratch") as folder:
         (folder / f"{module_name}.ko").write_bytes(module)
         (folder / "bundle.spec").write_text(text)

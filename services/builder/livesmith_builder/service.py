@@ -12,7 +12,8 @@ from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import ReasonCode, Service
 from livesmith_contracts.events import AttemptPrepared, BuildFailed, BuildSucceeded, Fact
 from livesmith_contracts.evidence import Module
-from livesmith_contracts.inputs import InputFile, TargetPin
+from livesmith_contracts.inputs import Bundle, InputFile, TargetPin
+from livesmith_contracts.resolution import Resolution
 from livesmith_kernel import elf
 from livesmith_kernel.target import Target, Targets
 from livesmith_runtime.errors import Fault
@@ -37,13 +38,16 @@ class BuilderService:
     def targets(self) -> Sequence[TargetPin]:
         return self._targets.pins()
 
+    def _signer(self, bundle: Bundle) -> signing.Signer | None:
+        return signing.signer_for(self._settings, bundle.signer, required=bundle.must_be_signed)
+
     async def handle(self, job: Job) -> Fact:
         target = self._targets.pinned(job.case.submitted.target)
         prepared, n = job.case.attempts[-1].prepared, job.step.attempt
         assert isinstance(prepared, AttemptPrepared)
         name = module_name(job.case.ref.name, prepared.patch.sha256)
         bundle = job.case.inputs.bundle
-        signer = signing.signer_for(self._settings, bundle.signer) if bundle else None
+        signer = self._signer(bundle) if bundle else None
         accepted = tuple(said for fix in bundle.fixes for said in fix.accepted) if bundle else ()
         patch = await job.blobs.get(prepared.patch)
         build = BuildJob(target, patch, name, for_review=bundle is None, accepted=accepted)
@@ -77,9 +81,10 @@ class BuilderService:
             use.summary = f"{name}.ko, {module.blob.size} bytes, sha256 {module.blob.sha256}"
         package = None
         if bundle:
+            caveats = await _caveats(job, bundle, result.audit)
             with job.recorder.tool("make_rpm") as use:
                 use.summary, data = await rpm.pack(
-                    bundle, name, binary, target, self._settings, module.dependencies
+                    bundle, name, binary, target, self._settings, module.dependencies, caveats
                 )
                 package = InputFile(name=use.summary, blob=await job.blobs.put(data))
         return BuildSucceeded(
@@ -93,6 +98,13 @@ class BuilderService:
             package=package,
             review=tuple(finding.summary for finding in result.audit.to_review),
         )
+
+
+async def _caveats(job: Job, bundle: Bundle, audit: Audit) -> list[str]:
+    """Those that each fix brought along, and what the audit finds only of the fixes together."""
+    brought = (await job.blobs.get_model(bundle.resolution, Resolution)).caveats
+    found = (finding.summary for finding in audit.findings)
+    return [*brought, *(new for new in found if not any(old.endswith(new) for old in brought))]
 
 
 async def _stored_audit(job: Job, audit: Audit) -> Blob:

@@ -97,7 +97,7 @@ def read_signer(settings: Settings) -> Signer | None:
     return Signer(certificate, key)
 
 
-def signer_for(settings: Settings, wanted: str | None) -> Signer | None:
+def signer_for(settings: Settings, wanted: str | None, *, required: bool = False) -> Signer | None:
     """This builder's, which must be the one that was asked for, if any was."""
     try:
         signer = read_signer(settings)
@@ -108,6 +108,13 @@ def signer_for(settings: Settings, wanted: str | None) -> Signer | None:
             ReasonCode.TOOL_MISSING,
             "This builder does not have the key that the bundle is to be signed with.",
             hint="Set LIVESMITH_SIGNING_KEY and LIVESMITH_SIGNING_CERTIFICATE on every builder.",
+            retryable=True,
+        )
+    if required and signer is None:
+        raise Fault(
+            ReasonCode.TOOL_MISSING,
+            "The bundle that this one replaces was signed, and this builder has no key.",
+            hint="Set LIVESMITH_SIGNING_KEY on every builder, or ask again with --allow-unsigned.",
             retryable=True,
         )
     return signer
