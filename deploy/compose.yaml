@@ -9,6 +9,7 @@ x-services: &services
   security_opt: ["no-new-privileges:true"]
   stop_grace_period: 30s  # a step in hand goes back to its queue
   mem_limit: 1g
+  configs: [nats-ca]
   networks: [bus]
   depends_on:
     provision: {condition: service_completed_successfully}
@@ -22,6 +23,9 @@ x-builder: &builder
   depends_on:
     provision: {condition: service_completed_successfully}
     prepare: {condition: service_completed_successfully}
+
+x-authority: &authority
+  LIVESMITH_NATS_CA_FILE: /nats-ca
 
 x-qdrant: &qdrant
   LIVESMITH_QDRANT_URL: http://qdrant:6333
@@ -40,6 +44,7 @@ services:
     volumes:
       - ./single.conf:/etc/nats/single.conf:ro
       - ./k8s/nats/users.conf:/etc/nats/users.conf:ro
+      - ./nats-tls:/etc/tls:ro
       - nats:/data
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
@@ -59,7 +64,8 @@ services:
     command: [livesmith, provision, --replicas, "1"]
     restart: "no"
     environment:
-      LIVESMITH_NATS_URL: nats://admin:${ADMIN_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://admin:${ADMIN_PASSWORD:?}@nats:4222
     depends_on:
       nats: {condition: service_healthy}
 
@@ -76,14 +82,15 @@ services:
     command: [livesmith, index, --kernel-version, "${RELEASE:-6.1.0-47-cloud-amd64}"]
     restart: on-failure:3
     environment:
-      <<: *qdrant
-      LIVESMITH_NATS_URL: nats://advisor:${ADVISOR_PASSWORD:?}@nats:4222
+      <<: [*authority, *qdrant]
+      LIVESMITH_NATS_URL: tls://advisor:${ADVISOR_PASSWORD:?}@nats:4222
 
   resolver:
     <<: *services
     command: [livesmith, serve, resolver]
     environment:
-      LIVESMITH_NATS_URL: nats://resolver:${RESOLVER_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://resolver:${RESOLVER_PASSWORD:?}@nats:4222
       LIVESMITH_NVD_API_KEY: ${LIVESMITH_NVD_API_KEY:-}
     networks: [bus, outside]
 
@@ -91,20 +98,23 @@ services:
     <<: *builder
     command: [livesmith, serve, patcher]
     environment:
-      LIVESMITH_NATS_URL: nats://patcher:${PATCHER_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://patcher:${PATCHER_PASSWORD:?}@nats:4222
 
   builder:
     <<: *builder
     command: [livesmith, serve, builder]
     environment:
-      LIVESMITH_NATS_URL: nats://builder:${BUILDER_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://builder:${BUILDER_PASSWORD:?}@nats:4222
       LIVESMITH_IMAGE: *builder-image
 
   verifier:
     <<: *builder
     command: [livesmith, serve, verifier]
     environment:
-      LIVESMITH_NATS_URL: nats://verifier:${VERIFIER_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://verifier:${VERIFIER_PASSWORD:?}@nats:4222
     # Without these two lines, VMs are emulated.
     devices: [/dev/kvm]
     group_add: ["${KVM_GROUP:?set it to the group id of /dev/kvm}"]
@@ -113,8 +123,8 @@ services:
     <<: *services
     command: [livesmith, serve, advisor]
     environment:
-      LIVESMITH_NATS_URL: nats://advisor:${ADVISOR_PASSWORD:?}@nats:4222
-      <<: *qdrant
+      <<: [*authority, *qdrant]
+      LIVESMITH_NATS_URL: tls://advisor:${ADVISOR_PASSWORD:?}@nats:4222
       LIVESMITH_MODEL_API_KEY: ${LIVESMITH_MODEL_API_KEY:-}
     mem_limit: 2g
     networks: [bus, outside]
@@ -123,10 +133,14 @@ services:
     <<: *services
     command: [livesmith, serve, reporter, --listen, "0.0.0.0:8471"]
     environment:
-      LIVESMITH_NATS_URL: nats://reporter:${REPORTER_PASSWORD:?}@nats:4222
+      <<: *authority
+      LIVESMITH_NATS_URL: tls://reporter:${REPORTER_PASSWORD:?}@nats:4222
     networks: [bus, outside]
     ports: ["127.0.0.1:8471:8471"]
     volumes: ["reporter:/var/lib/livesmith"]
+
+configs:
+  nats-ca: {file: ./nats-tls/ca.crt}
 
 networks:
   bus: {internal: true}

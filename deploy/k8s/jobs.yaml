@@ -19,7 +19,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: ADMIN_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://admin:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://admin:$(PASSWORD)@nats:4222"}
           envFrom:
             - configMapRef: {name: settings}
           resources:
@@ -77,7 +77,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: ADVISOR_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://advisor:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://advisor:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_QDRANT_URL, value: "http://qdrant:6333"}
             - name: LIVESMITH_QDRANT_API_KEY
               valueFrom: {secretKeyRef: {name: passwords, key: QDRANT_PASSWORD}}

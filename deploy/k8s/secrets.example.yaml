@@ -1,5 +1,5 @@
 # The optional secrets, without values. kustomization.yaml leaves this file out: fill in a copy of
-# those that you need, and keep it elsewhere. docs/cluster.md makes `passwords` and `tokens`.
+# those that you need, and keep it elsewhere. docs/cluster.md makes the required ones.
 apiVersion: v1
 kind: Secret
 metadata: {name: resolver, namespace: livesmith}

@@ -19,7 +19,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: RESOLVER_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://resolver:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://resolver:$(PASSWORD)@nats:4222"}
           envFrom:
             - configMapRef: {name: settings}
             - secretRef: {name: resolver, optional: true}
@@ -47,7 +47,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: PATCHER_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://patcher:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://patcher:$(PASSWORD)@nats:4222"}
           envFrom:
             - configMapRef: {name: settings}
           resources:
@@ -74,7 +74,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: BUILDER_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://builder:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://builder:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_BUILD_JOBS, value: "4"}  # its limit, not the node's cores
             - {name: LIVESMITH_IMAGE, value: set by kustomization.yaml}
           envFrom:
@@ -110,7 +110,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: VERIFIER_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://verifier:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://verifier:$(PASSWORD)@nats:4222"}
           envFrom:
             - configMapRef: {name: settings}
           resources:
@@ -137,7 +137,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: ADVISOR_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://advisor:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://advisor:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_QDRANT_URL, value: "http://qdrant:6333"}
             - name: LIVESMITH_QDRANT_API_KEY
               valueFrom: {secretKeyRef: {name: passwords, key: QDRANT_PASSWORD}}
@@ -169,7 +169,7 @@ spec:
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: REPORTER_PASSWORD}}
-            - {name: LIVESMITH_NATS_URL, value: "nats://reporter:$(PASSWORD)@nats:4222"}
+            - {name: LIVESMITH_NATS_URL, value: "tls://reporter:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_API_TOKENS_FILE, value: /etc/livesmith/tokens/tokens}
           envFrom:
             - configMapRef: {name: settings}

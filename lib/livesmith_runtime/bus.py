@@ -107,6 +107,12 @@ async def connect(
                     hint="Set LIVESMITH_NATS_CA_FILE to the certificate of the authority that "
                     "signed it, and use a host name that it was made for.",
                 ) from None
+            if refusal == str(nats.errors.SecureConnWantedError()):
+                raise Fault(
+                    ReasonCode.BUS_UNAVAILABLE,
+                    "The NATS server offers no TLS, so no password was sent to it.",
+                    hint="Check its address, and give it a `tls` block in its configuration.",
+                ) from None
             raise unavailable(detail) from None
         version = client.connected_server_version
         if (version.major, version.minor) < (2, 10):

@@ -5,6 +5,8 @@ import contextlib
 import json
 import os
 import re
+import socket
+import ssl
 from functools import partial
 
 import httpx
@@ -19,8 +21,9 @@ from livesmith_contracts.subjects import LOG_STREAM, WORK_STREAM
 from livesmith_kernel.tools import Tools
 from livesmith_reporter.api.tokens import mint
 from livesmith_runtime.bus import connect
+from livesmith_runtime.errors import Fault
 from livesmith_runtime.streams import BLOB_STREAM
-from tests.support.pods import DEPLOY, Pods, new_passwords
+from tests.support.pods import DEPLOY, Pods, new_certificates, new_passwords
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -46,7 +49,20 @@ def get(address, path, **options):
 
 def url_of(pods, user):
     password = pods.secrets["passwords"][f"{user.upper()}_PASSWORD"]
-    return f"nats://{user}:{password}@{pods.address('nats-0', 4222)}"
+    return f"tls://{user}:{password}@{pods.address('nats-0', 4222)}"
+
+
+def env_of(pods, user):
+    authority = pods.secrets["nats-tls"]["ca.crt"]
+    return {"LIVESMITH_NATS_URL": url_of(pods, user), "LIVESMITH_NATS_CA": authority}
+
+
+def trusting(secret):
+    return ssl.create_default_context(cadata=secret["ca.crt"])
+
+
+def connected(pods, user):
+    return connect(url_of(pods, user), tls=trusting(pods.secrets["nats-tls"]))
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +72,11 @@ def pods(manifests, real_cache, tmp_path_factory):
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     with Pods(
         manifests,
-        secrets={"passwords": new_passwords(), "tokens": {"tokens": f"{ENTRY}\n"}},
+        secrets={
+            "passwords": new_passwords(),
+            "tokens": {"tokens": f"{ENTRY}\n"},
+            "nats-tls": new_certificates(folder / "tls"),
+        },
         claims={"targets": real_cache / "targets", "image": real_cache},
         programs={"nats-server": [Tools(real_cache).nats_server]},
         folder=folder,
@@ -85,7 +105,7 @@ def pods(manifests, real_cache, tmp_path_factory):
 def test_a_case_goes_through_the_services_as_they_are_deployed(pods, manifests, debian):
     served = {name: pods.start("Deployment", name) for name in Service}
     [*_, command] = re.findall(r"^CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)
-    env = {"LIVESMITH_NATS_URL": url_of(pods, "api"), "LIVESMITH_API_TOKENS": str(ENTRY)}
+    env = env_of(pods, "api") | {"LIVESMITH_API_TOKENS": str(ENTRY)}
     served["function"] = pods.run("function", json.loads(command), env, {})
     reporter, function = pods.address("reporter", 8471), pods.address("function", 9000)
     bearer = {"Authorization": f"Bearer {TOKEN}"}
@@ -138,7 +158,7 @@ def test_a_case_goes_through_the_services_as_they_are_deployed(pods, manifests, 
 
 
 async def test_no_services_user_can_delete_purge_or_reconfigure_a_stream(pods):
-    async with connect(url_of(pods, "admin")) as admin:
+    async with connected(pods, "admin") as admin:
         js = admin.client.jetstream()
         blob = await admin.blobs.put(b"kept")
         before = [await js.stream_info(name) for name in (LOG_STREAM, WORK_STREAM, BLOB_STREAM)]
@@ -155,7 +175,9 @@ async def test_no_services_user_can_delete_purge_or_reconfigure_a_stream(pods):
         }
         for user in (*Service, "api"):
             errors = asyncio.Queue()
-            client = await nats.connect(url_of(pods, user), error_cb=errors.put)
+            client = await nats.connect(
+                url_of(pods, user), error_cb=errors.put, tls=trusting(pods.secrets["nats-tls"])
+            )
             for subject, body in requests.items():
                 await client.publish(subject, body, reply=client.new_inbox())
                 error = str(await asyncio.wait_for(errors.get(), 10))
@@ -171,8 +193,8 @@ async def test_no_services_user_can_delete_purge_or_reconfigure_a_stream(pods):
 async def test_no_roundabout_way_empties_the_log(pods):
     """The server itself publishes replies and deliveries, wherever a user asks for them."""
     async with (
-        connect(url_of(pods, "admin")) as admin,
-        connect(url_of(pods, "builder")) as builder,
+        connected(pods, "admin") as admin,
+        connected(pods, "builder") as builder,
     ):
         js, theirs = admin.client.jetstream(), builder.client.jetstream(timeout=5)
         subject = "livesmith.log.none.case.junk"
@@ -197,8 +219,43 @@ async def test_no_roundabout_way_empties_the_log(pods):
         assert (now.config, now.state.messages) == (before.config, before.state.messages)
 
 
+async def test_no_user_can_read_or_write_the_inbox_of_another(pods):
+    tls = trusting(pods.secrets["nats-tls"])
+    for user in (*Service, "api"):
+        errors = asyncio.Queue()
+        client = await nats.connect(url_of(pods, user), error_cb=errors.put, tls=tls)
+        for ask in (
+            partial(client.subscribe, "_INBOX.>"),
+            partial(client.subscribe, "_INBOX.admin.>"),
+            partial(client.publish, "_INBOX.admin.a"),
+        ):
+            await ask()
+            assert "permissions violation" in str(await asyncio.wait_for(errors.get(), 10)).lower()
+        await client.close()
+
+
+async def test_both_sides_insist_on_tls(pods, nats_url, tmp_path):
+    def dialled(node, port):
+        return socket.create_connection(pods.address(node, port).split(":"), 10)
+
+    for node in NODES:
+        with dialled(node, 4222) as client, client.makefile("rb") as said:
+            assert json.loads(said.readline().removeprefix(b"INFO"))["tls_required"]
+        name, route = f"{node}.nats-nodes", dialled(node, 6222)
+        with trusting(pods.secrets["nats-tls"]).wrap_socket(route, server_hostname=name) as secured:
+            assert ("DNS", name) in secured.getpeercert()["subjectAltName"]
+    for tls in (None, trusting(new_certificates(tmp_path / "other"))):
+        with pytest.raises(Fault, match="certificate is not trusted"):
+            async with connect(url_of(pods, "admin"), tls=tls):
+                pass
+    with pytest.raises(Fault, match="offers no TLS"):
+        async with connect(nats_url, tls=trusting(pods.secrets["nats-tls"])):
+            pass
+
+
 def test_provisioning_can_be_repeated_and_tells_of_too_few_replicas(pods):
     assert pods.start("Job", "provision").wait() == 0
-    env = {"LIVESMITH_NATS_URL": url_of(pods, "admin")}
-    more = pods.run("more", ["livesmith", "provision", "--replicas", "5"], env, {})
+    more = pods.run(
+        "more", ["livesmith", "provision", "--replicas", "5"], env_of(pods, "admin"), {}
+    )
     assert more.wait() == 2 and "3 of 5 replicas" in more.said()

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from livesmith_contracts.codes import Service
 from livesmith_kernel.tools import Tools
-from tests.support.pods import DEPLOY, free_port, new_passwords
+from tests.support.pods import DEPLOY, free_port, new_certificates, new_passwords
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
@@ -111,6 +111,8 @@ def test_every_container_has_limits_and_only_one_job_writes_targets(manifests):
     }
     assert set(Service) <= set(pods)
     writers = []
+    volumes = {name: json.dumps(pod.get("volumes")) for name, pod in pods.items()}
+    assert [name for name in pods if "nats-tls" in volumes[name]] == ["nats"]
     for name, pod in pods.items():
         for container in (*pod["containers"], *pod.get("initContainers", ())):
             assert {"cpu", "memory"} <= set(container["resources"]["limits"]), name
@@ -123,6 +125,7 @@ def test_every_container_has_limits_and_only_one_job_writes_targets(manifests):
 def test_compose_reads_its_file_and_nats_reads_its_own(programs, real_cache, tmp_path):
     folder = shutil.copytree(DEPLOY, tmp_path / "deploy")
     passwords = new_passwords()
+    new_certificates(folder / "nats-tls")
     lines = [f"{name}={value}\n" for name, value in (passwords | {"KVM_GROUP": 104}).items()]
     (folder / ".env").write_text("".join(lines))
     command = [programs / "docker-compose", "config", "--format", "json"]
@@ -130,7 +133,12 @@ def test_compose_reads_its_file_and_nats_reads_its_own(programs, real_cache, tmp
     for name in Service:
         assert services[name]["command"][:3] == ["livesmith", "serve", name]
         password = passwords[f"{name.upper()}_PASSWORD"]
-        assert f"//{name}:{password}@" in services[name]["environment"]["LIVESMITH_NATS_URL"]
+        assert f"tls://{name}:{password}@" in services[name]["environment"]["LIVESMITH_NATS_URL"]
+    for name in (*Service, "provision", "index"):
+        [config] = services[name]["configs"]
+        assert services[name]["environment"]["LIVESMITH_NATS_CA_FILE"] == f"/{config['source']}"
+    single = folder / "single.conf"
+    single.write_text(single.read_text().replace("/etc/tls", str(folder / "nats-tls")))
     shutil.copy(folder / "k8s/nats/users.conf", folder)
-    check = [Tools(real_cache).nats_server, "-t", "--config", folder / "single.conf"]
+    check = [Tools(real_cache).nats_server, "-t", "--config", single]
     subprocess.run(check, env=services["nats"]["environment"], check=True)

@@ -6,7 +6,7 @@ import subprocess
 
 import httpx
 
-from tests.support.pods import DEPLOY, free_port, new_passwords
+from tests.support.pods import DEPLOY, free_port, new_certificates, new_passwords
 from tests.support.processes import wait_until
 
 NODES = ("nats-0", "nats-1", "nats-2")
@@ -22,6 +22,7 @@ class Cluster:
 
     def __enter__(self):
         self._folder.mkdir()
+        self.authority = new_certificates(self._folder / "tls")["ca.crt"]
         self.limit(ROOMY)
         for node in NODES:
             self.start(node)
@@ -33,12 +34,13 @@ class Cluster:
 
     def url(self, user):
         login = f"{user}:{self._passwords[f'{user.upper()}_PASSWORD']}"
-        return ",".join(f"nats://{login}@127.0.0.1:{self._ports[node][4222]}" for node in NODES)
+        return ",".join(f"tls://{login}@127.0.0.1:{self._ports[node][4222]}" for node in NODES)
 
     def start(self, node):
         text = (DEPLOY / "k8s/nats/cluster.conf").read_text()
         for port, free in self._ports[node].items():
             text = text.replace(f"0.0.0.0:{port}", f"127.0.0.1:{free}")
+        text = text.replace("/etc/tls", str(self._folder / "tls"))
         config = self._folder / f"{node}.conf"
         config.write_text(text.replace("/data", f'"{self._folder / node}"'))
         login = f"route:{self._passwords['ROUTE_PASSWORD']}"
@@ -71,6 +73,7 @@ class Cluster:
                     self.start(node)
             return asked.returncode == 0
 
+        cli.env["LIVESMITH_NATS_CA"] = self.authority
         wait_until(done, 180, "provisioning")
 
     def wait_until_healthy(self):

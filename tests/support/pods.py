@@ -24,6 +24,12 @@ def new_passwords():
     return dict(line.split("=") for line in printed.splitlines())
 
 
+def new_certificates(folder):
+    """The Secret `nats-tls`, for nodes on loopback."""
+    subprocess.run([DEPLOY / "make-certificates", folder, "127.0.0.1"], check=True)
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
 class Pods:
     def __init__(self, manifests, secrets, claims, programs, folder, env):
         self._manifests = {(it["kind"], it["metadata"]["name"]): it for it in manifests}

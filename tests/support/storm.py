@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import signal
+import ssl
 import time
 from datetime import UTC, datetime
 
@@ -59,7 +60,8 @@ class Storm:
         bearer = {"Authorization": f"Bearer {token}"}
         url = f"http://{self._address}/v1"
         with httpx.Client(base_url=url, headers=bearer, trust_env=False, timeout=60) as self._api:
-            async with connect(self.cluster.url("admin")) as self.bus:
+            tls = ssl.create_default_context(cadata=self.cluster.authority)
+            async with connect(self.cluster.url("admin"), tls=tls) as self.bus:
                 self.js = self.bus.client.jetstream()
                 yield self
 

@@ -50,10 +50,13 @@ spec:
             limits: {cpu: 2, memory: 2Gi}
           volumeMounts:
             - {name: config, mountPath: /etc/nats, readOnly: true}
+            - {name: tls, mountPath: /etc/tls, readOnly: true}
             - {name: data, mountPath: /data}
       volumes:
         - name: config
           configMap: {name: nats}
+        - name: tls
+          secret: {secretName: nats-tls, defaultMode: 0440}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:
