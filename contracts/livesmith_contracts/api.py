@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum, auto
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, ConfigDict, FailFast, Field, StringConstraints, model_validator
 
 from livesmith_contracts.base import CaseName, Model, Release, RunId, Sha256
 from livesmith_contracts.codes import Priority
@@ -61,7 +61,17 @@ class ArtifactKind(StrEnum):
 class Asked(Model):
     """A request. What it does not name is refused, never passed over."""
 
+    # Each error costs about a kilobyte, so every list and object of a request stops at its first.
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_unknown_at_most(cls, fields: object) -> object:
+        if not isinstance(fields, dict):
+            return fields
+        known = cls.model_fields
+        unknown = next((name for name in fields if name not in known), None)
+        return {name: value for name, value in fields.items() if name in known or name == unknown}
 
 
 class Upload(Asked):
@@ -86,8 +96,10 @@ class Upload(Asked):
 class CaseFiles(Asked):
     """What `--fixes`, `--records` and `--checks` would have for one CVE."""
 
-    fixes: tuple[Upload, ...] = Field((), max_length=MAX_SERIES, description="Patches, in order.")
-    records: tuple[Upload, ...] = Field((), max_length=20)
+    fixes: Annotated[tuple[Upload, ...], FailFast()] = Field(
+        (), max_length=MAX_SERIES, description="Patches, in order."
+    )
+    records: Annotated[tuple[Upload, ...], FailFast()] = Field((), max_length=20)
     check: Upload | None = Field(None, description="A functional check, named *.c or *.sh.")
 
     @model_validator(mode="after")
@@ -99,24 +111,29 @@ class CaseFiles(Asked):
         return self
 
 
+FilesByCve = Annotated[dict[CveId, CaseFiles], Field(fail_fast=True)]
+_CaseNames = Annotated[tuple[CaseName, ...], FailFast()]
+_Releases = Annotated[tuple[Release, ...], Field(min_length=1, max_length=8, fail_fast=True)]
+
+
 class TaskRequest(Asked):
-    cves: tuple[CveId, ...] = Field(min_length=1)
-    kernel_version: Release | Annotated[tuple[Release, ...], Field(min_length=1, max_length=8)]
+    cves: tuple[CveId, ...] = Field(min_length=1, fail_fast=True)
+    kernel_version: Release | _Releases
     priority: Priority = Priority.NORMAL
     offline: bool = False
     confidential: bool = False
     max_attempts: int = Field(MAX_ATTEMPTS, ge=1, le=MAX_ATTEMPTS)
-    files: dict[CveId, CaseFiles] = {}
+    files: FilesByCve = {}
     idempotency_key: IdempotencyKey | None = None
 
 
 class CancelRequest(Asked):
-    cves: tuple[CaseName, ...] = Field((), description="Only these. By default, all that are open.")
+    cves: _CaseNames = Field((), description="Only these. By default, all that are open.")
 
 
 class RetryRequest(Asked):
-    cves: tuple[CaseName, ...] = Field((), description="By default: failed, manual and cancelled.")
-    files: dict[CveId, CaseFiles] = {}
+    cves: _CaseNames = Field((), description="By default: failed, manual and cancelled.")
+    files: FilesByCve = {}
 
 
 class ReviewRequest(Asked):

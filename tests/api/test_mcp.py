@@ -43,7 +43,7 @@ async def test_the_tools_keep_to_roles_and_to_their_parameters(api, bus, mode):
         assert names == ["submit_task", "get_status", "get_report", "get_artifact"]
         for tool, arguments, said in (
             ("submit_task", TASK, "this takes submit"),
-            ("submit_task", TASK | {"confidental": True}, "no parameter confidental"),
+            ("submit_task", TASK | {"cves": [1], "confidental": True}, "this takes submit"),
             ("get_artifact", case | {"kind": "../state.json"}, "kind"),
             ("get_artifact", case | {"kind": "module"}, "Only a success"),
             ("get_report", case, "has not ended"),
@@ -53,6 +53,9 @@ async def test_the_tools_keep_to_roles_and_to_their_parameters(api, bus, mode):
             assert result.is_error and said in result.content[0].text
         assert await download(client, kind="build_log", length=4, **case) == log
         assert (await call(client, "get_report", task_id=story.run.id))["total"] == 1
+    async with mcp_client(api.url, TOKENS["submit"], mode=mode) as client:
+        result = await client.call_tool("submit_task", TASK | {"confidental": True})
+        assert result.is_error and "no parameter confidental" in result.content[0].text
 
 
 async def test_a_demo_cve_goes_from_submit_task_to_its_module(real_cli, debian):

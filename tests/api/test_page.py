@@ -1,6 +1,7 @@
 """The pages in Chromium, served and exported."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -9,11 +10,12 @@ from hypothesis import strategies as st
 
 from livesmith_contracts import events as ev
 from livesmith_contracts.audit import Audit, AuditFinding
+from livesmith_reporter.api.owner import OwnerToken
 from livesmith_reporter.web import excerpts
 from livesmith_reporter.web.export import export_pages
 from livesmith_runtime.runs import Run
 from tests.conftest import _lacking
-from tests.support.api import TOKENS
+from tests.support.api import TOKENS, served
 from tests.support.browser import chromium
 from tests.support.facts import SKIPPED, WHERE
 from tests.support.runs import submitted
@@ -97,9 +99,10 @@ async def test_a_person_signs_in_follows_reads_and_reviews(api, bus, page, tmp_p
     await page.get_by_role("button", name="Sign out").click()
     await page.wait_for_url("**/login")
     await sign_in(page, TOKENS["approve"])
-    await page.wait_for_url(f"{api.url}/")
+    await page.wait_for_url(f"{api.url}/s/*/")
+    session = page.url
     for case, button, said in ((other, "Reject", "Rejected"), (story, "Approve", "Approved")):
-        await page.goto(f"{api.url}/runs/{case.run.id}/{CVE}")
+        await page.goto(f"{session}runs/{case.run.id}/{CVE}")
         await page.get_by_label("Reason").fill(MARKUP)
         await page.get_by_role("button", name=button).click()
         await page.get_by_text(f"{said} by ada", exact=True).first.wait_for()
@@ -145,7 +148,43 @@ async def test_a_success_whose_evidence_is_lost_is_not_shown_as_one(api, bus):
 @pytest.mark.parametrize("then", ["//elsewhere.example", "https://elsewhere.example", "/runs/\n"])
 async def test_signing_in_leads_nowhere_else(api, then):
     answer = await api.http.post("/login", data={"token": TOKENS["read"], "then": then})
-    assert answer.headers["location"] == "/" and "SameSite=strict" in answer.headers["set-cookie"]
+    assert re.fullmatch(r"/s/\w+/", answer.headers["location"])
+    assert "SameSite=strict" in answer.headers["set-cookie"]
+
+
+@pytest.mark.slow
+async def test_the_link_signs_in_and_no_other_server_of_the_host_gets_the_cookie(
+    api, bus, settings, page
+):
+    link = f"{api.url}/login?token={TOKENS['approve']}"
+    await page.goto(OwnerToken(settings.home).page_leading_to(link))
+    await page.get_by_text("ada · approve").wait_for()
+    [cookie] = await page.context.cookies()
+    assert TOKENS["approve"] not in cookie["value"] + page.url
+    async with served(bus, settings) as neighbour:
+        for path in ("/", "/s/", "/v1/tasks"):
+            asked = (await page.goto(neighbour.url + path)).request
+            assert "cookie" not in await asked.all_headers()
+        # Nor is it of use to whoever has the port once its server has stopped.
+        headers = {"Authorization": "", "Cookie": f"{cookie['name']}={cookie['value']}"}
+        await neighbour.json(f"{cookie['path']}v1/tasks", status=401, headers=headers)
+        await api.json(f"{cookie['path']}v1/tasks", headers=headers)
+    await page.goto(f"{api.url}/?cve={CVE}")
+    await page.get_by_text("ada · approve").wait_for()
+    assert await page.get_by_label("CVE").input_value() == CVE
+    await page.get_by_role("button", name="Sign out").click()
+    await page.wait_for_url("**/login")
+    assert await page.context.cookies() == []
+
+
+@pytest.mark.slow
+async def test_over_https_a_cookie_holds_on_every_replica(api, bus, settings):
+    proxied = {"Host": "livesmith.example", "Origin": "https://livesmith.example"}
+    answer = await api.http.post("/login", data={"token": TOKENS["read"]}, headers=proxied)
+    cookie, *attributes = answer.headers["set-cookie"].split("; ")
+    assert answer.headers["location"] == "/" and {"Secure", "Path=/"} <= set(attributes)
+    async with served(bus, settings) as replica:
+        await replica.json("/v1/tasks", headers={"Authorization": "", "Cookie": cookie})
 
 
 @settings(max_examples=60)

@@ -5,7 +5,6 @@ import json
 import re
 
 import pytest
-from pydantic import SecretStr
 
 from livesmith_reporter.api.app import openapi
 from livesmith_runtime.process import in_thread
@@ -54,33 +53,23 @@ async def test_every_operation_wants_a_token_and_every_change_a_role(api, bus):
     assert await bus.log.position() == position
 
 
-async def test_without_tokens_only_this_machine_and_this_site_are_answered(bus, settings):
-    async with served(bus, settings, tokens="") as api:
-        port = api.url.rpartition(":")[2]
-        for headers in (
-            {"Host": f"rebound.example:{port}"},
-            {"Host": f"rebound.example:{port}", "Origin": f"http://rebound.example:{port}"},
-            {"Host": f"127.0.0.1.rebound.example:{port}"},
-            {"Host": f"rebound.example@127.0.0.1:{port}"},
-            {"Origin": "http://elsewhere.example"},
-            {"Origin": "http://127.0.0.1:1"},
-            {"Origin": "null"},
-            {"Sec-Fetch-Site": "cross-site"},
-            {"Sec-Fetch-Site": "same-site"},
-            {"X-Forwarded-For": "192.0.2.1"},
-        ):
-            await api.submit(403, headers)
-            await api.json("/mcp", {}, 403, headers=headers)
-            await api.json("/v1/tasks", status=403, headers=headers)
-        plain = {"Content-Type": "text/plain"}
-        answer = await api.http.post("/v1/tasks", content=json.dumps(TASK), headers=plain)
-        assert (answer.status_code, await bus.log.position()) == (422, 0)
-        here = {"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"}
-        assert (await api.submit(headers=here))["submitted_by"] == "anonymous@loopback"
-    clustered = settings.model_copy(update={"nats_url": SecretStr("nats://somewhere")})
-    async with served(bus, clustered, tokens="") as api:
-        assert len((await api.json("/v1/tasks"))["tasks"]) == 1
-        assert "In a cluster" in (await api.submit(403))["error"]
+async def test_other_sites_are_refused_even_with_a_token(api, bus):
+    port = api.url.rpartition(":")[2]
+    for headers in (
+        {"Origin": "http://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
+        await api.submit(403, headers)
+        await api.json("/mcp", {}, 403, headers=headers)
+        await api.json("/v1/tasks", status=403, headers=headers)
+    plain = {"Content-Type": "text/plain"}
+    answer = await api.http.post("/v1/tasks", content=json.dumps(TASK), headers=plain)
+    assert (answer.status_code, await bus.log.position()) == (422, 0)
+    here = {"Host": f"localhost:{port}", "Origin": f"http://localhost:{port}"}
+    assert (await api.submit(headers=here))["submitted_by"] == "token:ada"
 
 
 async def test_only_named_parameters_and_kinds_are_taken(bus, settings):
@@ -111,7 +100,7 @@ async def test_only_named_parameters_and_kinds_are_taken(bus, settings):
         ):
             assert re.search(r"\w", (await api.submit(422, **changes))["hint"])
         as_json = {"Content-Type": "application/json"}
-        for body in ("[" * 100_000, '{"cves": ["\\ud800"], "\\ud800": 1}', b"\xff"):
+        for body in ("[" * 20_000, '{"cves": ["\\ud800"], "\\ud800": 1}', b"\xff"):
             answer = await api.http.post("/v1/tasks", content=body, headers=as_json)
             assert answer.status_code in (400, 422)
         for path in ("/v1/tasks", "/mcp"):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import socket
 import subprocess
 import sys
 import zipfile
@@ -12,15 +11,12 @@ import pytest
 from livesmith.main import app
 from livesmith.remote.copy import unpacked
 from livesmith_contracts.events import CaseRevoked
-from livesmith_reporter.api import server
-from livesmith_reporter.api.settings import ApiSettings
-from livesmith_reporter.api.tokens import Tokens
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.process import in_thread
 from livesmith_runtime.revocation import revoke
 from livesmith_runtime.runs import Run, run_ids
-from tests.support.api import ENTRIES, TOKENS, address_of
+from tests.support.api import TOKENS, address_of
 from tests.support.facts import SKIPPED
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER, working
@@ -126,29 +122,13 @@ async def test_the_api_alone_takes_tokens_as_they_come_and_go(cli, nats_url, bus
     story = await candidate(bus)
     assert story.run.id in await command(*status, token=token)
     await command("token", "remove", "eve")
+    await command("token", "remove", "owner")
     for spoil in (lambda: None, lambda: kept.write_text(token), kept.unlink):
         spoil()
         for given in (token, ""):
             with pytest.raises(InputError, match="token is missing"):
                 await command(*status, token=given)
     assert token not in process.said() and not (cli.folder / "runs").exists()
-
-
-def test_it_listens_elsewhere_only_with_tokens(tmp_path, monkeypatch):
-    bound = []
-
-    def instead(address, family):
-        bound.append(address)
-        return unbound
-
-    monkeypatch.setattr(socket, "create_server", instead)
-    with socket.socket() as unbound:
-        for address in ("0.0.0.0:9000", "[::]:9000", "localhost.example:9000"):
-            with pytest.raises(InputError, match="Without tokens"):
-                server.bind(address, Tokens(ApiSettings(), tmp_path))
-        server.bind(None, Tokens(ApiSettings(), tmp_path))
-        server.bind("0.0.0.0:9000", Tokens(ApiSettings(api_tokens=ENTRIES), tmp_path))
-    assert bound == [("127.0.0.1", 8471), ("0.0.0.0", 9000)]
 
 
 @pytest.mark.slow

@@ -46,12 +46,12 @@ class Served:
 
 
 @contextlib.asynccontextmanager
-async def served(bus, settings, tokens=ENTRIES, **limits):
+async def served(bus, settings, **limits):
     """Its client has the highest role. A builder announces the toy target, and takes no work."""
-    limits = ApiSettings(api_tokens=tokens, **{f"api_{k}": v for k, v in limits.items()})
+    limits = ApiSettings(api_tokens=ENTRIES, **{f"api_{k}": v for k, v in limits.items()})
     desk = Desk.open(bus, settings, limits, lambda name, pins: pin_target(name, settings, pins))
-    listener = server.bind("127.0.0.1:0", desk.door.tokens)
-    url, headers = server.url_of(listener), bearer("approve") if tokens else {}
+    listener = server.bind("127.0.0.1:0")
+    url, headers = server.url_of(listener), bearer("approve")
     builder = Presence(service="builder", pool="shared", targets=(pin(), pin("9.9.9")))
     async with (
         announcing(bus.client, builder),

@@ -22,6 +22,7 @@ from livesmith_contracts import api
 from livesmith_contracts.base import Model
 from livesmith_contracts.codes import Priority, ReasonCode, Service, Status
 from livesmith_contracts.report import Summary
+from livesmith_reporter.api.owner import OwnerToken
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.runs import Run
@@ -110,7 +111,10 @@ async def measure(settings: Settings, cases: int, urgent: api.TaskRequest | None
         def so_far() -> Took:
             return _took(time.monotonic() - started, reporter.cpu_seconds() - used)
 
-        client = httpx.AsyncClient(base_url=f"{url}/v1", timeout=None, trust_env=False)
+        bearer = {"Authorization": f"Bearer {OwnerToken(session.settings.home).read()}"}
+        client = httpx.AsyncClient(
+            base_url=f"{url}/v1", headers=bearer, timeout=None, trust_env=False
+        )
         http = await stack.enter_async_context(client)
         _require_successes((await _status(http, task_id)).counts, cases)
         first_answer, all_folders, waits = so_far(), None, list[float]()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import sys
 from collections.abc import Coroutine
 from enum import StrEnum, auto
 from pathlib import Path
@@ -18,7 +19,9 @@ from livesmith.submit import pin_target
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
+from livesmith_reporter.api.owner import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
+from livesmith_reporter.api.tokens import ADD_ONE, Tokens
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime import process
 from livesmith_runtime.bus import unavailable
@@ -83,10 +86,11 @@ def serve(
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
+            reporting = await _reporter(session, listen, folders) if listens else []
             await process.together(
                 _while_connected(session),
                 *_watched(session, crew),
-                *(_reporter(session, listen, folders) if listens else ()),
+                *reporting,
                 *(worker.serve() for worker in crew),
             )
 
@@ -128,22 +132,40 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
     return work
 
 
-def _reporter(session: Session, listen: str | None, workdir: Path | None) -> Work:
+async def _reporter(session: Session, listen: str | None, workdir: Path | None) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
     from livesmith_reporter.api import server
     from livesmith_reporter.api.desk import Desk
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
+    owner = OwnerToken(settings.home)
+    await owner.make_if_first(limits)
     desk = Desk.open(
         bus, settings, limits, lambda name, served: pin_target(name, settings, served), workdir
     )
-    listener = server.bind(listen or limits.api_listen, desk.door.tokens)
-    console.say(f"Serving the page, /v1 and /mcp at {server.url_of(listener)}")
-    if not desk.door.tokens.required:
-        may = "submit and approve" if session.embedded else "read"
-        console.say(f"There are no tokens, so every user of this machine may {may}.", "yellow")
-    work: Work = [server.serve_http(desk, limits, listener)]
+    listener = server.bind(listen or limits.api_listen)
+    work: Work = [
+        _announce(owner, desk.door.tokens, server.url_of(listener), server.address_of(listener)),
+        server.serve_http(desk, limits, listener),
+    ]
     if workdir:
         work.append(ReporterService(bus, settings, workdir, desk.board).serve())
     return work
+
+
+async def _announce(owner: OwnerToken, tokens: Tokens, url: str, address: tuple[str, int]) -> None:
+    """Says where the server is and how to get in. Only a terminal is shown the token."""
+    serving = f"Serving the page, /v1 and /mcp at {url}"
+    if not (token := owner.read()) or tokens.identify(token) is None:
+        console.say(serving)
+        if not tokens.entries():
+            console.say(f"There are no tokens, so nobody is let in. {ADD_ONE}", "yellow")
+        return
+    link = f"{url}/login?token={token}"
+    async with owner.listening(*address):
+        shown = link if sys.stderr.isatty() else owner.page_leading_to(link)
+        console.say(serving)
+        console.say(f"To sign in, open {shown}")
+        console.say("`livesmith token show` prints the token for other programs.")
+        await asyncio.Event().wait()

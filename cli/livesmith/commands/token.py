@@ -8,10 +8,10 @@ import typer
 from livesmith import console
 from livesmith.commands import options
 from livesmith_contracts.api import Role
-from livesmith_reporter.api import tokens
+from livesmith_contracts.base import digest
+from livesmith_reporter.api import owner, tokens
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.files import write_atomically
 from livesmith_runtime.settings import load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and remove the API's tokens.")
@@ -21,11 +21,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="As the log will name 
 def _read() -> tuple[Path, list[tokens.Entry]]:
     path = tokens.tokens_file(ApiSettings.load(), load_settings().home)
     return path, tokens.read_entries(path) if path.exists() else []
-
-
-def _write(path: Path, entries: list[tokens.Entry]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    write_atomically(path, "".join(f"{entry}\n" for entry in entries).encode(), 0o600)
 
 
 @app.command()
@@ -41,7 +36,7 @@ def add(
             f"There is a token {name} already.", hint=f"`livesmith token remove {name}` first."
         )
     token, entry = tokens.mint(name, role)
-    _write(path, [*entries, entry])
+    tokens.write_entries(path, [*entries, entry])
     console.say(f"Its digest is in {path}. The token cannot be shown again.")
     if as_json:
         console.print_json({"name": name, "role": role, "token": token, "entry": str(entry)})
@@ -56,7 +51,22 @@ def remove(name: Name) -> None:
     kept = [entry for entry in entries if entry.name != name]
     if kept == entries:
         raise InputError(f"There is no token {name}.", hint="`livesmith token list` has them.")
-    _write(path, kept)
+    tokens.write_entries(path, kept)
+    own = owner.OwnerToken(load_settings().home)
+    removed = [entry.sha256 for entry in entries if entry not in kept]
+    if (token := own.read()) and digest(token.encode()) in removed:
+        own.forget()
+
+
+@app.command()
+def show() -> None:
+    """Print the token that `livesmith serve` made for you on its first start."""
+    if (token := owner.OwnerToken(load_settings().home).read()) is None:
+        raise InputError(
+            "This home has no owner's token. `livesmith serve` makes one only if it has no others.",
+            hint="Make a token with `livesmith token add NAME --role approve`.",
+        )
+    print(token)
 
 
 @app.command("list")

@@ -1,6 +1,7 @@
 """Requests to the API. One that is safe to repeat outlasts a restart of the server."""
 
 import time
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -13,9 +14,11 @@ from livesmith.session import DEFAULT_WORKDIR
 from livesmith_contracts.api import Problem, TaskList
 from livesmith_contracts.base import Model
 from livesmith_contracts.codes import ReasonCode
+from livesmith_reporter.api.owner import OwnerToken
 from livesmith_reporter.api.settings import is_loopback
 from livesmith_runtime import latest
 from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.settings import load_settings
 
 M = TypeVar("M", bound=Model)
 _OUTAGE_SECONDS = 60
@@ -33,6 +36,7 @@ class Client:
         self._http = httpx.Client(
             base_url=f"{self.url}/v1",
             headers={"Authorization": f"Bearer {token}"} if token else {},
+            auth=None if token else partial(_as_owner, OwnerToken(load_settings().home)),
             timeout=httpx.Timeout(600, connect=10),
             trust_env=not local,
         )
@@ -91,6 +95,24 @@ class Client:
             if not (repeatable and self._has_answered) or time.monotonic() > give_up_at:
                 raise Fault(ReasonCode.BUS_UNAVAILABLE, problem.error, hint=problem.hint)
             time.sleep(1)
+
+
+def _as_owner(owner: OwnerToken, request: httpx.Request) -> httpx.Request:
+    """Asked for each request, since another user may take the port of a server that has stopped."""
+    url = request.url
+    for host in ("127.0.0.1", "::1") if url.host == "localhost" else (url.host,):
+        if url.scheme == "http" and (token := owner.for_server_at(host, url.port or 80)):
+            headers = httpx.Headers(request.headers)
+            headers["Authorization"] = f"Bearer {token}"
+            # A new one: the same request is sent again after an outage.
+            return httpx.Request(
+                request.method,
+                url.copy_with(host=host),
+                headers=headers,
+                content=request.content,
+                extensions=request.extensions,
+            )
+    return request
 
 
 def _problem(answer: httpx.Response) -> Problem:

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from livesmith_reporter.api import routes
+from livesmith_reporter.api.bodies import Allowance
 from livesmith_reporter.api.desk import Desk
 from livesmith_reporter.api.guard import Guard
 from livesmith_reporter.api.refusals import EXPECTED, Refusal, explain, invalid
@@ -54,13 +55,13 @@ async def _handle(request: Request, error: Exception) -> Response:
 
 
 def create_app(desk: Desk, limits: ApiSettings) -> FastAPI:
-    max_body = limits.api_max_body_megabytes * 2**20
+    for_tasks = Allowance.for_tasks(limits)
     tools = mcp_server()
-    # Stateless, so that any replica can answer. The guard checks Host and Origin for all paths.
+    # Stateless, so that any replica can answer. The guard checks token and Origin on all paths.
     over_mcp = tools.streamable_http_app(
         stateless_http=True,
         json_response=True,
-        max_request_body_size=max_body,
+        max_request_body_size=for_tasks.size,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
 
@@ -77,5 +78,5 @@ def create_app(desk: Desk, limits: ApiSettings) -> FastAPI:
     app.router.routes.append(Route("/mcp", over_mcp, methods=["POST"]))
     for kind in (*EXPECTED, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
-    app.add_middleware(Guard, door=desk.door, max_body=max_body, refuse=_refuse)
+    app.add_middleware(Guard, door=desk.door, for_tasks=for_tasks, refuse=_refuse)
     return app

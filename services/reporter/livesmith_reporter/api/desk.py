@@ -6,7 +6,6 @@ from typing import Annotated, Self
 
 from fastapi import Depends, Request
 
-from livesmith_contracts.api import Role
 from livesmith_reporter.api.actions import Actions
 from livesmith_reporter.api.guard import Door, caller
 from livesmith_reporter.api.intake import Intake, PinTarget
@@ -44,8 +43,7 @@ class Desk:
         queries = Queries(bus, board)
         folders = filter(None, (workdir, settings.home if embedded else None))
         quotas = Quotas(bus, board, limits, tuple(folders))
-        # What is written to a cluster's log must name somebody.
-        door = Door(Tokens(limits, settings.home), Role.APPROVE if embedded else Role.READ)
+        door = Door(Tokens(limits, settings.home))
         intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
         streams = Streams(queries, limits.api_max_streams)
         return cls(bus, board, door, queries, intake, actions, streams)

@@ -1,7 +1,8 @@
-"""What every request passes before its body is read: where it comes from, and from whom."""
+"""What every request passes before its body is read: its origin, its token and its role."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -9,11 +10,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from livesmith_contracts.api import Role
+from livesmith_reporter.api import bodies
 from livesmith_reporter.api.refusals import Refusal
-from livesmith_reporter.api.settings import is_loopback
-from livesmith_reporter.api.tokens import ADD_ONE, Identity, Tokens
+from livesmith_reporter.api.sessions import COOKIE, Sessions, take_base_off
+from livesmith_reporter.api.tokens import Identity, Tokens
 
-COOKIE = "livesmith_token"
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'"
@@ -21,43 +22,40 @@ POLICY = (
 _HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
+    "Referrer-Policy": "strict-origin",  # a page's path, and the sign-in link, are secret
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
 _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
-_HOST = re.compile(r"(?:([^:\[\]]+)|\[([^\]]+)\])(?::[0-9]+)?")
+_SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
 _SAFE = ("GET", "HEAD")
 
 
 class Door:
-    def __init__(self, tokens: Tokens, tokenless: Role) -> None:
+    def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens
-        self._tokenless = tokenless
+        self.sessions = Sessions(tokens)
 
     def admit(self, request: Request) -> Identity | None:
         """None for what anybody may have."""
         _require_same_origin(request)
-        if not self.tokens.required:
-            _require_loopback(request)
-            return Identity(None, self._tokenless)
-        identity = self.tokens.identify(_token(request))
+        identity = self._identify(request)
         if identity is None and not _PUBLIC.fullmatch(request.scope["path"]):
             raise Refusal(
                 401,
                 "The token is missing, or is not one of this server's.",
-                hint="Send it as `Authorization: Bearer TOKEN`, or set LIVESMITH_TOKEN.",
+                hint="Send it as `Authorization: Bearer TOKEN`, or set LIVESMITH_TOKEN. "
+                "On the server, `livesmith token show` prints its owner's.",
             )
         return identity
 
-
-def _token(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme:
-        return token.strip() if scheme.lower() == "bearer" else ""
-    # A browser sends its cookie unasked, so it acts only where it also says who is asking.
-    vouched = request.method in _SAFE or "origin" in request.headers
-    return request.cookies.get(COOKIE, "") if vouched else ""
+    def _identify(self, request: Request) -> Identity | None:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme:
+            return self.tokens.identify(token.strip()) if scheme.lower() == "bearer" else None
+        # A browser sends its cookie unasked, so it acts only where it also says who is asking.
+        vouched = request.method in _SAFE or "origin" in request.headers
+        return self.sessions.identify(request.cookies.get(COOKIE, "")) if vouched else None
 
 
 def _require_same_origin(request: Request) -> None:
@@ -73,15 +71,6 @@ def _require_same_origin(request: Request) -> None:
         raise Refusal(403, "The request comes from another site.", hint="Use this server's page.")
 
 
-def _require_loopback(request: Request) -> None:
-    """A page whose name was rebound to 127.0.0.1 still sends that name as the Host."""
-    host = _HOST.fullmatch(request.headers.get("host", ""))
-    proxied = "forwarded" in request.headers or "x-forwarded-for" in request.headers
-    local = request.client is not None and is_loopback(request.client.host) and not proxied
-    if not (local and host and is_loopback(host[1] or host[2])):
-        raise Refusal(403, "Without tokens, this server answers only as localhost.", hint=ADD_ONE)
-
-
 def caller(request: Request) -> Identity:
     identity = request.scope["auth"]
     assert isinstance(identity, Identity)
@@ -93,10 +82,10 @@ class Guard:
         self,
         app: ASGIApp,
         door: Door,
-        max_body: int,
+        for_tasks: bodies.Allowance,
         refuse: Callable[[Request, Exception], Response],
     ) -> None:
-        self._app, self._door, self._max_body, self._refuse = app, door, max_body, refuse
+        self._app, self._door, self._for_tasks, self._refuse = app, door, for_tasks, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -107,10 +96,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
+        take_base_off(scope)
         request = Request(scope, receive)
         try:
             scope["auth"] = self._door.admit(request)
-            waiting = [await _body(request, self._max_body if scope["auth"] else 4096)]
+            waiting = [await self._body(request, scope["auth"])]
         except Refusal as refusal:
             return await self._refuse(request, refusal)(scope, receive, with_headers)
 
@@ -119,21 +109,19 @@ class Guard:
 
         return await self._app(scope, replayed, with_headers)
 
-
-async def _body(request: Request, limit: int) -> Message:
-    """Read here, so that one limit and one answer hold for the API, MCP and forms alike."""
-    declared = request.headers.get("content-length", "")
-    body, fits = bytearray(), not declared.isdecimal() or int(declared) <= limit
-    while fits:
-        message = await request.receive()
-        if message["type"] != "http.request":
-            return message
-        body += message.get("body", b"")
-        fits = len(body) <= limit
-        if fits and not message.get("more_body"):
-            return {"type": "http.request", "body": bytes(body)}
-    raise Refusal(
-        413,
-        f"The request is larger than the limit of {limit:,} bytes.",
-        hint="Split it, or have LIVESMITH_API_MAX_BODY_MEGABYTES raised.",
-    )
+    async def _body(self, request: Request, who: Identity | None) -> Message:
+        """Read here, so that one set of limits holds for the API, MCP and forms alike."""
+        path = request.scope["path"]
+        if who is None or _PUBLIC.fullmatch(path):
+            return await bodies.read(request, bodies.SIGN_IN)
+        if request.method in _SAFE:
+            return await bodies.read(request, bodies.SMALL)
+        if path == "/mcp" and not who.may(Role.SUBMIT):
+            # The tool is named in the body. None that only reads needs a large one.
+            hint = f"The token {who.name} has the role {who.role}, and a larger one takes submit."
+            return await bodies.read(request, replace(bodies.SMALL, hint=hint))
+        if path == "/mcp" or _SUBMITTING.fullmatch(path):
+            who.require(Role.SUBMIT)
+            return await bodies.read(request, self._for_tasks)
+        who.require(Role.APPROVE)  # so a new route that changes something is closed by default
+        return await bodies.read(request, bodies.SMALL)

@@ -1,5 +1,6 @@
 """The HTTP interface. Names and docstrings here are published in the OpenAPI document."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -39,6 +40,12 @@ async def _known_parameters(request: Request) -> None:
     if unknown := [name for name in request.query_params if name not in known]:
         takes = ", ".join(known) or "none"
         raise Refusal(422, f"There is no parameter {unknown[0]}.", hint=f"This takes: {takes}.")
+
+
+async def _place_for_a_stream(desk: AtDesk) -> AsyncIterator[None]:
+    """Held until the answer has ended, also one that never began."""
+    with desk.streams.place():
+        yield
 
 
 def _stream_of(media_type: str, of: str) -> dict[int | str, dict[str, Any]]:
@@ -133,6 +140,7 @@ async def get_artifact(
     "/tasks/{task_id}/events",
     response_class=Response,
     responses=_stream_of("text/event-stream", "object"),
+    dependencies=[Depends(_place_for_a_stream, scope="request")],
 )
 async def stream_events(
     task_id: RunId,
@@ -144,7 +152,6 @@ async def stream_events(
 ) -> Response:
     """Each stored event, with its position as the id, and then `end` once the task has finished."""
     await desk.queries.tally(task_id)
-    desk.streams.require_a_place()
     events = desk.streams.events(
         task_id, last_event_id or after, follow, lambda: desk.door.admit(request)
     )

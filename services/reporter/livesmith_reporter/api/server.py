@@ -9,27 +9,23 @@ from collections.abc import Iterator
 import uvicorn
 
 from livesmith_reporter.api.app import create_app
+from livesmith_reporter.api.connections import KEEP_ALIVE_SECONDS, TimedProtocol
 from livesmith_reporter.api.desk import Desk
-from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings, is_loopback, split_listen
-from livesmith_reporter.api.tokens import ADD_ONE, Tokens
+from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings, split_listen
 from livesmith_runtime.errors import InputError
 
 _DRAIN_SECONDS = 10
-# Function Compute keeps its connection to an instance for a quarter of an hour.
-_KEEP_ALIVE_SECONDS = 1000
 
 
-def bind(address: str | None, tokens: Tokens) -> socket.socket:
+def bind(address: str | None) -> socket.socket:
     """With no address given, a free port stands in for a default one that is taken."""
     host, port = split_listen(address or DEFAULT_LISTEN)
-    if not is_loopback(host) and not tokens.entries():
-        raise InputError(f"Without tokens, the API does not listen on {host}.", hint=ADD_ONE)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         if address is None and error.errno == errno.EADDRINUSE:
-            return bind(f"{host}:0", tokens)
+            return bind(f"{host}:0")
         raise InputError(
             f"Cannot listen on {host}:{port}: {error.strerror}.", hint="Give another with --listen."
         ) from None
@@ -38,8 +34,14 @@ def bind(address: str | None, tokens: Tokens) -> socket.socket:
     return listener
 
 
-def url_of(listener: socket.socket) -> str:
+def address_of(listener: socket.socket) -> tuple[str, int]:
+    """At which this machine reaches it."""
     host, port = listener.getsockname()[:2]
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = address_of(listener)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
@@ -55,12 +57,13 @@ async def serve_http(desk: Desk, limits: ApiSettings, listener: socket.socket) -
     config = uvicorn.Config(
         create_app(desk, limits),
         lifespan="on",
+        http=TimedProtocol,
         ws="none",
         log_config=None,
-        access_log=False,
+        access_log=False,  # the sign-in link has a token in it
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
     server = _Server(config)

@@ -1,7 +1,8 @@
 """A task's events as they are stored, as server-sent events."""
 
+import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from fastapi.sse import format_sse_event
 
@@ -19,20 +20,26 @@ class Streams:
         self._queries, self._most, self._open = queries, most, 0
         self.closing = False
 
-    def require_a_place(self) -> None:
+    @contextlib.contextmanager
+    def place(self) -> Iterator[None]:
+        """Counting and taking are one step, with nothing awaited between them."""
         if self._open >= self._most:
             raise Refusal(
                 429,
                 f"The limit on open event streams is reached: {self._most}.",
                 hint="Ask for the task's status instead, or have LIVESMITH_API_MAX_STREAMS raised.",
             )
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._open -= 1
 
     async def events(
         self, task_id: str, after: int, follow: bool, readmit: Callable[[], object]
     ) -> AsyncIterator[bytes]:
         """`readmit` raises once the caller's token has been removed."""
         bus, spoke_at = self._queries.bus, time.monotonic()
-        self._open += 1
         try:
             async with listening(bus.client, subjects.log_bell(task_id)) as bell:
                 while not self.closing:
@@ -53,5 +60,3 @@ class Streams:
                     await bell.wait(_POLL_SECONDS)
         except EXPECTED as error:
             yield format_sse_event(data_str=explain(error)[1].model_dump_json(), event="problem")
-        finally:
-            self._open -= 1

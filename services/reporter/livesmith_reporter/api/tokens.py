@@ -7,6 +7,7 @@ import hmac
 import logging
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from livesmith_contracts.events import BY_HAND
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.files import write_atomically
 from livesmith_runtime.log import Author
 from livesmith_runtime.text import decode_text, read_limited
 
@@ -29,22 +31,20 @@ ADD_ONE = "On the server, run `livesmith token add NAME --role ROLE`."
 
 @dataclass(frozen=True)
 class Identity:
-    name: str | None  # None on loopback, where there are no tokens
+    name: str
     role: Role
 
     @property
     def author(self) -> Author:
-        return Author(BY_HAND, f"token:{self.name}" if self.name else "anonymous@loopback")
+        return Author(BY_HAND, f"token:{self.name}")
 
     def may(self, role: str) -> bool:
         return list(Role).index(self.role) >= list(Role).index(Role(role))
 
     def require(self, role: Role) -> None:
         if not self.may(role):
-            who = f"The token {self.name}" if self.name else "In a cluster, a caller with no token"
-            raise Refusal(
-                403, f"{who} has the role {self.role}, and this takes {role}.", hint=ADD_ONE
-            )
+            said = f"The token {self.name} has the role {self.role}, and this takes {role}."
+            raise Refusal(403, said, hint=ADD_ONE)
 
 
 @dataclass(frozen=True)
@@ -87,33 +87,34 @@ def read_entries(path: Path) -> list[Entry]:
     return parse(decode_text(read_limited(path, _MAX_FILE_BYTES, "tokens file")), path.name)
 
 
+def write_entries(path: Path, entries: list[Entry]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    write_atomically(path, "".join(f"{entry}\n" for entry in entries).encode(), 0o600)
+
+
 class Tokens:
     """The file is read for each request, so that a token that is removed stops working at once."""
 
     def __init__(self, settings: ApiSettings, home: Path) -> None:
         self._path = tokens_file(settings, home)
         self._inline = parse(settings.api_tokens, "LIVESMITH_API_TOKENS")
-        self._has_file = settings.api_tokens_file is not None
+        self._must_exist = settings.api_tokens_file is not None
         self.entries()
 
-    def _uses_file(self) -> bool:
-        """Once true, always true: losing the file must not open the door."""
-        self._has_file = self._has_file or self._path.exists()
-        return self._has_file
-
-    @property
-    def required(self) -> bool:
-        return bool(self._inline) or self._uses_file()
-
     def entries(self) -> list[Entry]:
-        return self._inline + (read_entries(self._path) if self._uses_file() else [])
+        has_file = self._must_exist or self._path.exists()
+        return self._inline + (read_entries(self._path) if has_file else [])
 
     def identify(self, token: str) -> Identity | None:
+        return self.find(digest(token.encode(errors="replace")), lambda sha256: sha256)
+
+    def find(self, proof: str, proof_of: Callable[[str], str]) -> Identity | None:
+        """The holder of the token from whose digest `proof_of` makes this proof."""
         try:
             entries = self.entries()
         except InputError as error:
             logger.error("no token of the file is accepted: %s", error)
             entries = self._inline
-        given = digest(token.encode(errors="replace"))
-        found = [entry for entry in entries if hmac.compare_digest(entry.sha256, given)]
+        given = proof.encode(errors="replace")
+        found = [it for it in entries if hmac.compare_digest(proof_of(it.sha256).encode(), given)]
         return Identity(found[0].name, found[0].role) if found else None

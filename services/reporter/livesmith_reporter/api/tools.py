@@ -52,13 +52,13 @@ def _serving(call: Call) -> Iterator[tuple[Desk, Identity]]:
 
 async def submit_task(
     call: Call,
-    cves: Annotated[tuple[api.CveId, ...], Field(min_length=1)],
+    cves: Annotated[tuple[api.CveId, ...], Field(min_length=1, fail_fast=True)],
     kernel_version: Release,
     priority: Priority = Priority.NORMAL,
     offline: bool = False,
     confidential: bool = False,
     max_attempts: AttemptNumber = MAX_ATTEMPTS,
-    files: dict[api.CveId, api.CaseFiles] | None = None,
+    files: api.FilesByCve | None = None,
     idempotency_key: api.IdempotencyKey | None = None,
 ) -> api.Accepted:
     """Start making a livepatch for each CVE, for the kernel release that `uname -r` prints.
@@ -163,6 +163,10 @@ class _Strict(MCPServer[Any]):
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Call | None = None
     ) -> CallToolResult | InputRequiredResult:
+        if name == submit_task.__name__:  # before its arguments are validated
+            assert context is not None
+            with _serving(context) as (_, who):
+                who.require(api.Role.SUBMIT)
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):

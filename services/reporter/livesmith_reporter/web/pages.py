@@ -11,8 +11,8 @@ from livesmith_contracts.api import CaseFilter, Problem, ReviewRequest
 from livesmith_contracts.base import CaseName, Release, RunId
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.api.desk import AtDesk, Caller
-from livesmith_reporter.api.guard import COOKIE
 from livesmith_reporter.api.refusals import Refusal, invalid
+from livesmith_reporter.api.sessions import COOKIE, Session
 from livesmith_reporter.web.case_view import CaseView, case_view
 from livesmith_reporter.web.render import ASSETS, asset, render
 
@@ -24,25 +24,31 @@ router = APIRouter(include_in_schema=False)
 class _Links:
     served = True
 
+    def __init__(self, request: Request) -> None:
+        self.base: str = request.scope["base"]
+
     def asset(self, name: str) -> str:
         return f"/static/{name}"
 
     def run(self, run_id: str) -> str:
-        return f"/runs/{run_id}"
+        return f"{self.base}/runs/{run_id}"
 
     def case(self, run_id: str, row: CaseSummary) -> str:
-        return f"/runs/{run_id}/{row.cve_id}?{urlencode({'kernel_version': row.kernel_version})}"
+        query = urlencode({"kernel_version": row.kernel_version})
+        return f"{self.run(run_id)}/{row.cve_id}?{query}"
 
     def file(self, view: CaseView, kind: str, attempt: int = 0) -> str | None:
         if view.file(kind, attempt) is None:
             return None
         row = view.row
         query = {"kernel_version": row.kernel_version} | ({"attempt": attempt} if attempt else {})
-        return f"/v1/tasks/{view.run_id}/cases/{row.cve_id}/artifacts/{kind}?{urlencode(query)}"
+        case = f"{self.base}/v1/tasks/{view.run_id}/cases/{row.cve_id}"
+        return f"{case}/artifacts/{kind}?{urlencode(query)}"
 
 
 def _page(request: Request, template: str, code: int = 200, **values: Any) -> HTMLResponse:
-    return HTMLResponse(render(template, _Links(), who=request.scope.get("auth"), **values), code)
+    who = request.scope.get("auth")
+    return HTMLResponse(render(template, _Links(request), who=who, **values), code)
 
 
 def is_for_a_page(request: Request) -> bool:
@@ -52,7 +58,8 @@ def is_for_a_page(request: Request) -> bool:
 
 def problem_page(request: Request, status: int, problem: Problem) -> Response:
     if status == 401:
-        return _page(request, "login", status, wrong=False, then=_own_path(request.scope["path"]))
+        wanted = _own_path(request.scope["path"])
+        return _page(request, "login", status, wrong=False, then=wanted, wanted=wanted)
     return _page(request, "problem", status, problem=problem)
 
 
@@ -95,7 +102,7 @@ async def case(
     kernel_version: Release | None = None,
 ) -> Response:
     if kernel_version is None and len((await desk.queries.tally(run_id)).named(cve)) > 1:
-        return RedirectResponse(_Links().run(run_id), 303)
+        return RedirectResponse(_Links(request).run(run_id), 303)
     found, member = await desk.queries.case(run_id, cve, kernel_version)
     view = await case_view(found, member, desk.bus.blobs)
     return _page(request, "case", view=view, live=view.row.status is None)
@@ -110,31 +117,44 @@ async def review(
     except ValidationError as error:
         raise invalid(error.errors()) from None
     reviewed = await desk.actions.review(run_id, cve, asked, who)
-    return RedirectResponse(_Links().case(run_id, reviewed.case), 303)
+    return RedirectResponse(_Links(request).case(run_id, reviewed.case), 303)
 
 
 @router.get("/login")
-async def ask_for_a_token(request: Request) -> Response:
-    return _page(request, "login", wrong=False, then="/")
+async def ask_for_a_token(request: Request, desk: AtDesk, token: str | None = None) -> Response:
+    """With `token`, it is the sign-in link."""
+    if token is None:
+        return _page(request, "login", wrong=False, then="/")
+    if desk.door.tokens.identify(token) is None:
+        return _page(request, "login", 401, wrong=True, then="/")
+    session = desk.door.sessions.begin(token, https=False)
+    # Not a redirect: a browser that came from elsewhere would follow it without the cookie.
+    return _with_cookie(_page(request, "signed_in", then=f"{session.base}/"), session)
 
 
 @router.post("/login")
 async def sign_in(request: Request, desk: AtDesk) -> Response:
-    """The cookie is the token itself, so it works on every replica and ends with the token."""
     form = await _form(request)
     token, then = form.get("token", "").strip(), _own_path(form.get("then", ""))
     if desk.door.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then=then)
-    answer = RedirectResponse(then, 303)
-    secure = request.headers.get("origin", "").startswith("https:")
-    answer.set_cookie(COOKIE, token, httponly=True, samesite="strict", secure=secure)
+    https = request.headers.get("origin", "").startswith("https:")
+    session = desk.door.sessions.begin(token, https=https)
+    return _with_cookie(RedirectResponse(session.base + then, 303), session)
+
+
+def _with_cookie(answer: Response, session: Session) -> Response:
+    path, https = f"{session.base}/", not session.base
+    answer.set_cookie(
+        COOKIE, session.cookie, path=path, secure=https, httponly=True, samesite="strict"
+    )
     return answer
 
 
 @router.post("/logout")
-async def sign_out() -> Response:
+async def sign_out(request: Request) -> Response:
     answer = RedirectResponse("/login", 303)
-    answer.delete_cookie(COOKIE)
+    answer.delete_cookie(COOKIE, path=f"{_Links(request).base}/")
     return answer
 
 

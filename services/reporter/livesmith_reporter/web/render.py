@@ -13,7 +13,12 @@ from livesmith_reporter.web.case_view import CaseView
 from livesmith_reporter.web.excerpts import diff_kind
 from livesmith_runtime.text import printable
 
-ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+ASSETS = {
+    "style.css": "text/css",
+    "live.js": "text/javascript",
+    "session.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 STATES = {
     "success": "success",
     "candidate": "to review",
@@ -97,5 +102,5 @@ _TEMPLATES.globals.update(shares=_shares, STATES=STATES, MAX_BESIDE=beside.MAX_L
 
 
 def render(template: str, links: Links, **values: Any) -> str:
-    values = {"who": None, "live": False, "policy": None} | values
+    values = {"who": None, "live": False, "policy": None, "wanted": None} | values
     return _TEMPLATES.get_template(f"{template}.html").render(links=links, **values)
