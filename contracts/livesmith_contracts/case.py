@@ -60,6 +60,7 @@ _PINNED = (
     "removed."
 )
 _LEAVE_IT_OUT = "Leave that fix out, or mend it first."
+_OF_ANOTHER_PATCH = ("same_fix", "same_cve")
 
 
 class Transition(Model):
@@ -130,8 +131,8 @@ class Case:
     # The revocation or rejection that ended it, wherever that was given.
     barred_by: Ruling | None = None
     barred_as: ev.Ground = "own"
-    # Rulings from elsewhere that do not decide it: a reinstatement of its patch, or an approval of
-    # its module by somebody who was not shown all of its doubts.
+    # Rulings from elsewhere that do not decide it: a reinstatement of its patch, an approval of its
+    # module by somebody who was not shown all of its doubts, or a revocation of another patch.
     noted: tuple[Ruling, ...] = ()
 
     @property
@@ -229,6 +230,8 @@ def can_flag(case: Case, revocation: Revocation) -> bool:
 def can_apply(case: Case, fact: ev.RulingApplied) -> bool:
     """Whether a ruling from elsewhere would tell this case anything new."""
     ruling, is_open, module = fact.ruling, case.outcome is None, case.module
+    if fact.ground in _OF_ANOTHER_PATCH:
+        return is_open and ruling not in case.noted
     if ruling.bars:
         is_flag = fact.ground == "bundled" and ruling.kind == "revoked"
         is_further = is_flag and case.barred_by and ruling.as_revocation() not in case.flags
@@ -274,7 +277,7 @@ def evolve(case: Case | None, event: ev.Event) -> Case:
     if isinstance(fact, ev.CaseRevoked):
         return _revoked(case, event, fact)
     if isinstance(fact, ev.RulingApplied) and event.step is None and can_apply(case, fact):
-        return _barred(case, event, fact) if fact.ruling.bars else _favoured(case, event, fact)
+        return _applied(case, event, fact)
     if isinstance(fact, ev.BundleFlagged) and can_flag(case, fact.revocation):
         case = replace(case, flags=(*case.flags, fact.revocation))
         if case.outcome:
@@ -409,6 +412,20 @@ def _withdrawn(
     )
     case = _enter(case, event, Stage.REVOKED, f"revoked by {revocation.reviewer}")
     return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=failure))
+
+
+def _applied(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
+    if fact.ground not in _OF_ANOTHER_PATCH:
+        return _barred(case, event, fact) if fact.ruling.bars else _favoured(case, event, fact)
+    case = replace(case, noted=(*case.noted, fact.ruling))
+    if fact.ground == "same_cve":
+        return case
+    doubt = (
+        "Another patch that was made from this very fix was revoked, and the fault may lie in the "
+        f"fix. {fact.ruling}"
+    )
+    # An approval that waits for this case's trial may not have covered the new doubt.
+    return replace(case, source_doubts=(*case.source_doubts, doubt), review=None)
 
 
 def _favoured(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:

@@ -239,8 +239,9 @@ class BundleFlagged(Model):
 
 
 # A ruling is on a case's own patch or module, on the case that its rewrite was learned from, or on
-# what the fix `through` of a bundle is or rests on.
-Ground = Literal["own", "precedent", "bundled"]
+# what the fix `through` of a bundle is or rests on. Or it revoked another patch for the case's CVE,
+# which was made from the same fix or from another.
+Ground = Literal["own", "precedent", "bundled", "same_fix", "same_cve"]
 
 
 class RulingApplied(Model):

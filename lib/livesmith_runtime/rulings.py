@@ -53,7 +53,8 @@ class Rulings:
         case = history.case
         if case is None or history.damage:
             return
-        for fact in await self.against(case) or await self._in_favour(case):
+        facts = await self.against(case) or await self._beside(case) + await self._in_favour(case)
+        for fact in facts:
 
             def if_unchanged(now: Case | None, fact: ev.RulingApplied = fact) -> Draft | None:
                 is_same = now and (now.patch, now.precedents) == (case.patch, case.precedents)
@@ -150,6 +151,23 @@ class Rulings:
             for other in await self._on(case.ref.target, case.ref.name)
             for each in generations(other)
             if any((r.run_id, r.time) == (review.run_id, review.time) for r in each.rulings)
+        ]
+
+    async def _beside(self, case: Case) -> list[ev.RulingApplied]:
+        """The revocations in force against other patches for its CVE."""
+        if case.patch is None:
+            return []
+        target, name = case.ref.target, case.ref.name
+        return [
+            ev.RulingApplied(
+                ruling=ruling,
+                ground="same_fix" if each.original_patch == case.original_patch else "same_cve",
+            )
+            for other in await self._on(target, name)
+            for each in generations(other)
+            for ruling in each.rulings
+            if ruling.kind == "revoked" and each.patch
+            if ruling in await self.barring(target, name, each.patch)
         ]
 
     async def _in_favour(self, case: Case) -> list[ev.RulingApplied]:

@@ -241,6 +241,15 @@ def test_a_revoked_patch_is_known_again_under_any_name_comment_or_context(run, c
 
 
 @pytest.mark.slow
+def test_a_mended_fix_in_another_run_is_a_success_that_names_the_revocation(run, command, tmp_path):
+    command("revoke", run().id, GOOD, *WHY)
+    command("replay", (mended := run({GOOD: fix("mended")})).id)
+    report = json.loads((tmp_path / f"runs/{mended.id}/{GOOD}/report.json").read_bytes())
+    assert report["status"] == "success"
+    assert report["caveats"][0].startswith("Another patch for this CVE was revoked. Ana revoked")
+
+
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_does_not_save_the_module_in_another(
     run, command, tmp_path
 ):

@@ -98,6 +98,18 @@ def test_a_doubt_that_nobody_judged_asks_again(rewritten, command, report, tmp_p
     assert "Ana approved" in page and "were not put to them: 2" in page
 
 
+def test_another_rewrite_of_a_revoked_fix_needs_a_review(rewritten, command, report):
+    first = rewritten(doubts=())
+    command(*revoking(first))
+    second = rewritten(helper="suits", doubts=())
+    found = report(second.run.id)
+    assert found["reason_code"] == "review_required" and "Bo revoked" in found["summary"]
+    command(*verdict("approve", second))
+    assert rewritten(helper="suits", doubts=()).case.succeeded
+    command("reinstate", first.run.id, CVE, "--reason", "No leak.")
+    assert rewritten(helper="holds", doubts=()).case.succeeded
+
+
 def test_a_rejection_holds_in_any_run(rewritten, command, report, tmp_path):
     first, waiting = rewritten(), rewritten()
     assert report(waiting.run.id)["candidate"]

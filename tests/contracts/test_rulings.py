@@ -28,6 +28,7 @@ APPROVALS = [
     ruled("approved", doubts=("d", "w"), module_sha256="0" * 64),
 ]
 RULINGS = [*BARS, *APPROVALS, ruled("reinstated"), ruled("revoked", "bundled")]
+RULINGS += [ruled("revoked", ground) for ground in ("same_fix", "same_cve")]
 STORIES = [
     [*TO_THE_VM, VERIFIED],
     TO_A_CANDIDATE,

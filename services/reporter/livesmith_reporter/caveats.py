@@ -87,6 +87,8 @@ def _revoked(case: Case) -> list[str]:
             found.append(
                 f"This very patch was revoked or rejected, and then let in again. {ruling}"
             )
+        elif ruling.bars and not any(said.endswith(str(ruling)) for said in (*found, *case.doubts)):
+            found.append(f"Another patch for this CVE was revoked. {ruling}")
     return found
 
 
