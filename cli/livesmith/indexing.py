@@ -118,10 +118,10 @@ def _fixes(release: str, sources: Sources, unusable: list[str]) -> Iterator[Chun
         found = only_fixes.read(cve_id)
         unusable += [cve_id] if found.problem else []
         for name, data in found.fixes:
-            text, commits = read_fix(name, data)
             try:
+                fix = read_fix([(name, data)])
                 yield from documents.fix_chunks(
-                    release, documents.Fix(name, cve_id, text, (*commits,))
+                    release, documents.Fix(name, cve_id, fix.text, fix.commits)
                 )
             except PatchError:
                 unusable.append(name)

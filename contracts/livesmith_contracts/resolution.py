@@ -89,6 +89,14 @@ class Obstacle(Model):
     in_own_file: bool = False
 
 
+class Doubt(Model):
+    """Why a person must look before a module of this fix is used."""
+
+    summary: str
+    # The patch may not be the fix, so a kernel that has no need of it may still need the fix.
+    bars_skip: bool = False
+
+
 class Resolution(Model):
     metadata: CveMetadata
     sources: tuple[Source, ...] = ()
@@ -100,6 +108,7 @@ class Resolution(Model):
     summary: str = ""
     # What a reader of the report must know about how complete or sure the fix is.
     caveats: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
     obstacle: Obstacle | None = None
     # The commits that brought the bug, for the patcher to look for in the target's source.
     introducing_patch: Blob | None = None
@@ -109,7 +118,11 @@ class Resolution(Model):
         return [commit.commit_id for commit in self.selected if commit.commit_id]
 
     @property
+    def doubt_against_skip(self) -> str | None:
+        return next((doubt.summary for doubt in self.doubts if doubt.bars_skip), None)
+
+    @property
     def files_may_settle(self) -> bool:
         """There is no patch, but the target may compile none of the files that the records name."""
-        obstacle = self.obstacle
+        obstacle = None if self.doubt_against_skip else self.obstacle
         return bool(obstacle and not obstacle.in_own_file and self.metadata.program_files)

@@ -1,8 +1,8 @@
-"""How a case ends when the resolver has no patch for it."""
+"""How a case ends when the resolver has no patch for it, or none that a skip can rest on."""
 
 from livesmith_contracts import layout
 from livesmith_contracts.base import Blob
-from livesmith_contracts.codes import FailureCategory, SkipReason, StepName
+from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason, StepName
 from livesmith_contracts.decisions import Decision, Failure, Skip
 from livesmith_contracts.events import CaseHeld, CaseSkipped
 from livesmith_contracts.resolution import Resolution, ResolveVerdict, SourceStatus
@@ -21,6 +21,29 @@ def skipped(reason: SkipReason, summary: str, next_step: str) -> CaseSkipped:
             facts=(summary,), options=_OPTIONS, chosen="skip", reason=reason, next_check="none"
         ),
     )
+
+
+def doubted(skip: str, doubt: str, step: StepName = StepName.APPLY) -> CaseHeld:
+    """In place of a skip with this summary."""
+    summary = f"The patch needs no module here, but it may not be the whole fix. {doubt}"
+    failure = Failure(
+        stage=step,
+        category=FailureCategory.EVIDENCE_MISSING,
+        reason_code=ReasonCode.LOW_CONFIDENCE,
+        severity="medium",
+        summary=summary,
+        next_step="Export the fix's commits with `git format-patch`, then give them to "
+        "`livesmith retry` with --fixes.",
+        evidence=(layout.ORIGINAL_PATCH,),
+    )
+    decision = Decision(
+        facts=(skip, doubt),
+        options=("skip", "manual_required"),
+        chosen="manual_required",
+        reason="A wrong skip would leave the kernel exposed.",
+        next_check="a person supplies the fix",
+    )
+    return CaseHeld(failure=failure, decision=decision)
 
 
 def ending(

@@ -5,8 +5,10 @@ Source text is decoded with `surrogateescape`, so that any bytes survive the rou
 
 import bisect
 import difflib
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -37,6 +39,17 @@ _DIFFSTAT = re.compile(
 _BODY_LINE = re.compile(r"[-+ ]")
 # What may follow a hunk although it starts like a line of one.
 _NOT_BODY = re.compile(r"--- |-- ?$|---$|\s*$")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_COLOURED_DIFF = re.compile(rf"^(?:{_COLOUR.pattern})++(?:diff |\+\+\+ |@@ -)", re.MULTILINE)
+_MARKUP = re.compile(r"\s*<(?:[!?]|(?:html|head|body|meta|pre|div|table)\b)", re.IGNORECASE)
+_NOT_TEXT = {
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh": "compressed with bzip2",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"PK\3\4": "a ZIP archive or an office document",
+    b"%PDF-": "a PDF document",
+    b"{\\rtf": "an RTF document",
+}
 
 
 class PatchError(Exception):
@@ -83,12 +96,33 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="\n").readlines()
 
 
+def read_saved(data: bytes) -> str:
+    """The text of a file that is meant to be a patch. Raises PatchError if it is something else."""
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_PATCH_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise PatchError("it is gzipped, and is damaged or cut short") from None
+        if len(data) > MAX_PATCH_BYTES:
+            raise PatchError(f"it unpacks to more than the limit of {MAX_PATCH_BYTES // 2**20} MiB")
+    if kind := next((kind for magic, kind in _NOT_TEXT.items() if data.startswith(magic)), None):
+        raise PatchError(f"it is {kind}. Give the patch as plain or gzipped text")
+    if data[257:262] == b"ustar":
+        raise PatchError("it is a tar archive. Unpack it, and give the folder")
+    text = normalise(data)
+    if _MARKUP.match(text):
+        raise PatchError('it is a web page (HTML). Save what its "raw" or "patch" link gives')
+    return text
+
+
 def normalise(data: bytes) -> str:
-    """Undo what saving did to a patch: a BOM, UTF-16, CRLF, a lost final newline."""
+    """Undo what saving did to a patch: a BOM, UTF-16, colour codes, CRLF, a lost final newline."""
     encoding = unicode_encoding(data)
     utf8 = encoding in (None, "utf-8-sig")
     text = to_text(data) if utf8 else data.decode(str(encoding), errors="replace")
     text = text.removeprefix("\ufeff")
+    if _COLOURED_DIFF.search(text):
+        text = _COLOUR.sub("", text)
     # Only where the diff's own headers have CRLF. Elsewhere a CR belongs to the source.
     if re.search(r"^\+\+\+ .*\r$", text, re.MULTILINE):
         text = text.replace("\r\n", "\n")

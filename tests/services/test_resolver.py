@@ -43,16 +43,18 @@ NVD = {
     ],
 )
 def test_a_mailed_fix_gives_its_diff_and_its_commit(mail):
-    text, (commit,) = read_fix("fix.patch", mail)
-    assert parse(text) == parse(DIFF)
+    fix = read_fix([("fix.patch", mail)])
+    (commit,) = fix.commits
+    assert parse(fix.text) == parse(DIFF)
     assert (commit.commit_id, commit.title) == ("ab" * 20, "net: check café")
 
 
 def test_an_mbox_gives_each_commit_and_not_the_cover_letter():
-    mbox = f"{HEADERS}\nA series.\n\n{HEADERS}\n{DIFF}\n{HEADERS.replace('ab', 'cd')}\n{DIFF}"
-    text, commits = read_fix("fix.mbox", mbox.encode())
-    assert text == mbox
-    assert [commit.commit_id[:2] for commit in commits] == ["ab", "cd"]
+    cover, first, second = (HEADERS.replace("2/9", f"{number}/2") for number in range(3))
+    mbox = f"{cover}\nA series.\n\n{first}\n{DIFF}\n{second.replace('ab', 'cd')}\n{DIFF}"
+    fix = read_fix([("fix.mbox", mbox.encode())])
+    assert fix.text == mbox
+    assert [commit.commit_id[:2] for commit in fix.commits] == ["ab", "cd"]
 
 
 @pytest.mark.parametrize("record", [NVD, {"cve": NVD}, {"vulnerabilities": [{"cve": NVD}]}])

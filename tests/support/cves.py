@@ -82,3 +82,10 @@ def format_patch(commit, diff=DIFF, message=""):
 
 def write_record(cli, cve_id, **details):
     cli.write(f"records/cve/published/2026/{cve_id}.mbox", announcement(cve_id, **details))
+
+
+def shared_case(name):
+    path = SHARED.with_name("cases") / name
+    if not path.is_file():
+        pytest.skip(f"shared/cases/{name} is absent")
+    return path

@@ -19,15 +19,16 @@ def adapt(
     as_json: options.Json = False,
 ) -> None:
     """Print a patch as adapted to a target's source, by the rules alone and without a build."""
-    text, _ = read_patch(patch)
-    result = adapting.adapt(text, asking.prepared(kernel_version, load_settings()))
+    fix = read_patch(patch)
+    result = adapting.adapt(fix.text, asking.prepared(kernel_version, load_settings()))
+    doubts = [*(doubt.summary for doubt in fix.doubts), *result.doubts]
     if as_json:
         console.print_json(
             {
                 "patch": result.patch and to_bytes(result.patch).decode(errors="replace"),
                 "refusal": result.refusal,
                 "left_out": result.left_out,
-                "review": result.doubts,
+                "review": doubts,
                 "rewrites": [rewrite.model_dump(mode="json") for rewrite in result.rewrites],
             }
         )
@@ -42,6 +43,6 @@ def adapt(
             console.say(f"Left out: what does not fit {path}, which is no part of the kernel.")
         if not result.rewrites and not result.mended:
             console.say("It applies as it is." if result.patch else "The target has it already.")
-        for doubt in result.doubts:
+        for doubt in doubts:
             console.say(f"For review: {doubt}", "yellow")
-    raise typer.Exit(result.patch is None or bool(result.doubts))
+    raise typer.Exit(result.patch is None or bool(doubts))

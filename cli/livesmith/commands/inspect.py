@@ -7,13 +7,13 @@ import typer
 from livesmith import asking, console
 from livesmith.case_inputs import read_fix_files
 from livesmith.commands import options
-from livesmith_contracts.resolution import Commit, CveMetadata, Resolution
+from livesmith_contracts.resolution import CveMetadata, Resolution
 from livesmith_contracts.triage import Need, Outlook
-from livesmith_kernel.patch import PatchError, parse
+from livesmith_kernel.patch import PatchError
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_patcher.analysis import Analysis, analyze
-from livesmith_patcher.outlook import fix_intent, of_analysis
-from livesmith_resolver.fixes import read_fix
+from livesmith_patcher.outlook import fix_intent, of_analysis, with_doubts
+from livesmith_resolver.fixes import Fix, UnusableFix, read_fix
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -24,14 +24,20 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show what a patch changes in a target, and whether a livepatch can carry it."""
-    text, commits = read_patch(patch)
+    fix = read_patch(patch)
     target = asking.prepared(kernel_version, load_settings())
-    intent = fix_intent(Resolution(metadata=CveMetadata(cve_id=""), selected=tuple(commits)))
+    resolution = Resolution(
+        metadata=CveMetadata(cve_id=""),
+        selected=fix.commits,
+        caveats=fix.caveats,
+        doubts=fix.doubts,
+    )
+    intent = fix_intent(resolution)
     try:
-        analysis = analyze(text, target, intent.summary)
+        analysis = analyze(fix.text, target, intent.summary)
     except PatchError as error:
-        raise _damaged(patch.name, error) from None
-    outlook = of_analysis(analysis)
+        raise _refusal(UnusableFix(patch.name, error)) from None
+    outlook = with_doubts(of_analysis(analysis), resolution)
     if as_json:
         console.print_json(
             {
@@ -48,24 +54,15 @@ def inspect(
     raise typer.Exit(outlook.verdict is Need.MANUAL_REQUIRED)
 
 
-def read_patch(patch: Path) -> tuple[str, list[Commit]]:
-    """Each file is parsed alone too, so that a fault is given by its line in that file."""
-    texts, commits = [], []
-    for name, data in read_fix_files(patch):
-        text, found = read_fix(name, data)
-        try:
-            parse(text)
-        except PatchError as error:
-            raise _damaged(name, error) from None
-        texts.append(text)
-        commits += found
-    return "".join(texts), commits
+def read_patch(patch: Path) -> Fix:
+    try:
+        return read_fix(read_fix_files(patch))
+    except UnusableFix as error:
+        raise _refusal(error) from None
 
 
-def _damaged(name: str, error: PatchError) -> InputError:
-    return InputError(
-        f"{name} cannot be used: {error}.", hint="Export the fix again with `git format-patch`."
-    )
+def _refusal(error: UnusableFix) -> InputError:
+    return InputError(str(error), hint="Export the fix again with `git format-patch`.")
 
 
 def _print(analysis: Analysis, outlook: Outlook) -> None:

@@ -134,7 +134,7 @@ class _Assessor:
         resolution, metadata = answer.resolution, answer.resolution.metadata
         seen = outlook(resolution, answer.patch, answer.blobs, target)
         return Triaged(
-            **(dict(seen) | {"caveats": (*resolution.caveats, *seen.caveats)}),
+            **dict(seen),
             cve_id=cve_id,
             kernel_version=target.release,
             severity=metadata.severity or self._ratings.get(cve_id),

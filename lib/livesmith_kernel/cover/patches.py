@@ -30,7 +30,7 @@ def read(paths: Iterable[Path]) -> list[list[patch.FilePatch]]:
     for file in sorted({file for path in paths for file in files_in(path)}):
         try:
             data = read_limited(file, patch.MAX_PATCH_BYTES, "patch")
-            patches.append(patch.parse(patch.normalise(data)))
+            patches.append(patch.parse(patch.read_saved(data)))
         except patch.PatchError as error:
             raise InputError(
                 f"{file} cannot be read as a patch: {error}.", hint="Mend it, or leave it out."

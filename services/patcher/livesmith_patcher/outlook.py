@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from livesmith_contracts import unresolved
 from livesmith_contracts.analysis import FixIntent, RiskTag, TargetStatus
-from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.codes import ReasonCode, SkipReason
 from livesmith_contracts.decisions import Decision
 from livesmith_contracts.events import CaseHeld, CaseSkipped
 from livesmith_contracts.evidence import Finding
@@ -45,7 +46,7 @@ def fix_intent(resolution: Resolution) -> FixIntent:
 def outlook(
     resolution: Resolution, patch: str | None, blobs: Mapping[str, bytes], target: Target
 ) -> Outlook:
-    found = _outlook(resolution, patch, blobs, target)
+    found = with_doubts(_outlook(resolution, patch, blobs, target), resolution)
     if isinstance(found.verdict, Need) and resolution.by_version in _BY_VERSION:
         caveats = (*found.caveats, _BY_VERSION[resolution.by_version])
         # A fix that does not fit such a kernel more likely has no business there than needs work.
@@ -53,6 +54,22 @@ def outlook(
         verdict = Need.UNKNOWN if misfit else found.verdict
         return found.model_copy(update={"verdict": verdict, "caveats": caveats})
     return found
+
+
+def with_doubts(found: Outlook, resolution: Resolution) -> Outlook:
+    """What the resolver could not settle about the fix bears on any verdict."""
+    doubts = [doubt.summary for doubt in resolution.doubts]
+    if isinstance(found.verdict, SkipReason) and (doubt := resolution.doubt_against_skip):
+        held = _of_ending(unresolved.doubted(found.summary, doubt))
+        found = held.model_copy(update={"target_status": found.target_status})
+    elif found.verdict is Need.PATCHABLE and doubts:
+        review = {
+            "verdict": Need.MANUAL_REQUIRED,
+            "reason_code": ReasonCode.REVIEW_REQUIRED,
+            "summary": f"The fix applies, and its module would wait for review. {doubts.pop(0)}",
+        }
+        found = found.model_copy(update=review)
+    return found.model_copy(update={"caveats": (*doubts, *resolution.caveats, *found.caveats)})
 
 
 def _outlook(

@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from livesmith_contracts.resolution import Commit, CommitRole, Obstacle, ResolveVerdict, Standing
+from livesmith_contracts.resolution import (
+    Commit,
+    CommitRole,
+    Doubt,
+    Obstacle,
+    ResolveVerdict,
+    Standing,
+)
 from livesmith_resolver.evidence import Evidence
 from livesmith_resolver.versions import Kernel, Version
 
@@ -25,6 +32,7 @@ class Choice:
     probe: tuple[Commit, ...] = ()
     caveats: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
+    doubts: tuple[Doubt, ...] = ()
 
 
 def choose(evidence: Evidence, kernel: Kernel) -> Choice:

@@ -1,76 +1,103 @@
 """Reads the operator's own fixes: plain diffs, `git format-patch` output, or mail."""
 
-import email
-import email.errors
 import re
-from email.header import decode_header, make_header
-from email.message import Message
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from livesmith_contracts.resolution import Commit
-from livesmith_kernel.patch import normalise, to_bytes, to_text
+from livesmith_contracts.resolution import Commit, Doubt
+from livesmith_kernel.patch import PatchError, parse, read_saved
 from livesmith_resolver import messages
-from livesmith_runtime.text import one_line
+from livesmith_resolver.mails import Mail, read_head, read_mails
+from livesmith_resolver.statement import overlap
+from livesmith_resolver.threads import select
+from livesmith_runtime.text import first_few, one_line
 
-_MBOX_SEPARATOR = re.compile(r"^(?=From \S+ +\w{3} \w{3} +\d+ [\d:]+ \d{4}$)", re.MULTILINE)
-_MAIL_HEADER = re.compile(r"From |[A-Z][\w-]*: ")
-
-
-def read_fix(name: str, data: bytes) -> tuple[str, list[Commit]]:
-    """The file as the text of a patch, and the commits that it holds."""
-    texts, commits = [], []
-    for part in _MBOX_SEPARATOR.split(normalise(data)):
-        message = _as_mail(part)
-        text = _decoded(part, message)
-        texts.append(text)
-        if re.search(r"^\+\+\+ ", text, re.MULTILINE):  # not a cover letter
-            commits.append(_commit(name, text, message))
-    return "".join(texts), commits
+Files = Sequence[tuple[str, bytes]]
+_HTML_MAIL = "it is an HTML mail, with no diff in plain text. Have the patch sent as an attachment"
 
 
-def _as_mail(part: str) -> Message:
-    return email.message_from_bytes(to_bytes(part)) if _MAIL_HEADER.match(part) else Message()
+class UnusableFix(PatchError):
+    def __init__(self, name: str, cause: object) -> None:
+        super().__init__(f"{one_line(name)} cannot be used: {cause}.")
+        self.name = name
 
 
-def _decoded(part: str, message: Message) -> str:
-    """Mail may wrap a patch in quoted-printable or base64. Anything else is left byte for byte."""
-    encoding = str(message.get("Content-Transfer-Encoding", "")).strip().lower()
-    if encoding not in ("quoted-printable", "base64") and not message.is_multipart():
-        return part
-    bodies = (piece.get_payload(decode=True) for piece in message.walk())
-    body = "".join(normalise(body) for body in bodies if isinstance(body, bytes))
-    return part.partition("\n\n")[0] + "\n\n" + body
+@dataclass(frozen=True)
+class Fix:
+    text: str
+    commits: tuple[Commit, ...]
+    caveats: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
+    # The Origin: line of each file that has one.
+    origins: Mapping[str, str]
 
 
-def _commit(name: str, part: str, message: Message) -> Commit:
-    commit = re.match(r"From ([0-9a-f]{40}) ", part)
-    subject = _header(message, "Subject") or _header(message, "Description")
-    origin = _header(message, "Origin")  # as in Debian's DEP-3 patch headers
+def read_fix(files: Files, recorded: Sequence[str] = ()) -> Fix:
+    """One file, or a series of them. `recorded` are the commits that are known to be the fix."""
+    mails: list[Mail] = []
+    for name, data in files:
+        try:
+            found = read_mails(name, read_saved(data))
+        except PatchError as error:
+            raise UnusableFix(name, error) from None
+        # Joined to the rest of a series, a file without a diff would go unnoticed.
+        if not any(mail.has_diff or (mail.part[0] == 0 and len(files) > 1) for mail in found):
+            is_html = any(mail.is_html for mail in found)
+            raise UnusableFix(name, _HTML_MAIL if is_html else "it holds no unified diff")
+        mails += found
+    try:
+        selection = select(mails)
+    except PatchError as error:
+        raise UnusableFix(first_few([name for name, _ in files], 3), error) from None
+    # These may say what the fix omits or covers.
+    remarks = [mail for mail in mails if not mail.has_diff and not mail.is_reply]
+    doubts = (
+        Doubt(summary=f"{mail} {why}.", bars_skip=True)
+        for mail, why in selection.doubtful
+        if not (mail.commit_id and overlap([mail.commit_id], recorded))
+    )
+    if not selection.patches:
+        raise UnusableFix(files[0][0], "it holds a cover letter, and no patch")
+    taken = {*remarks, *selection.patches}
+    for name, _ in files:
+        _check_diffs(name, mails, taken)
+    return Fix(
+        "".join(mail.text for mail in (*remarks, *selection.patches)),
+        tuple(map(_commit, selection.patches)),
+        tuple(selection.notes),
+        tuple(doubts),
+        {mail.file: mail.origin for mail in reversed(selection.patches) if mail.origin},
+    )
+
+
+def _check_diffs(name: str, mails: Sequence[Mail], taken: set[Mail]) -> None:
+    """A file is parsed alone too, so that a fault is given by its line in that file."""
+    own = [mail for mail in mails if mail.file == name]
+    text = "".join(mail.text if mail in taken else "\n" * mail.text.count("\n") for mail in own)
+    try:
+        if any(mail.has_diff and mail in taken for mail in own):
+            parse(text)
+    except PatchError as error:
+        raise UnusableFix(name, error) from None
+
+
+def read_commit(text: str) -> Commit:
+    """What the head of one commit says, as `git format-patch` writes it."""
+    return _commit(read_head(text))
+
+
+def _commit(mail: Mail) -> Commit:
     return Commit(
         source="operator",
-        commit_id=commit[1] if commit and commit[1].strip("0") else None,
-        title=re.sub(r"^(\[[^]]*\] *)+", "", subject) if subject else None,
-        author=_header(message, "From"),
-        origin=origin,
-        upstream=messages.Message.parse(part.partition("\n+++ ")[0]).upstream or _id_in(origin),
-        reason=f"The operator gave it as {one_line(name)}.",
+        commit_id=mail.commit_id,
+        title=mail.title or None,
+        author=mail.author,
+        origin=mail.origin,
+        upstream=messages.Message.parse(mail.message).upstream or _id_in(mail.origin),
+        reason=f"The operator gave it as {one_line(mail.file)}.",
     )
 
 
 def _id_in(origin: str | None) -> str | None:
     linked = re.search(r"[/=:]([0-9a-f]{12,40})\b", origin or "")
     return linked[1] if linked else None
-
-
-def header_of(mail: bytes, name: str) -> str | None:
-    return _header(email.message_from_bytes(mail.partition(b"\n\n")[0]), name)
-
-
-def _header(message: Message, name: str) -> str | None:
-    raw = next((value for key, value in message.raw_items() if key.lower() == name.lower()), None)
-    if raw is None:
-        return None
-    text = to_text(to_bytes(str(raw)))
-    try:
-        return one_line(str(make_header(decode_header(text))) if "=?" in text else text)
-    except (ValueError, LookupError, email.errors.HeaderParseError):
-        return one_line(text)

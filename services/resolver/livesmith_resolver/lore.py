@@ -6,11 +6,11 @@ import zlib
 from dataclasses import dataclass
 
 from livesmith_contracts.resolution import Commit
-from livesmith_kernel.patch import PatchError, parse, to_bytes
-from livesmith_resolver.fixes import header_of, read_fix
+from livesmith_kernel.patch import PatchError, parse
+from livesmith_resolver.fixes import read_fix
 from livesmith_resolver.kernel_records import read_announcement
-from livesmith_resolver.statement import RecordError, Statement, same_commit
-from livesmith_runtime.text import one_line
+from livesmith_resolver.mails import header_of
+from livesmith_resolver.statement import RecordError, Statement, overlap
 
 _MAX_UNPACKED_BYTES = 32 * 2**20
 _MAINTAINERS = ("gregkh@linuxfoundation.org", "gregkh@kernel.org", "sashal@kernel.org")
@@ -53,19 +53,19 @@ def posting(wanted: Commit, upstreams: list[str], data: bytes) -> Posting | None
     series = re.escape((wanted.branch or "").removesuffix(".y"))
     found, diffs = None, set()
     for mail in _mails(data, _MAINTAINERS):
-        if not re.match(rf"\[PATCH {series} \d+/\d+\] ", header_of(mail, "Subject") or ""):
-            continue
-        text, commits = read_fix("mail", mail)
-        if len(commits) != 1 or commits[0].title != wanted.title:
-            continue
-        if not any(same_commit(commits[0].upstream or "?", known) for known in upstreams):
+        subject = header_of(mail, "Subject") or ""
+        if not re.fullmatch(
+            rf"\[PATCH {series} \d+/\d+\] {re.escape(wanted.title or '')}", subject
+        ):
             continue
         try:
-            diffs.add(tuple((f.path, h.old, h.new) for f in parse(text) for h in f.hunks))
+            fix = read_fix([("the mail", mail)])
         except PatchError as error:
-            raise RecordError(f"the mail is damaged: {error}") from None
-        message_id = one_line(header_of(to_bytes(text), "Message-ID") or "")
-        found = Posting(text, commits[0].model_copy(update={"message_id": message_id}))
+            raise RecordError(str(error).removesuffix(".")) from None
+        if len(fix.commits) == 1 and overlap([fix.commits[0].upstream or "?"], upstreams):
+            diffs.add(tuple((f.path, h.old, h.new) for f in parse(fix.text) for h in f.hunks))
+            message_id = header_of(mail, "Message-ID") or ""
+            found = Posting(fix.text, fix.commits[0].model_copy(update={"message_id": message_id}))
     if len(diffs) > 1:
         raise RecordError("the list has several versions of the patch")
     return found

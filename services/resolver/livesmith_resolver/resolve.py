@@ -20,7 +20,7 @@ from livesmith_kernel.patch import to_bytes
 from livesmith_resolver import completeness
 from livesmith_resolver.choose import Choice, choose, short
 from livesmith_resolver.evidence import Evidence
-from livesmith_resolver.fixes import read_fix
+from livesmith_resolver.fixes import UnusableFix, read_commit, read_fix
 from livesmith_resolver.settings import ResolverSettings
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.text import one_line
@@ -166,8 +166,7 @@ class Resolver:
         if found is None:
             return None
         text, origin = found
-        read = read_fix(name, to_bytes(text))[1]
-        return (text, _as_fetched(commit, read[0], origin)) if read else None
+        return text, _as_fetched(commit, read_commit(text), origin)
 
     async def _from_mail(
         self, commit: Commit, evidence: Evidence, question: Question
@@ -206,36 +205,41 @@ def _held(choice: Choice, code: ReasonCode, summary: str) -> Choice:
     return replace(choice, obstacle=Obstacle(code=code, summary=one_line(summary, 1000)))
 
 
-def _operators_fix(question: Question, evidence: Evidence, choice: Choice) -> tuple[Choice, str]:
-    texts: list[str] = []
-    sources: list[Source] = []
-    given: list[Commit] = []
-    for name, data in question.fixes:
-        text, commits = read_fix(name, data)
-        texts.append(text)
-        given += commits
-        origin = next((commit.origin for commit in commits if commit.origin), None)
-        detail = (origin or "the operator's own fix") if commits else "holds no unified diff"
-        kind = "fix" if commits else "unusable_fix"
-        status = SourceStatus.ANSWERED if commits else SourceStatus.UNUSABLE
-        blob = evidence.keep(data)
-        sources.append(Source(kind=kind, name=name, detail=detail, blob=blob, status=status))
-    evidence.sources[:0] = sources
-    patch = "".join(texts)
-    obstacle, caveats = completeness.check(given, patch, choice, evidence, question.kernel)
-    # Joined to the rest of a series, a file without a diff would go unnoticed.
-    if unusable := [source.name for source in sources if source.kind == "unusable_fix"]:
-        summary = f"{unusable[0]} holds no unified diff. It may be empty, or a saved web page."
-        obstacle = Obstacle(code=ReasonCode.PATCH_MALFORMED, summary=summary)
-    return Choice(
-        ResolveVerdict.FIX_FOUND,
-        choice.standing,
-        "The operator gave the fix.",
-        (*given, *choice.candidates),
-        tuple(given),
-        caveats=tuple(caveats),
+def _operators_fix(
+    question: Question, evidence: Evidence, choice: Choice
+) -> tuple[Choice, str | None]:
+    given = Choice(ResolveVerdict.FIX_FOUND, choice.standing, "The operator gave the fix.")
+    try:
+        fix = read_fix(question.fixes, list(evidence.fixes))
+    except UnusableFix as error:
+        evidence.sources[:0] = [_own_source(f, evidence, error=error) for f in question.fixes]
+        given = replace(given, candidates=choice.candidates)
+        return _held(given, ReasonCode.PATCH_MALFORMED, str(error)), None
+    evidence.sources[:0] = [
+        _own_source(file, evidence, fix.origins.get(file[0])) for file in question.fixes
+    ]
+    obstacle, caveats = completeness.check(fix.commits, fix.text, choice, evidence, question.kernel)
+    return replace(
+        given,
+        candidates=(*fix.commits, *choice.candidates),
+        commits=fix.commits,
+        caveats=(*fix.caveats, *caveats),
         obstacle=obstacle,
-    ), patch
+        doubts=fix.doubts,
+    ), fix.text
+
+
+def _own_source(
+    file: tuple[str, bytes],
+    evidence: Evidence,
+    origin: str | None = None,
+    error: UnusableFix | None = None,
+) -> Source:
+    name, blob = file[0], evidence.keep(file[1])
+    if error and error.name == name:
+        status = SourceStatus.UNUSABLE
+        return Source(kind="unusable_fix", name=name, detail=str(error), blob=blob, status=status)
+    return Source(kind="fix", name=name, detail=origin or "the operator's own fix", blob=blob)
 
 
 def _resolution(evidence: Evidence, choice: Choice) -> Resolution:
@@ -248,5 +252,6 @@ def _resolution(evidence: Evidence, choice: Choice) -> Resolution:
         by_version=choice.standing,
         summary=choice.summary,
         caveats=choice.caveats,
+        doubts=choice.doubts,
         obstacle=choice.obstacle,
     )

@@ -50,7 +50,8 @@ class ResolverService:
             use.error_type = obstacle.code if obstacle else None
         if resolved.patch or resolution.files_may_settle:
             patch = resolved.patch or await job.blobs.put(b"")
-            return FixResolved(resolution=resolved.resolution, patch=patch)
+            doubts = tuple(doubt.summary for doubt in resolution.doubts)
+            return FixResolved(resolution=resolved.resolution, patch=patch, review=doubts)
         return unresolved.ending(resolution, case.ref.run_id, resolved.resolution)
 
 
