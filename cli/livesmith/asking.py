@@ -10,11 +10,12 @@ from livesmith_kernel import target as targets
 from livesmith_kernel.prepare import anolis, debian
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_kernel.target import Target
-from livesmith_resolver.resolve import Resolver
+from livesmith_resolver.resolve import Question, Resolver
 from livesmith_resolver.settings import load_resolver_settings
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.found import Found
 from livesmith_runtime.settings import Settings
 
 T = TypeVar("T")
@@ -33,6 +34,12 @@ def kernel_of(release: str, settings: Settings) -> Kernel:
     """A prepared target knows the upstream release that Debian's names hide."""
     prepared = targets.find(settings.cache, release)
     return Kernel.of_pin(prepared.pin) if prepared else Kernel.of_release(release)
+
+
+def question(cve_id: str, kernel: Kernel, found: Found, offline: bool) -> Question:
+    return Question(
+        cve_id, kernel, found.records, found.fixes, found.problem, offline, found.unread_records
+    )
 
 
 def prepared(release: str, settings: Settings) -> Target:

@@ -3,26 +3,30 @@
 The services share nothing but the bus, so they never see these folders.
 """
 
+import contextlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from livesmith.record_folder import RecordFolder
 from livesmith_contracts.inputs import (
     MAX_CHECK_BYTES,
     MAX_SERIES,
     CaseInputs,
 )
 from livesmith_kernel.patch import MAX_PATCH_BYTES
-from livesmith_resolver.records import MAX_RECORD_BYTES
+from livesmith_resolver.fixes import UnusableFix, read_fix
+from livesmith_resolver.statement import ids_of
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.found import CHECK_LANGUAGES, File, Found, store_inputs
-from livesmith_runtime.text import decode_text, one_line, read_limited
+from livesmith_runtime.text import decode_text, one_line, read_limited, read_plain_file
 
-_RECORD_SUFFIXES = (".dyad", ".sha1", ".json", ".mbox")
 _PATCH_SUFFIXES = (".patch", ".diff", ".mbox", ".eml", ".patch.txt")
+# Passed over, such a file would leave a series short, or have another fix built in its place.
+_WRAPPED_SUFFIXES = (".gz", ".tgz", ".tar", ".xz", ".bz2", ".zst", ".zip", ".html", ".htm")
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,20 @@ class Sources:
                 )
 
     def read(self, cve_id: str) -> Found:
-        records = self._records(cve_id)
         fixes: tuple[File, ...] = ()
+        check = problem = None
         try:
             fixes = self._fixes(cve_id)
-            return Found(records, fixes, self._check(cve_id))
+            check = self._check(cve_id)
         except InputError as error:
-            return Found(records, fixes, problem=one_line(f"{error} {error.hint}"))
+            problem = one_line(f"{error} {error.hint}")
+        if self._record_folder is None or not cve_id.startswith("CVE-"):
+            return Found((), fixes, check, problem)
+        records, unread = self._record_folder.read(cve_id)
+        records += self._record_folder.brought_by(
+            cve_id, records, _commits_in(fixes) if fixes else ()
+        )
+        return Found(tuple(records), fixes, check, problem, tuple(unread))
 
     async def for_case(
         self, cve_id: str, blobs: Blobs, kept: CaseInputs | None = None
@@ -68,8 +79,9 @@ class Sources:
     def _fixes(self, cve_id: str) -> tuple[File, ...]:
         entries = self._fix_entries.get(cve_id, [])
         found = [e for e in entries if e.is_dir() or e.name.lower().endswith(_PATCH_SUFFIXES)]
-        fix = _only(found, "fixes")
-        return read_fix_files(fix) if fix else ()
+        wrapped = [e for e in entries if e.name.lower().endswith(_WRAPPED_SUFFIXES)]
+        fix = _only(found or wrapped, "fixes")
+        return _read_fix(fix) if fix else ()
 
     def _check(self, cve_id: str) -> File | None:
         entries = self._check_entries.get(cve_id, [])
@@ -77,38 +89,27 @@ class Sources:
         return _read(path, path.parent, MAX_CHECK_BYTES, "check") if path else None
 
     @cached_property
-    def _record_folders(self) -> list[str]:
-        """The parts that the folder has, as patterns, with the kernel team's own first."""
-        assert self.records is not None
-        patterns = [
-            f"{above}{state}/{{year}}/"
-            for above in ("vulns/cve/", "cve/", "")
-            for state in ("published", "rejected")
-        ]
-        patterns += ["cves/{year}/{thousands}xxx/", "cvelist/", "nvd/", "{year}/", ""]
-        return [entry for entry in patterns if (self.records / entry.partition("{")[0]).is_dir()]
-
-    def _records(self, cve_id: str) -> tuple[File, ...]:
-        if self.records is None or not cve_id.startswith("CVE-"):
-            return ()
-        _, year, number = cve_id.split("-")
-        found = []
-        for pattern in self._record_folders:
-            folder = pattern.format(year=year, thousands=int(number) // 1000)
-            for name in (f"{folder}{cve_id}{suffix}" for suffix in _RECORD_SUFFIXES):
-                if (path := self.records / name).is_file():
-                    try:
-                        found.append((name, read_limited(path, MAX_RECORD_BYTES, "record")))
-                    except InputError:
-                        # The resolver notes it as unusable. It must not hold up a given fix.
-                        found.append((name, b""))
-        return tuple(found)
+    def _record_folder(self) -> RecordFolder | None:
+        return RecordFolder(self.records) if self.records else None
 
 
 def read_fix_files(fix: Path) -> tuple[File, ...]:
+    """What was named on the command line, where it may be a pipe too."""
+    if fix.is_dir():
+        return _read_fix(fix)
+    return ((one_line(fix.name), read_limited(fix, MAX_PATCH_BYTES, "fix")),)
+
+
+def _read_fix(fix: Path) -> tuple[File, ...]:
     """One file, or a folder's series."""
     paths = _series(fix) if fix.is_dir() else [fix]
     return tuple(_read(path, fix.parent, MAX_PATCH_BYTES, "fix") for path in paths)
+
+
+def _commits_in(fixes: tuple[File, ...]) -> list[str]:
+    with contextlib.suppress(UnusableFix):  # the resolver holds the case for it
+        return [name for commit in read_fix(fixes).commits for name in ids_of(commit)]
+    return []
 
 
 def _by_cve(folder: Path | None) -> dict[str, list[Path]]:
@@ -131,11 +132,12 @@ def _series(folder: Path) -> list[Path]:
     """The patches of a quilt `series` file, or else those that `git format-patch` numbered."""
     listing = folder / "series"
     if listing.exists():
-        lines = decode_text(read_limited(listing, MAX_CHECK_BYTES, "series")).split("\n")
+        lines = decode_text(read_plain_file(listing, MAX_CHECK_BYTES, "series")).split("\n")
         names = [re.sub(r"(^|\s)#.*|\s+-p1\b", "", line).strip() for line in lines]
         paths = [folder / name for name in names if name]
     else:
         paths = sorted(p for p in folder.iterdir() if p.name.lower().endswith(_PATCH_SUFFIXES))
+        paths = sorted([*paths, *_wrapped_parts(folder, paths)])
         paths = [path for path in paths if not path.name.startswith(("0000-cover-letter", "."))]
         if len(paths) > 1 and not all(re.match(r"\d{4}-", path.name) for path in paths):
             raise InputError(
@@ -151,5 +153,16 @@ def _series(folder: Path) -> list[Path]:
     return paths
 
 
+def _wrapped_parts(folder: Path, plain: list[Path]) -> list[Path]:
+    """Those that are not just a packed copy of a patch beside them, nor notes on the series."""
+    wrapped = [p for p in folder.iterdir() if p.name.lower().endswith(_WRAPPED_SUFFIXES)]
+    return [
+        path
+        for path in wrapped
+        if path.with_suffix("") not in plain
+        and (not plain or re.match(r"\d{4}-", path.name) or path.stem.endswith(_PATCH_SUFFIXES))
+    ]
+
+
 def _read(path: Path, base: Path, limit: int, what: str) -> File:
-    return one_line(path.relative_to(base).as_posix()), read_limited(path, limit, what)
+    return one_line(path.relative_to(base).as_posix()), read_plain_file(path, limit, what)

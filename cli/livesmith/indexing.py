@@ -6,6 +6,7 @@ from pathlib import Path
 
 from livesmith import console
 from livesmith.case_inputs import Sources
+from livesmith.record_folder import RecordFolder
 from livesmith.session import execute, open_session
 from livesmith_advisor.knowledge import documents
 from livesmith_advisor.knowledge.build import Indexer
@@ -96,9 +97,13 @@ def _ids_in(folder: Path | None, option: str) -> list[str]:
 
 def _records(release: str, sources: Sources, unusable: list[str]) -> Iterator[Chunk]:
     """Of a CVE's records, the first that describes it."""
-    only_records = Sources(records=sources.records)
+    if sources.records is None:
+        return
+    folder = RecordFolder(sources.records)
     for cve_id in _ids_in(sources.records, "--records"):
-        for name, data in only_records.read(cve_id).records:
+        found, unread = folder.read(cve_id)
+        unusable += [name for name, _ in unread]
+        for name, data in found:
             try:
                 _, statement = records.read(cve_id, name, data)
             except RecordError:

@@ -94,7 +94,10 @@ class Resolved(Model):
 
 class CaseInputs(Model):
     fixes: tuple[InputFile, ...] = ()
+    # This CVE's, and those of the CVEs that its fix brought, which are named after them.
     records: tuple[InputFile, ...] = ()
+    # The name of each record that was there and could not be read, with the reason.
+    unread_records: tuple[tuple[str, str], ...] = ()
     check: FunctionalCheck | None = None
     # A file that was there but could not be taken. It holds this case and no other.
     problem: str | None = None

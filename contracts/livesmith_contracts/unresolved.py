@@ -23,11 +23,11 @@ def skipped(reason: SkipReason, summary: str, next_step: str) -> CaseSkipped:
     )
 
 
-def doubted(skip: str, doubt: str, step: StepName = StepName.APPLY) -> CaseHeld:
+def doubted(skip: str, doubt: str) -> CaseHeld:
     """In place of a skip with this summary."""
     summary = f"The patch needs no module here, but it may not be the whole fix. {doubt}"
     failure = Failure(
-        stage=step,
+        stage=StepName.APPLY,
         category=FailureCategory.EVIDENCE_MISSING,
         reason_code=ReasonCode.LOW_CONFIDENCE,
         severity="medium",

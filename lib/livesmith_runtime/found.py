@@ -19,6 +19,7 @@ class Found:
     fixes: tuple[File, ...] = ()
     check: File | None = None
     problem: str | None = None
+    unread_records: tuple[tuple[str, str], ...] = ()
 
 
 async def store_inputs(found: Found, blobs: Blobs, kept: CaseInputs | None = None) -> CaseInputs:
@@ -29,6 +30,7 @@ async def store_inputs(found: Found, blobs: Blobs, kept: CaseInputs | None = Non
 
     kept = kept or CaseInputs()
     records = tuple([await store(file) for file in found.records]) or kept.records
+    unread = found.unread_records or (() if found.records else kept.unread_records)
     fixes = tuple([await store(file) for file in found.fixes]) or kept.fixes
     check, problem = kept.check, found.problem
     if found.check:
@@ -40,4 +42,4 @@ async def store_inputs(found: Found, blobs: Blobs, kept: CaseInputs | None = Non
     same = (fixes, records, problem) == (kept.fixes, kept.records, kept.problem)
     resolved = tuple(answer for answer in kept.resolved if same and answer.patch)
     update = {"fixes": fixes, "records": records, "check": check, "problem": problem}
-    return kept.model_copy(update=update | {"resolved": resolved})
+    return kept.model_copy(update=update | {"resolved": resolved, "unread_records": unread})

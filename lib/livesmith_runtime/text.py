@@ -83,6 +83,16 @@ def read_limited(path: Path, limit: int, what: str) -> bytes:
     return data
 
 
+def read_plain_file(path: Path, limit: int, what: str) -> bytes:
+    """For a file that was found in a folder. Nobody writes to a pipe that lies there."""
+    if path.is_fifo() or path.is_char_device() or path.is_block_device():
+        raise InputError(
+            f"The {what} {one_line(path.name)} is a named pipe (FIFO) or a device, not a file.",
+            hint=f"Save the {what} as a plain file.",
+        )
+    return read_limited(path, limit, what)
+
+
 def first_few(names: Sequence[str], most: int) -> str:
     """As in "a, b and 3 more"."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

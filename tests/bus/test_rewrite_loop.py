@@ -7,14 +7,18 @@ import pytest
 from livesmith_advisor.service import AdvisorService
 from livesmith_contracts.advice import RewritePlan
 from livesmith_contracts.case import next_step
+from livesmith_contracts.events import BuildFailed
+from livesmith_contracts.evidence import Finding
 from livesmith_contracts.inputs import CaseInputs, InputFile, ListEntry, Manifest, RunSettings
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_kernel.patch import unified_diff
 from livesmith_patcher.service import PatcherService
 from livesmith_resolver.service import ResolverService
-from livesmith_runtime.runs import create_run
+from livesmith_runtime.log import Draft
+from livesmith_runtime.runs import Run, create_run
 from livesmith_runtime.worker import Worker
-from tests.support.runs import TESTER, running
+from tests.support.facts import WHERE
+from tests.support.runs import TESTER, finished, running
 
 PATH = "net/part.c"
 
@@ -29,9 +33,9 @@ def functions(count, first="begin", check=""):
 
 @pytest.fixture
 def until_a_build(bus, toy, settings):
-    async def run(target, before, after, **options):
+    async def run(target, before, after, head="", **options):
         (toy.tree / PATH).write_text(target)
-        blob = await bus.blobs.put(unified_diff(PATH, before, after).encode())
+        blob = await bus.blobs.put((head + unified_diff(PATH, before, after)).encode())
         inputs = CaseInputs(fixes=(InputFile(name="CVE-2026-0001.patch", blob=blob),))
         manifest = Manifest(entries=(ListEntry(name="CVE-2026-0001", line=1, inputs=inputs),))
         chosen = RunSettings(targets=(toy.pin,), offline=True, **options)
@@ -75,6 +79,33 @@ async def test_more_units_than_attempts_are_rewritten_at_once_as_a_candidate(bus
     assert [plan.target_change_id for plan in await plans(bus, case)] == [None]
     assert case.attempts[-1].prepared.type == "AttemptPrepared"
     assert case.doubts == ("Several change units are rewritten in one attempt.",)
+
+
+PART = "Subject: [PATCH 2/3] part: check\n\n"
+
+
+async def test_a_doubt_about_the_fix_itself_goes_with_the_case_and_bars_a_skip(until_a_build):
+    _, before, after = drifted(1)
+    (doubt,) = (await until_a_build(before, before, after, PART)).doubts
+    assert "one part of a series" in doubt
+    held = (await until_a_build(after, before, after, PART)).outcome.failure
+    assert held.reason_code == "low_confidence" and doubt in held.summary
+    assert (await until_a_build(after, before, after)).outcome.skip.reason == "already_fixed"
+
+
+@pytest.mark.parametrize(("head", "status"), [("", "skipped"), (PART, "manual_required")])
+async def test_a_doubted_fix_without_effect_is_not_skipped(
+    bus, settings, until_a_build, head, status
+):
+    _, before, after = drifted(1)
+    history = await bus.log.load((await until_a_build(before, before, after, head)).ref)
+    same = Finding(code="no_changed_function", summary="same", objects_identical=True)
+    failed = BuildFailed(log=await bus.blobs.put(b""), finding=same, environment=WHERE)
+    await bus.log.append(history, TESTER, lambda case: Draft(failed, next_step(case)))
+    run = await Run.load(bus, history.ref.run_id)
+    await run.sweep(SHARED_POOL, TESTER)
+    async with running(Worker(bus, AdvisorService(settings), settings, SHARED_POOL).serve()):
+        assert (await finished(run))[0].status == status
 
 
 async def test_a_case_with_no_attempt_left_has_failed(until_a_build):

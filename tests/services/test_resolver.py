@@ -206,7 +206,9 @@ FIRST, SECOND = cves.format_patch(STABLE), cves.format_patch(sha("more"))
 async def test_the_operators_fix_is_set_against_the_record(resolver, release, fix, code, caveat):
     question = Question(CVE, Kernel.of_release(release), [(".dyad", TWO)], [("f", fix.encode())])
     answer = await resolver.resolve(question)
-    obstacle, caveats = answer.resolution.obstacle, "".join(answer.resolution.caveats)
+    obstacle, doubts = answer.resolution.obstacle, answer.resolution.doubts
+    caveats = "".join((*answer.resolution.caveats, *(doubt.summary for doubt in doubts)))
+    assert bool(doubts) == (fix == DIFF)
     assert (obstacle and obstacle.code, answer.patch) == (code, None if code else fix)
     assert caveat in caveats and bool(caveat) == bool(caveats)
 

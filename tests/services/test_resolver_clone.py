@@ -130,7 +130,7 @@ async def test_without_records_one_commit_that_names_the_cve_is_taken_and_two_ar
 async def test_a_clone_that_is_older_than_the_fix_says_so(ask):
     resolution = (await ask(naming(sha("later")))).resolution
     assert resolution.obstacle.code == "patch_fetch_failed"
-    assert "no follow-up or revert was sought" in resolution.caveats[0]
+    assert "show no follow-up or revert" in resolution.caveats[0]
 
 
 async def test_a_damaged_clone_is_unavailable(stable, ask):

@@ -78,6 +78,7 @@ async def test_any_one_source_leads_from_the_id_to_the_patch(web, ask, source):
     (commit,) = answer.resolution.selected
     assert (answer.patch, commit.commit_id, commit.title) == (PATCH, STABLE, TITLE)
     assert commit.origin == f"{web['patches'].url}/patch/?id={STABLE}"
+    assert bool(answer.resolution.doubt_against_skip) == (source == "lore")
     record = said_by(web[source], answer)[0]
     assert record.status == "answered" and record.fetched_at
     assert STABLE.encode() in answer.blobs[record.blob.sha256]
@@ -194,13 +195,66 @@ async def test_the_mailing_list_is_the_last_resort(web, ask):
     web["lore"].pages["/stable/?q="] = mboxrd(*strangers, stable_mail())
     answer = await ask(LOCAL)
     assert DIFF in answer.patch and answer.resolution.selected[0].message_id == "<1@x>"
-    assert "not authenticated" in answer.resolution.caveats[0]
+    assert "not authenticated" in answer.resolution.doubt_against_skip
 
 
-async def test_a_notice_of_rejection_outweighs_the_announcement(web, ask):
+async def test_a_mailed_notice_of_rejection_holds_the_case_until_a_record_confirms_it(web, ask):
     notice = f"From: <gregkh@kernel.org>\nSubject: REJECTED: {CVE}: {TITLE}\n\nIt is.\n".encode()
     web["lore"].pages["/linux-cve-announce/"] = mboxrd(cves.announcement(), notice)
+    held = (await ask()).resolution
+    assert held.verdict == "unknown" and "rejected, but its sender" in held.obstacle.summary
+    rejected = {"totalResults": 1, "vulnerabilities": [{"id": CVE, "vulnStatus": "Rejected"}]}
+    web["nvd"].pages["/rest"] = json.dumps(rejected).encode()
     assert (await ask()).resolution.verdict == "rejected"
+
+
+LATER = cves.announcement("CVE-2026-0002", [("6.1.9", STABLE, "6.1.12", cves.sha("mend"))])
+MENDS = stable_mail(upstream=cves.sha("mend")).replace(
+    b"\n---", f"\nFixes: {MAINLINE[:12]} (x)\n---".encode(), 1
+)
+
+
+@pytest.mark.parametrize(
+    ("inbox", "mail", "doubt"),
+    [
+        ("linux-cve-announce", LATER, "brings a bug of its own, CVE-2026-0002"),
+        ("linux-cve-announce", cves.announcement(), None),
+        ("stable", MENDS, "mends the fix"),
+        ("stable", MENDS.replace(b"Fixes:", b"This reverts commit"), "reverts the fix"),
+        ("stable", MENDS.replace(b"Fixes:", b"See also"), None),
+        ("stable", MENDS.replace(b"gregkh@", b"someone@"), None),
+        ("stable", stable_mail(), None),
+    ],
+    ids=range(7),
+)
+async def test_without_a_clone_the_lists_are_searched_for_later_fixes(web, ask, inbox, mail, doubt):
+    web["patches"].pages["/patch/"] = PATCH.encode()
+    web["lore"].pages[f"/{inbox}/?q=b%3A{STABLE[:12]}%2A+OR+b%3A{MAINLINE[:12]}"] = mboxrd(mail)
+    for question in (LOCAL, replace(LOCAL, fixes=[("own.patch", PATCH.encode())])):
+        answer = await ask(question)
+        assert answer.patch == PATCH
+        assert [doubt in found.summary for found in answer.resolution.doubts] == [True] * bool(
+            doubt
+        )
+
+
+async def test_a_search_for_later_fixes_that_fails_is_not_taken_for_none(web, ask):
+    web["patches"].pages["/patch/"] = PATCH.encode()
+    web["lore"].otherwise = Reply(BOT_WALL)
+    (doubt,) = (await ask(LOCAL)).resolution.doubts
+    assert "search for later fixes" in doubt.summary and "bot wall" in doubt.summary
+
+
+async def test_the_fix_of_a_cve_that_the_fix_brought_is_fetched_too(web, ask):
+    mend = cves.format_patch(
+        cves.sha("mend"), DIFF.replace("x = 2", "x = 3").replace("x = 1", "x = 2")
+    )
+    web["patches"].pages[f"/patch/?id={STABLE}"] = PATCH.encode()
+    question = replace(LOCAL, records=[*LOCAL.records, ("CVE-2026-0002.mbox", LATER)])
+    assert (await ask(question)).resolution.obstacle.code == "patch_fetch_failed"
+    web["patches"].pages[f"/patch/?id={cves.sha('mend')}"] = mend.encode()
+    answer = await ask(question)
+    assert (answer.patch, answer.resolution.doubts) == (PATCH + mend, ())
 
 
 async def test_an_abbreviated_commit_is_spelled_out(web, tmp_path):

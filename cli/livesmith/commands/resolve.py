@@ -12,7 +12,6 @@ from livesmith.cve_list import parse_list, read_list
 from livesmith.session import execute
 from livesmith_contracts.resolution import Resolution, ResolveVerdict
 from livesmith_kernel.target import DEFAULT_RELEASE
-from livesmith_resolver.resolve import Question
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -41,10 +40,7 @@ def resolve(
 
             async def ask(cve_id: str) -> Resolution:
                 found = sources.read(cve_id)
-                local = offline or confidential
-                question = Question(
-                    cve_id, kernel, found.records, found.fixes, found.problem, local
-                )
+                question = asking.question(cve_id, kernel, found, offline or confidential)
                 if found.fixes or found.problem:
                     return (await resolver.resolve(question)).resolution
                 return await resolver.find(question)
@@ -77,7 +73,7 @@ def _names(ids: list[str], cves: Path | None) -> list[str]:
 
 
 def _as_json(resolution: Resolution, release: str) -> dict[str, Any]:
-    shown = {"by_version", "summary", "caveats", "obstacle", "candidates", "sources"}
+    shown = {"by_version", "summary", "caveats", "doubts", "obstacle", "candidates", "sources"}
     return {
         "cve_id": resolution.metadata.cve_id,
         "kernel_version": release,
@@ -91,5 +87,5 @@ def _as_json(resolution: Resolution, release: str) -> dict[str, Any]:
 def _row(resolution: Resolution) -> tuple[str, ...]:
     commits = "\n".join(commit[:12] for commit in resolution.commit_ids)
     why = resolution.obstacle.summary if resolution.obstacle else resolution.summary
-    words = " ".join((why, *resolution.caveats))
+    words = " ".join((why, *(doubt.summary for doubt in resolution.doubts), *resolution.caveats))
     return resolution.metadata.cve_id, resolution.verdict, commits, words

@@ -19,7 +19,7 @@ from livesmith_contracts.inputs import ListEntry
 from livesmith_contracts.triage import Need, Triaged
 from livesmith_kernel.target import DEFAULT_RELEASE, Target
 from livesmith_patcher.outlook import outlook
-from livesmith_resolver.resolve import Question, Resolver
+from livesmith_resolver.resolve import Resolver
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.found import Found
@@ -128,9 +128,7 @@ class _Assessor:
 
     async def _on(self, target: Target, cve_id: str, found: Found) -> Triaged:
         kernel = Kernel.of_pin(target.pin)
-        answer = await self._resolver.resolve(
-            Question(cve_id, kernel, found.records, found.fixes, found.problem, self._offline)
-        )
+        answer = await self._resolver.resolve(asking.question(cve_id, kernel, found, self._offline))
         resolution, metadata = answer.resolution, answer.resolution.metadata
         seen = outlook(resolution, answer.patch, answer.blobs, target)
         return Triaged(

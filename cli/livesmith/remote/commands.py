@@ -55,6 +55,8 @@ def _files(sources: Sources, cves: Iterable[str]) -> dict[str, dict[str, Any]]:
         found = sources.read(cve)
         if found.problem:  # without it, the server would look for another fix than yours
             raise InputError(f"{cve}: {found.problem}", hint="Nothing was submitted.")
+        for _, reason in found.unread_records:
+            console.say(f"{cve}: {reason}. It is left out.", "yellow")
         if found.fixes or found.records or found.check:
             files[cve] = {
                 "fixes": list(map(upload, found.fixes)),

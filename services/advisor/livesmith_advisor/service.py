@@ -27,6 +27,7 @@ from livesmith_contracts.events import (
     VerifyFailed,
 )
 from livesmith_contracts.inputs import TargetPin
+from livesmith_contracts.resolution import Resolution
 from livesmith_runtime import process
 from livesmith_runtime.job import Job
 from livesmith_runtime.settings import Settings, load_settings
@@ -111,11 +112,21 @@ async def _failed_attempt(job: Job, briefing: Briefing) -> FailedAttempt:
         evidence.append(layout.attempt_audit(n))
     log = (await job.blobs.get(failed.log)).decode(errors="replace")
     finding = failed.finding
-    if finding and finding.objects_identical and job.case.is_rewritten:
-        # That our own rewrite has no effect is no evidence that the fix has none.
-        summary = "The rewritten fix has no effect on the compiled code."
+    if finding and finding.objects_identical and (summary := await _against_a_skip(job)):
         finding = finding.model_copy(update={"objects_identical": False, "summary": summary})
     return FailedAttempt(stage, log, tuple(evidence), finding, briefing.units)
+
+
+async def _against_a_skip(job: Job) -> str | None:
+    """That this patch has no effect is evidence only if it is the fix itself."""
+    if job.case.is_rewritten:
+        return "The rewritten fix has no effect on the compiled code."
+    if not (job.case.source_doubts and job.case.resolution):
+        return None
+    doubt = (await job.blobs.get_model(job.case.resolution, Resolution)).doubt_against_skip
+    return (
+        doubt and f"The patch has no effect on the compiled code, but may not be the fix. {doubt}"
+    )
 
 
 async def _planned(

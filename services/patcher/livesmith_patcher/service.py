@@ -6,7 +6,7 @@ All work on a patch's text is done in another process, which a deadline or a can
 from collections.abc import Sequence
 from dataclasses import replace
 
-from livesmith_contracts import layout
+from livesmith_contracts import layout, unresolved
 from livesmith_contracts.analysis import ChangeUnits
 from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import FailureCategory, ReasonCode, Service, StepName
@@ -137,6 +137,10 @@ class PatcherService:
             verdict = for_the_advisor(verdict, analysis)
         if isinstance(verdict, CaseSkipped) and done:
             raise Refused(f"The result would have no effect. {verdict.skip.summary}")
+        if isinstance(verdict, CaseSkipped) and (
+            doubt := (await self._resolution(job)).doubt_against_skip
+        ):
+            verdict = unresolved.doubted(verdict.skip.summary, doubt)
         if isinstance(verdict, CaseSkipped | CaseHeld):
             use.summary = verdict.decision.reason
             return verdict

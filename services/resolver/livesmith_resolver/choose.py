@@ -33,6 +33,8 @@ class Choice:
     caveats: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
     doubts: tuple[Doubt, ...] = ()
+    # A clone's branch has the fix, and was searched for its follow-ups and reverts.
+    from_history: bool = False
 
 
 def choose(evidence: Evidence, kernel: Kernel) -> Choice:

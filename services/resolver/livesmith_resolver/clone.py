@@ -124,7 +124,7 @@ class Clone:
     def _commit(self, commit: str) -> pygit2.Commit | None:
         try:
             found = self._repository.get(commit)
-        except GIT_ERRORS:
+        except ValueError:  # an ambiguous abbreviation, where a damaged object is a GitError
             return None
         return found if isinstance(found, pygit2.Commit) else None
 

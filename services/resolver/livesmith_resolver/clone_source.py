@@ -34,7 +34,7 @@ class CloneSource:
         if refined := await self._consult(work, evidence):
             return refined
         plain = choose(evidence, kernel)
-        caveat = "The clone could not be read, so no follow-up or revert was sought."
+        caveat = "The clone could not be read, so no follow-up or revert was sought in it."
         return replace(plain, caveats=(*plain.caveats, caveat))
 
     async def patch(self, commit: str, evidence: Evidence) -> tuple[str, str] | None:

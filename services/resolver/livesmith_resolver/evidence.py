@@ -1,5 +1,6 @@
 """All that the records say about one CVE, taken together."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ class Evidence:
     statements: list[Statement] = field(default_factory=list)
     fixes: dict[str, Version | None] = field(default_factory=dict)
     named_by: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # The records of other CVEs, which this one's fix may have brought.
+    later: dict[str, "Evidence"] = field(default_factory=dict)
 
     def keep(self, data: bytes) -> Blob:
         blob = Blob.of(data)
@@ -28,18 +31,27 @@ class Evidence:
     def read_file(self, name: str, data: bytes) -> None:
         """Take in a local record, by its path in the operator's folder."""
         blob = self.keep(data)
+        named = re.search(r"(CVE-\d{4}-\d+)\.\w+$", name)
+        if named and named[1] != self.metadata.cve_id:
+            later = self.later.setdefault(named[1], Evidence(CveMetadata(cve_id=named[1])))
+            later.read_file(name, data)
+            self.sources.append(later.sources[-1].model_copy(update={"kind": "later_cve"}))
+            return
         try:
             kind, statement = records.read(self.metadata.cve_id, name, data)
         except RecordError as error:
-            detail, status = f"passed over: {error}", SourceStatus.UNUSABLE
-            self.sources.append(
-                Source(kind="unusable", name=name, detail=detail, blob=blob, status=status)
-            )
+            self.pass_over(name, str(error), blob)
             return
         # vulns.git moves a rejected CVE to another folder, and leaves it saying PUBLISHED.
         if "rejected" in name.split("/"):
             reject(statement)
         self.add(statement, Source(kind=kind, name=name, detail=describe(statement), blob=blob))
+
+    def pass_over(self, name: str, reason: str, blob: Blob | None = None) -> None:
+        detail, status = f"passed over: {reason}", SourceStatus.UNUSABLE
+        self.sources.append(
+            Source(kind="unusable", name=name, detail=detail, blob=blob, status=status)
+        )
 
     def add(self, statement: Statement, source: Source) -> None:
         """An earlier record's word stands, and this one fills its gaps."""

@@ -3,14 +3,19 @@
 import email.utils
 import re
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from livesmith_contracts.resolution import Commit
-from livesmith_kernel.patch import PatchError, parse
+from livesmith_contracts.resolution import Commit, Source
+from livesmith_kernel.patch import PatchError, normalise, parse
+from livesmith_resolver.evidence import Evidence
 from livesmith_resolver.fixes import read_fix
 from livesmith_resolver.kernel_records import read_announcement
-from livesmith_resolver.mails import header_of
+from livesmith_resolver.later_fixes import LaterFix
+from livesmith_resolver.mails import header_of, read_mails
+from livesmith_resolver.messages import Message
 from livesmith_resolver.statement import RecordError, Statement, overlap
+from livesmith_runtime.text import one_line
 
 _MAX_UNPACKED_BYTES = 32 * 2**20
 _MAINTAINERS = ("gregkh@linuxfoundation.org", "gregkh@kernel.org", "sashal@kernel.org")
@@ -41,11 +46,38 @@ def announcement(cve_id: str, data: bytes) -> tuple[Statement, bytes] | None:
     """The announcement with its mail, or the notice of rejection if there is one."""
     found = []
     for mail in _mails(data, _CVE_TEAM):
-        try:
-            found.append((read_announcement(cve_id, mail), mail))
-        except RecordError:
-            continue  # a reply, or another CVE's announcement that cites this one
+        # The others are replies, or other CVEs' announcements that cite this one.
+        if re.match(rf"(REJECTED: *)?{cve_id}:", header_of(mail, "Subject") or ""):
+            found.append((replace(read_announcement(cve_id, mail), authenticated=False), mail))
     return max(found, key=lambda entry: entry[0].metadata.rejected, default=None)
+
+
+def later_announcements(cve_id: str, data: bytes) -> list[Evidence] | None:
+    """Those of other CVEs."""
+    found = []
+    for mail in _mails(data, _CVE_TEAM):
+        about = re.match(r"(CVE-\d+-\d+):", header_of(mail, "Subject") or "")
+        if about and about[1] != cve_id:
+            statement = read_announcement(about[1], mail)
+            found.append(later := Evidence(statement.metadata))
+            later.add(statement, Source(kind="announcement", name=about[1], detail=""))
+    return found or None
+
+
+def follow_ups(ids: Sequence[str], data: bytes) -> list[LaterFix] | None:
+    """What stable's maintainers sent out that mends or reverts one of these commits."""
+    found = []
+    for mail in _mails(data, _MAINTAINERS):
+        if sent := re.fullmatch(r"\[PATCH [^]]*\] (.*)", header_of(mail, "Subject") or ""):
+            try:
+                said = Message.parse("".join(m.message for m in read_mails("", normalise(mail))))
+            except PatchError as error:
+                raise RecordError(f"a mail cannot be read: {error}") from None
+            if overlap((*said.fixes, *said.reverts), ids):
+                verb = "reverts" if overlap(said.reverts, ids) else "mends"
+                finding = f'A patch on the stable list, "{one_line(sent[1], 100)}", {verb} the fix'
+                found.append(LaterFix(finding, (said.upstream,) if said.upstream else ()))
+    return found or None
 
 
 def posting(wanted: Commit, upstreams: list[str], data: bytes) -> Posting | None:

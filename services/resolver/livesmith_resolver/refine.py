@@ -56,7 +56,7 @@ def refine(choice: Choice, evidence: Evidence, kernel: Kernel, clone: Clone) -> 
         if len(there) >= len(choice.commits):
             return _with_relatives(choice, there, [], other, kernel, clone)
     if choice.commits and choice.standing is not Standing.FIXED:
-        caveat = "The clone's branches do not have the fix, so no follow-up or revert was sought."
+        caveat = "The clone's branches lack the fix, so they show no follow-up or revert of it."
         return replace(choice, caveats=(*choice.caveats, caveat))
     return choice
 
@@ -151,6 +151,7 @@ def _with_relatives(
         commits,
         caveats=tuple(caveats),
         obstacle=obstacle,
+        from_history=True,
     )
 
 

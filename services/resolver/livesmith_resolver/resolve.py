@@ -9,6 +9,7 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.resolution import (
     Commit,
     CveMetadata,
+    Doubt,
     Obstacle,
     Resolution,
     ResolveVerdict,
@@ -17,11 +18,12 @@ from livesmith_contracts.resolution import (
     Standing,
 )
 from livesmith_kernel.patch import to_bytes
-from livesmith_resolver import completeness
+from livesmith_resolver import completeness, later_fixes
 from livesmith_resolver.choose import Choice, choose, short
 from livesmith_resolver.evidence import Evidence
 from livesmith_resolver.fixes import UnusableFix, read_commit, read_fix
 from livesmith_resolver.settings import ResolverSettings
+from livesmith_resolver.statement import ids_of
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.text import one_line
 
@@ -43,6 +45,7 @@ class Question:
     # Why a file of the operator's could not be taken.
     problem: str | None = None
     offline: bool = False
+    unread_records: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,13 @@ class Resolver:
         if cut := [commit for commit in choice.commits if len(commit.commit_id or "") < 40]:
             caveat = f"The records abbreviate {short(cut)}, and no source gave its full id."
             choice = replace(choice, caveats=(*choice.caveats, caveat))
+        if choice.commits:
+            choice = await self._with_later_fixes(question, evidence, choice, choice)
         return _resolution(evidence, choice)
 
     async def resolve(self, question: Question) -> Answer:
-        evidence, choice = await self._choose(question)
-        patch = introducing = None
+        evidence, recorded = await self._choose(question)
+        choice, patch, introducing = recorded, None, None
         if question.problem:
             choice = _held(choice, ReasonCode.PATCH_FETCH_FAILED, question.problem)
         elif question.fixes:
@@ -99,6 +104,8 @@ class Resolver:
         if choice.obstacle and (question.problem or question.fixes):
             obstacle = choice.obstacle.model_copy(update={"in_own_file": True})
             choice = replace(choice, obstacle=obstacle)
+        elif patch and not choice.obstacle:
+            choice = await self._with_later_fixes(question, evidence, choice, recorded, patch)
         if patch and choice.standing is Standing.NOT_AFFECTED:
             introducing = await self._introducing_patch(question, evidence)
         blob = evidence.keep(to_bytes(introducing)) if introducing else None
@@ -118,6 +125,8 @@ class Resolver:
         evidence, kernel = Evidence(CveMetadata(cve_id=question.cve_id)), question.kernel
         for name, data in question.records:
             evidence.read_file(name, data)
+        for name, reason in question.unread_records:
+            evidence.pass_over(name, reason)
 
         def settled() -> bool:
             verdict = choose(evidence, kernel).verdict
@@ -129,9 +138,44 @@ class Resolver:
             # A fix of the operator's is not kept waiting for the slow sources.
             await web.read_records(evidence, settled, thorough=not question.fixes)
 
-        if self._clone:
-            return evidence, await self._clone.choose(evidence, kernel)
-        return evidence, choose(evidence, kernel)
+        clone = self._clone
+        choice = await clone.choose(evidence, kernel) if clone else choose(evidence, kernel)
+        if question.fixes:
+            return evidence, choice
+        if not all(statement.authenticated for statement in evidence.statements):
+            choice = replace(choice, doubts=(_MAILED_RECORD,))
+        return evidence, later_fixes.with_follow_ups(choice, evidence, kernel)
+
+    async def _with_later_fixes(
+        self,
+        question: Question,
+        evidence: Evidence,
+        choice: Choice,
+        recorded: Choice,
+        patch: str = "",
+    ) -> Choice:
+        """A doubt for each later fix of the fix that it lacks, and for a search that failed."""
+        ids = later_fixes.known_as((*recorded.commits, *choice.commits), evidence)
+        found = list(later_fixes.in_records(ids, evidence.later.values(), question.kernel))
+        doubts, caveats = list(choice.doubts), list(choice.caveats)
+        failed = [source for later in evidence.later.values() for source in later.unavailable]
+        searches: list[Source] = []
+        if ids and not recorded.from_history and (web := self._web_for(question)):
+            mailed, searches = await web.later_fixes(ids, evidence, question.kernel)
+            found += mailed
+            evidence.sources += searches
+        failed += [source for source in searches if source.status is SourceStatus.UNAVAILABLE]
+        if failed:
+            said = f"The search for later fixes of the fix failed. {_outcome(failed[0])}"
+            # An operator who brings a fix has chosen its commits.
+            caveats += [said] if question.fixes else []
+            doubts += [] if question.fixes else [Doubt(summary=said)]
+        elif not (searches or recorded.from_history or question.fixes):
+            caveats.append("Neither a clone nor the stable list was searched for follow-ups.")
+        held = [name for commit in choice.commits for name in ids_of(commit)]
+        accounted_for = (*held, *evidence.fixes, *completeness.omitted(patch))
+        doubts += later_fixes.doubts(found, accounted_for)
+        return replace(choice, doubts=tuple(doubts), caveats=tuple(caveats))
 
     async def _upstreams_fix(
         self, question: Question, evidence: Evidence, choice: Choice
@@ -141,12 +185,12 @@ class Resolver:
             code = ReasonCode.LOW_CONFIDENCE if choice.candidates else ReasonCode.PATCH_FETCH_FAILED
             no_fix = choice.verdict is ResolveVerdict.NO_FIX
             return _held(choice, ReasonCode.NO_FIX if no_fix else code, choice.summary), None
-        texts, commits, caveats = [], [], list(choice.caveats)
+        texts, commits, caveats, doubts = [], [], list(choice.caveats), choice.doubts
         for commit in wanted:
             found = await self._fetch(commit, evidence, question)
             if found is None and len(wanted) == 1:
                 found = await self._from_mail(commit, evidence, question)
-                caveats += [_MAIL_CAVEAT] if found else []
+                doubts += (_MAILED_PATCH,)
             if found is None:
                 summary = f"{choice.summary} No source gave the patch of {short([commit])}."
                 return _held(choice, ReasonCode.PATCH_FETCH_FAILED, summary), None
@@ -154,7 +198,8 @@ class Resolver:
             commits.append(found[1])
         if not choice.commits:
             caveats.append(f"By its version this kernel lacks the bug. {_PROBE_CAVEAT}")
-        return replace(choice, commits=tuple(commits), caveats=tuple(caveats)), "".join(texts)
+        choice = replace(choice, commits=tuple(commits), caveats=tuple(caveats), doubts=doubts)
+        return choice, "".join(texts)
 
     async def _fetch(
         self, commit: Commit, evidence: Evidence, question: Question
@@ -189,9 +234,15 @@ class Resolver:
         return "".join(texts) or None
 
 
-_MAIL_CAVEAT = (
-    "The patch is the mail that a stable maintainer sent for review, not the commit. Its sender "
-    "is not authenticated."
+_MAILED_PATCH = Doubt(
+    summary="The patch is a mail from the stable list, not the commit, and its sender is not "
+    "authenticated. Compare it with the commit.",
+    bars_skip=True,
+)
+_MAILED_RECORD = Doubt(
+    summary="The fix is known from a mail on linux-cve-announce, whose sender is not "
+    "authenticated. Compare its commits with the CVE's record.",
+    bars_skip=True,
 )
 _PROBE_CAVEAT = "Another branch's fix was set against its source all the same."
 
@@ -199,6 +250,10 @@ _PROBE_CAVEAT = "Another branch's fix was set against its source all the same."
 def _as_fetched(commit: Commit, read: Commit, origin: str) -> Commit:
     said = read.model_dump(include={"commit_id", "title", "author", "upstream", "message_id"})
     return commit.model_copy(update={k: v for k, v in said.items() if v} | {"origin": origin})
+
+
+def _outcome(source: Source) -> str:
+    return f"{source.name.partition('?')[0]}: {source.detail}."
 
 
 def _held(choice: Choice, code: ReasonCode, summary: str) -> Choice:
@@ -218,14 +273,16 @@ def _operators_fix(
     evidence.sources[:0] = [
         _own_source(file, evidence, fix.origins.get(file[0])) for file in question.fixes
     ]
-    obstacle, caveats = completeness.check(fix.commits, fix.text, choice, evidence, question.kernel)
+    obstacle, caveats, doubts = completeness.check(
+        fix.commits, fix.text, choice, evidence, question.kernel
+    )
     return replace(
         given,
         candidates=(*fix.commits, *choice.candidates),
         commits=fix.commits,
         caveats=(*fix.caveats, *caveats),
         obstacle=obstacle,
-        doubts=fix.doubts,
+        doubts=(*fix.doubts, *doubts),
     ), fix.text
 
 

@@ -64,7 +64,9 @@ async def resolve_into(
         return [(file.name, await blobs.get(file.blob)) for file in files]
 
     records, fixes = await read(inputs.records), await read(inputs.fixes)
-    question = Question(cve_id, Kernel.of_pin(pin), records, fixes, inputs.problem, offline)
+    question = Question(
+        cve_id, Kernel.of_pin(pin), records, fixes, inputs.problem, offline, inputs.unread_records
+    )
     answer = await resolver.resolve(question)
     stored = {file.blob for file in (*inputs.records, *inputs.fixes)}
     for data in answer.blobs.values():

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from livesmith_contracts.resolution import CveMetadata
+from livesmith_contracts.resolution import Commit, CveMetadata
 from livesmith_resolver.versions import Version
 
 MAX_LISTED = 200
@@ -38,8 +38,14 @@ class Statement:
     # The commits that the CVE was assigned for, as a .sha1 file lists them.
     assigned: list[str] = field(default_factory=list)
     by_kernel_team: bool = False
+    # False for a mail from a list's archive, whose From: line anyone can write.
+    authenticated: bool = True
     # None where the record does not settle it.
     about_kernel: bool | None = None
+
+
+def ids_of(commit: Commit) -> list[str]:
+    return [name for name in (commit.commit_id, commit.upstream) if name]
 
 
 def same_commit(one: str, other: str) -> bool:

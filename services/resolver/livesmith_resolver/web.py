@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from pydantic import SecretStr
@@ -15,12 +16,16 @@ from livesmith_kernel.patch import normalise
 from livesmith_resolver import lore, records
 from livesmith_resolver.evidence import Evidence, describe, reject
 from livesmith_resolver.fetch import Fetcher, Reply, Request, public
+from livesmith_resolver.later_fixes import LaterFix, in_records
 from livesmith_resolver.settings import OFF, ResolverSettings
 from livesmith_resolver.statement import RecordError, Statement
+from livesmith_resolver.versions import Kernel
 
 # Requests in 30 s, as NVD publishes them.
 _NVD_RATE, _NVD_RATE_WITH_KEY = 5, 50
 _SEARCH_FORM = {"z": "results only"}
+_REJECTS = "has a mail that calls the CVE rejected, but its sender is not authenticated"
+T = TypeVar("T")
 
 
 class Web:
@@ -87,10 +92,14 @@ class Web:
     async def _announcement(self, evidence: Evidence) -> None:
         cve_id = evidence.metadata.cve_id
         if base := _base(self._settings.lore_url):
-            url = f"{base}/linux-cve-announce/?{urlencode({'q': f's:{cve_id}', 'x': 'm'})}"
+            url = _search(base, "linux-cve-announce", f"s:{cve_id}")
             request = Request(url, partial(lore.announcement, cve_id), form=_SEARCH_FORM)
             reply = await self._fetcher.get(request)
-            if reply.value:
+            if reply.value and reply.value[0].metadata.rejected:
+                unheeded = replace(reply, status=SourceStatus.UNUSABLE)
+                source = _source(evidence, "announcement", url, unheeded, _REJECTS, reply.value[1])
+                evidence.sources.append(source)
+            elif reply.value:
                 statement, mail = reply.value
                 source = _source(evidence, "announcement", url, reply, describe(statement), mail)
                 evidence.add(statement, source)
@@ -128,12 +137,40 @@ class Web:
         if not (base and upstreams and wanted.title and wanted.branch not in (None, "mainline")):
             return None
         words = " ".join(re.findall(r"\w+", wanted.title))
-        query = urlencode({"q": f's:"{words}"', "x": "m"})
-        url, read = f"{base}/stable/?{query}", partial(lore.posting, wanted, upstreams)
+        url, read = (
+            _search(base, "stable", f's:"{words}"'),
+            partial(lore.posting, wanted, upstreams),
+        )
         reply = await self._fetcher.get(Request(url, read, form=_SEARCH_FORM))
         detail = f"gave the mail {reply.value.commit.message_id}" if reply.value else ""
         evidence.sources.append(_source(evidence, "mail", url, reply, detail, reply.body))
         return (reply.value, public(url)) if reply.value else None
+
+    async def later_fixes(
+        self, ids: Sequence[str], evidence: Evidence, kernel: Kernel
+    ) -> tuple[list[LaterFix], list[Source]]:
+        """What the mailing lists hold against these commits, and the searches that were made."""
+        base, searches = _base(self._settings.lore_url), []
+        # A Fixes: tag has twelve digits or more, and an announcement has all forty.
+        query = " OR ".join(dict.fromkeys(f"b:{commit[:12]}*" for commit in ids))
+
+        async def search(inbox: str, read: Callable[[bytes], list[T] | None]) -> list[T]:
+            if base is None:
+                return []
+            url = _search(base, inbox, query)
+            reply = await self._fetcher.get(Request(url, read, form=_SEARCH_FORM))
+            detail = f"has {len(reply.value or ())} mails that cite the fix"
+            searches.append(_source(evidence, "later_fixes", url, reply, detail, reply.body))
+            return reply.value or []
+
+        read_announced = partial(lore.later_announcements, evidence.metadata.cve_id)
+        announced = await search("linux-cve-announce", read_announced)
+        posted = await search("stable", partial(lore.follow_ups, ids))
+        return [*in_records(ids, announced, kernel), *posted], searches
+
+
+def _search(base: str, inbox: str, query: str) -> str:
+    return f"{base}/{inbox}/?{urlencode({'q': query, 'x': 'm'})}"
 
 
 def _base(setting: SecretStr) -> str | None:
