@@ -8,6 +8,7 @@ from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_patcher.analysis import Hints, analyze
 from livesmith_patcher.outlook import of_analysis, outlook
+from livesmith_patcher.rewrite.spelling import raw_bytes
 from livesmith_runtime.errors import Fault
 from tests.support.compiled_toy import MAIN, make_compiled_toy, split_and_join
 from tests.support.cves import CVE, format_patch, sha
@@ -169,6 +170,40 @@ SAME = ("", "")
 def test_amid_later_changes_a_fix_counts_as_there_only_if_the_version_agrees(toy, patch, expected):
     assert verdict(patch, toy, FIXED) == expected
     assert verdict(patch, toy) == "context_mismatch"
+
+
+def test_a_source_that_cannot_be_read_is_not_searched_as_an_empty_one(toy):
+    assert raw_bytes(toy, "net/absent.c") == b""
+    (toy.tree / "net/loop.c").symlink_to("loop.c")
+    with pytest.raises(OSError, match="symbolic links"):
+        raw_bytes(toy, "net/loop.c")
+
+
+def sockets(second):
+    """One function with two similar blocks, of which the first always had its check."""
+    block = "\tlock(sk);\n\tmark(sk);\n\tnote(sk);\n{}\tcopy(sk, len);\n\tdone(sk);\n\t{}(sk);\n"
+    parts = ("\tbind(sk);\n", block.format(CHECK, "unlock"), block.format(*second))
+    body = ("\tpause();\n" * 8).join(parts)
+    return f"int send(struct sock *sk, int len)\n{{\n{body}\treturn 0;\n}}\n"
+
+
+CHECK = "\tlen = min(len, MAX);\n"
+SECOND_BLOCK = unified_diff("net/part.c", sockets(("", "unlock")), sockets((CHECK, "unlock")))
+
+
+@pytest.mark.parametrize("hints", [Hints(), Hints(Standing.AFFECTED)], ids=["no record", "record"])
+@pytest.mark.parametrize("in_a_series", [False, True])
+@pytest.mark.parametrize("check", ["", CHECK], ids=["unfixed", "fixed"])
+def test_a_similar_block_does_not_stand_for_the_fix(toy, hints, in_a_series, check):
+    (toy.tree / "net/part.c").write_text(sockets((check, "vendor_unlock")))
+    patch = format_patch(sha("one"), diff=SECOND_BLOCK)
+    patch += format_patch(sha("two"), diff=edit(toy, C, "reset(id)", "reset(+id)")) * in_a_series
+    found = of_analysis(analyze(patch, toy, hints=hints))
+    if check:
+        assert found.verdict == ("patchable" if in_a_series else "already_fixed")
+    else:
+        assert found.reason_code == "partially_fixed"
+        assert "similar code at net/part.c:27" in found.summary
 
 
 def test_a_version_alone_skips_nothing(toy):

@@ -32,9 +32,15 @@ def fit(
     introducing: str | None,
 ) -> Fit:
     found = _fit(patches, files, target, by_version, introducing)
-    is_surprising = found.status is TargetStatus.ALREADY_FIXED and by_version is Standing.AFFECTED
-    if is_surprising and (place := _unfixed_twin(patches, target)):
-        note = f"The fix's lines are there, but may be a twin's: like code at {place} lacks them."
+    if by_version in (Standing.FIXED, Standing.NOT_AFFECTED):
+        return found
+    # Only the source says that these are there, and their lines may be those of a similar block.
+    is_fixed = found.status is TargetStatus.ALREADY_FIXED
+    present = [
+        p for p in patches if files[p.path].compiled and (is_fixed or p not in found.patches)
+    ]
+    if place := _unfixed_twin(present, target):
+        note = f"The target's source has the fixed lines, but similar code at {place} lacks them."
         return Fit(TargetStatus.PARTIALLY_FIXED, patches, (note,))
     return found
 

@@ -147,7 +147,8 @@ def _mismatch(analysis: Analysis) -> Finding:
     first = troubled[0]
     summary = f"Hunk {first.hunk} of {first.file} {_HUNK_WORDS[first.state]}."
     if status is TargetStatus.PARTIALLY_FIXED:
-        summary = f"The target has a part of the fix, and not the rest. {summary}"
+        why = " ".join(analysis.context.notes)
+        summary = why or f"The target has a part of the fix, and not the rest. {summary}"
     return Finding(code=_APPLY_CODES[status], summary=summary, file=first.file)
 
 
