@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from livesmith_runtime.files import walk
+
 # A header named in a #define counts too: it is for an `#include MACRO`.
 _INCLUDE = re.compile(
     rb"""^[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))"""
@@ -63,7 +65,7 @@ class _Resolver:
     def __init__(self, tree: Path) -> None:
         self.files: set[str] = set()
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        for folder, _, names in os.walk(tree):
+        for folder, _, names in walk(tree):
             prefix = f"{os.path.relpath(folder, tree)}/".removeprefix("./")
             self.files.update(prefix + name for name in names)
             if not _NEVER_ON_THE_PATH.match(prefix):

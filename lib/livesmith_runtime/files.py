@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -11,6 +12,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _DESCRIPTORS = "/proc/self/fd"
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
@@ -71,6 +73,15 @@ def scratch(pool: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def walk(tree: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As os.walk, which would take a folder that it cannot read for an empty one."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    return os.walk(tree, onerror=fail)
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
     with replacing(path, mode) as file:
         file.write(data)
@@ -99,5 +110,9 @@ def replacing(path: Path, mode: int = 0o644) -> Iterator[BinaryIO]:
                 # Only with a dir_fd, which an absolute path leaves unused, is the link followed.
                 os.link(f"{_DESCRIPTORS}/{nameless}", partial, src_dir_fd=nameless)
         partial.replace(path)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # a failed write names no file
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)

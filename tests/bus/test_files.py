@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from livesmith_runtime.files import replacing
+from livesmith_runtime.files import replacing, walk
 
 
 @pytest.mark.parametrize("nameless", [True, False])
@@ -20,3 +20,12 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, nameless)
         raise TimeoutError
     assert list(tmp_path.iterdir()) == [path]
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"whole", 0o600)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(tmp_path):
+    (tmp_path / "net").mkdir()
+    folders = walk(tmp_path)
+    assert next(folders)[1] == ["net"]
+    (tmp_path / "net").rmdir()
+    with pytest.raises(FileNotFoundError):
+        next(folders)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from livesmith_runtime import process
+from livesmith_runtime.files import walk
 
 _ASK = """
 SRCARCH := x86
@@ -69,7 +70,7 @@ class Makefiles:
     @cached_property
     def _reaching(self) -> list[str]:
         found = []
-        for path, _, names in os.walk(self._tree):
+        for path, _, names in walk(self._tree):
             folder = os.path.relpath(path, self._tree)
             if {"Makefile", "Kbuild"}.isdisjoint(names) or _NOT_THE_KERNEL.match(f"{folder}/"):
                 continue

@@ -13,7 +13,7 @@ _BUILT = re.compile(r"include/(generated|config)/|.*\.(o|cmd)$")
 
 
 def source_files(tree: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(tree):
+    for folder, subfolders, names in files.walk(tree):
         subfolders[:] = sorted(name for name in subfolders if name != ".git")
         yield from (Path(folder, name) for name in sorted(names) if name != ".git")
 

@@ -4,7 +4,6 @@ To the compiler such an option is merely off, so the fix would vanish without an
 the target may have the feature under another name or with no option at all.
 """
 
-import os
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -18,6 +17,7 @@ from livesmith_kernel.scope import Scope
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
 from livesmith_patcher.relevance import NEVER_COMPILED
+from livesmith_runtime.files import walk
 
 OPTION = re.compile(r"\bCONFIG_\w+")
 _DECLARED = re.compile(r"^\s*(?:menu)?config\s+(\w+)", re.M)
@@ -79,7 +79,7 @@ def _configured(target: Target) -> frozenset[str] | None:
 def all_options(target: Target) -> frozenset[str]:
     return frozenset(
         f"CONFIG_{option}"
-        for folder, _, names in os.walk(target.tree)
+        for folder, _, names in walk(target.tree)
         for name in names
         if name.startswith("Kconfig") and Path(folder, name).is_file()
         for option in _DECLARED.findall(Path(folder, name).read_text(errors="replace"))

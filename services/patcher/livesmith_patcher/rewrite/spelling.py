@@ -76,5 +76,5 @@ def raw_bytes(target: Target, path: str) -> bytes:
     """Target.read is too careful for ten thousand files, and these paths are the target's own."""
     try:
         return (target.tree / path).read_bytes()
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # as Target.read's None
         return b""

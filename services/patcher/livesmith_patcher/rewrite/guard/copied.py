@@ -1,12 +1,10 @@
 """Whether faithful copies also do what the fixed originals would, for every user of them."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.csource import Item, Kind
-from livesmith_kernel.linked import ELF_ERRORS, Linked
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_patcher.rewrite.guard.boundary import RISKY, role_of
@@ -192,7 +190,7 @@ class Copies:
         """The kernel links a livepatch's code for a module only once that module is loaded."""
         homes = parents(self.target, helper.path)
         for parent in parents(self.target, user.path) - homes if VMLINUX not in homes else ():
-            if _dependencies(self.target, parent).isdisjoint(map(module_name, homes)):
+            if survey_of(self.target).dependencies(parent).isdisjoint(map(module_name, homes)):
                 raise Refused(
                     f"{user} needs {helper}, and {module_name(parent)} can be loaded without "
                     "the module that this is in."
@@ -245,12 +243,3 @@ def _only_calls(user: Site, copy: Item) -> None:
     found = (*words(user.item), "")
     if copy.kind is Kind.FUNCTION and any(found[at + 1] != "(" for at in uses(user.item, copy)):
         raise Refused(f"{user} takes the address of a copy, which may outlive the module.")
-
-
-def _dependencies(target: Target, parent: str) -> set[str]:
-    try:
-        notes = Linked(target.debug_modules / parent).data(".modinfo")
-    except ELF_ERRORS:
-        return set()
-    listed = re.search(rb"(?:^|\0)depends=([^\0]*)", notes)
-    return set(map(module_name, listed[1].decode(errors="replace").split(","))) if listed else set()

@@ -1,6 +1,5 @@
 """The other files of the target in which a hunk's code may be."""
 
-import os
 import posixpath
 import re
 from functools import lru_cache
@@ -12,6 +11,7 @@ from livesmith_kernel.target import Target
 from livesmith_patcher.locate import telling
 from livesmith_patcher.rewrite.placing.script import Script
 from livesmith_patcher.rewrite.task import Refused
+from livesmith_runtime.files import walk
 
 MAX_CANDIDATES = 20
 
@@ -49,6 +49,6 @@ def candidates(path: str, hunks: list[Hunk], scripts: list[Script], target: Targ
 def _files(target: Target) -> list[str]:
     return [
         f"{Path(folder).relative_to(target.tree)}/{name}".removeprefix("./")
-        for folder, _, names in os.walk(target.tree)
+        for folder, _, names in walk(target.tree)
         for name in names
     ]
