@@ -41,7 +41,8 @@ _NOT_TEXT = {b"PK\3\4": "a workbook or a ZIP archive", b"\xd0\xcf\x11\xe0": "an 
 @dataclass
 class _Collector:
     entries: list[ListEntry] = field(default_factory=list)
-    duplicates: list[Duplicate] = field(default_factory=list)
+    # Only an id's first repeat, since a fleet's table has each id once for every host.
+    duplicates: dict[str, Duplicate] = field(default_factory=dict)
     first_lines: dict[str, int] = field(default_factory=dict)
     invalid: int = 0
 
@@ -49,12 +50,12 @@ class _Collector:
         """Words beside an id are a remark, unless they look like a mistyped id themselves."""
         ids = [f"CVE-{number}" for number in _ID.findall(cell)]
         for cve_id in dict.fromkeys(ids) if "://" in cell else ids:  # a link repeats its id
-            if cve_id in self.first_lines:
-                first = self.first_lines[cve_id]
-                self.duplicates.append(Duplicate(cve_id=cve_id, line=line, first_line=first))
-            else:
+            if cve_id not in self.first_lines:
                 self.first_lines[cve_id] = line
                 self.entries.append(ListEntry(name=cve_id, line=line))
+            elif cve_id not in self.duplicates:
+                first = self.first_lines[cve_id]
+                self.duplicates[cve_id] = Duplicate(cve_id=cve_id, line=line, first_line=first)
         rest = _ID.sub(" ", re.sub(r"\w+://[^\s,;]+", " ", cell) if ids else cell)
         wrong = _NEAR_MISS.findall(rest) if ids else [cell] if re.search(r"\w", cell) else []
         for number, text in enumerate(wrong, 1):
@@ -99,7 +100,8 @@ def parse_list(data: bytes) -> Manifest:
             else "The CVE list is empty.",
             hint="Put one id on each line, in the form CVE-2026-12345.",
         )
-    return Manifest(entries=tuple(collector.entries), duplicates=tuple(collector.duplicates))
+    duplicates = tuple(collector.duplicates.values())
+    return Manifest(entries=tuple(collector.entries), duplicates=duplicates)
 
 
 def _of_report(data: bytes) -> Manifest:

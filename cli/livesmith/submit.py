@@ -15,9 +15,12 @@ from livesmith_contracts.inputs import CaseInputs, Manifest, RunSettings, Target
 from livesmith_kernel import target as targets
 from livesmith_resolver.service import resolve_into
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.files import NO_ROOM
 from livesmith_runtime.presence import roll_call
 from livesmith_runtime.runs import Run, create_run
 from livesmith_runtime.settings import Settings
+
+_PROBE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -107,5 +110,13 @@ async def submit(session: Session, submission: Submission, run_id: str | None = 
 
 def require_writable(workdir: Path) -> None:
     """A folder that cannot be written is refused before anything is logged."""
-    workdir.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=workdir).close()
+    try:
+        workdir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=workdir) as probe:
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        state = "is full" if error.errno in NO_ROOM else "cannot be written"
+        raise InputError(
+            f"The workdir {workdir} {state}: {error.strerror}.",
+            hint="Give a --workdir that may be written and has room. Nothing was submitted.",
+        ) from error

@@ -98,6 +98,15 @@ def test_a_retry_opens_a_generation_and_keeps_the_earlier_one(cli, toy):
     assert "nothing to retry" in cli("retry", run_id, status=2).stderr
 
 
+def test_a_fleets_table_gives_a_summary_as_long_as_its_cves(cli, toy):
+    rows = (f"host{row // 25},CVE-2026-{1000 + row % 25}\n" for row in range(200_000))
+    cli.write("cves.txt", "host,cve\n" + "".join(rows))
+    summary = cli.json(*RUN, "--offline", status=1)
+    assert summary["total"] == len(summary["duplicates"]) == 25
+    page = (cli.folder / "runs/latest/summary.md").read_text()
+    assert page.count("\n") < 100 and "5 more are in `summary.json`" in page
+
+
 def test_several_targets_add_a_folder_level(cli, toy):
     make_toy_target(cli.folder / "cache", "6.6.0-toy")
     cli.write("cves.txt", ONE)
@@ -136,7 +145,7 @@ def test_a_faulty_series_holds_its_own_case_only(cli, toy):
         ((*RUN[:-1], "6.1.0-9-amd64"), "not prepared", "livesmith target prepare 6.1.0-9-amd64"),
         ((*RUN[:-1], "../home"), "not a kernel release", "uname -r"),
         ((*RUN, "--fixes", "absent"), "not a folder", "Give a folder"),
-        ((*RUN, "--workdir", "cves.txt"), "cves.txt", "Check that the path"),
+        ((*RUN, "--workdir", "cves.txt"), "cves.txt cannot be written", "Give a --workdir"),
         (("run", "--resume", "20260101-000000-abcdef"), "no run", "livesmith status"),
         (("status", "a.>"), "does not name a run", "livesmith status"),
         (("target", "prepare", "9.9-custom"), "is unknown", "--source"),

@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from livesmith_contracts import subjects
-from livesmith_contracts.codes import Service
+from livesmith_contracts.codes import ReasonCode, Service
 from livesmith_contracts.report import Summary
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.bus import BUS_ERRORS, Bus, unavailable
+from livesmith_runtime.errors import Fault
+from livesmith_runtime.files import NO_ROOM
 from livesmith_runtime.log import Author
 from livesmith_runtime.observe import spans, tracing
 from livesmith_runtime.queues import listening
@@ -63,6 +65,15 @@ class Follower:
                     unwritten = {member.history.ref: member for member in run.members}
                     if time.monotonic() - healthy_at > _OUTAGE_SECONDS:
                         raise unavailable(f"it has been away for {_OUTAGE_SECONDS} s") from None
+                except OSError as error:
+                    if error.errno not in NO_ROOM:
+                        raise
+                    raise Fault(
+                        ReasonCode.OUT_OF_RESOURCES,
+                        f"The workdir {workdir} is full: {error.strerror}.",
+                        hint=f"The log has the run so far. Free some space, or add another "
+                        f"--workdir, and carry on with `livesmith run --resume {run.id}`.",
+                    ) from error
                 await bell.wait(_POLL_SECONDS)
 
     async def _write(self, folder: RunFolder, member: Member) -> None:

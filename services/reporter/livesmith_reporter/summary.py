@@ -13,6 +13,7 @@ from livesmith_reporter.markup import page, text
 from livesmith_runtime.runs import Member, Run
 
 OPEN = "in_progress"
+_DUPLICATES_SHOWN = 20
 
 
 def case_folder(run: Run, member: Member) -> str:
@@ -133,6 +134,7 @@ def markdown(summary: Summary) -> bytes:
             f"| [{text(case.folder)}]({link}) | `{case.status or OPEN}` | `{detail(case)}` "
             f"| {text(case.summary or '')} |"
         )
+    unshown = len(summary.duplicates) - _DUPLICATES_SHOWN
     sections = {
         "Candidates for review": [
             f"- [{text(case.folder)}]({case.candidate}): {text(case.summary or '')}"
@@ -152,7 +154,8 @@ def markdown(summary: Summary) -> bytes:
         * bool(summary.counts[Status.SUCCESS]),
         "Duplicates in the list": [
             f"- Line {entry.line}: {entry.cve_id}, first seen on line {entry.first_line}"
-            for entry in summary.duplicates
-        ],
+            for entry in summary.duplicates[:_DUPLICATES_SHOWN]
+        ]
+        + [f"- {unshown} more are in `summary.json`."] * (unshown > 0),
     }
     return page(head, sections)

@@ -104,14 +104,14 @@ class Intake:
 
     async def _manifest(self, asked: api.TaskRequest) -> Manifest:
         entries: dict[str, ListEntry] = {}
-        duplicates = []
+        duplicates: dict[str, Duplicate] = {}
         for line, cve in enumerate(asked.cves, 1):
             if first := entries.get(cve):
-                duplicates.append(Duplicate(cve_id=cve, line=line, first_line=first.line))
+                duplicates.setdefault(cve, Duplicate(cve_id=cve, line=line, first_line=first.line))
             else:
                 inputs = await store_inputs(as_found(asked.files.get(cve)), self._bus.blobs)
                 entries[cve] = ListEntry(name=cve, line=line, inputs=inputs)
-        return Manifest(entries=tuple(entries.values()), duplicates=tuple(duplicates))
+        return Manifest(entries=tuple(entries.values()), duplicates=tuple(duplicates.values()))
 
 
 def _subject(asked: api.TaskRequest, who: Identity) -> str:
