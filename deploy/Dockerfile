@@ -22,7 +22,7 @@ CMD ["livesmith", "--help"]
 # With the compiler, kpatch-build and QEMU, for Debian targets. Dockerfile.builder is for Anolis.
 FROM services AS builder
 USER root
-RUN LIVESMITH_HOME=/tmp/home livesmith doctor --fix \
+RUN LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
     && rm -rf /tmp/home /var/cache/livesmith/downloads \
     && chown -R livesmith:livesmith /var/cache/livesmith
 USER 10001:10001

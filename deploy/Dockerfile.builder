@@ -37,7 +37,7 @@ RUN cp /opt/borrowed/bin/* /usr/local/bin \
     && for library in /opt/borrowed/lib/*; do \
         [ -e "/usr/lib64/${library##*/}" ] || cp "$library" /usr/lib64; done \
     && PIP_NO_CACHE_DIR=1 /opt/livesmith/scripts/bootstrap \
-    && LIVESMITH_HOME=/tmp/home livesmith doctor --fix \
+    && LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
     && rpm --query gcc-${GCC} \
     && dropbear -V \
     && dnf clean all \

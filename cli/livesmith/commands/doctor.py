@@ -36,13 +36,21 @@ class Check:
 
 def doctor(
     fix: Annotated[bool, typer.Option("--fix", help="First install what is missing.")] = False,
+    install_only: Annotated[
+        bool,
+        typer.Option(
+            "--install-only", help="Install what is missing and check nothing, as for an image."
+        ),
+    ] = False,
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
 ) -> None:
     """Check this machine, and say what to do about whatever is wrong."""
     settings = load_settings(nats_url)
-    if fix:
+    if fix or install_only:
         host.set_up(settings, console.Bars())
+    if install_only:
+        return
 
     async def work() -> list[Check]:
         return [check async for check in _checks(settings)]
