@@ -8,7 +8,7 @@ from livesmith_patcher import spread
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.rewrite.spelling import raw_bytes
 from livesmith_patcher.verdict import judge
-from tests.support.toy import CORE, edit
+from tests.support.toy import CORE, edit, new_link
 
 C, H = "net/core.c", "include/linux/gadget.h"
 CHECK = (C, "\treset(id);", "\tif (id < 0)\n\t\treturn -EINVAL;\n\treset(id);")
@@ -160,3 +160,8 @@ def test_the_tree_is_read_once_for_all_unknown_calls(toy, monkeypatch, count):
         (f"absent_{n}_",) for n in range(count)
     ]
     assert sorted(read) == sorted(toy.compiled_files)
+
+
+def test_a_new_header_that_is_a_link_is_not_taken_for_text(toy):
+    including = edit(toy, C, '#include "local.h"', '#include "local.h"\n#include "linked.h"')
+    assert verdict_on(new_link("net/linked.h", "/srv/key") + including, toy) == "unsupported_file"

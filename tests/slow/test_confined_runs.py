@@ -4,10 +4,11 @@ import secrets
 
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.workspace import workspace
+from livesmith_kernel.patch import unified_diff
 from livesmith_runtime.settings import Settings
 from tests.conftest import DEBIAN
 from tests.support.processes import outcomes, snapshot
-from tests.support.toy import edit
+from tests.support.toy import edit, new_link
 
 OPTIONS, LINE = "net/ipv4/ip_options.c", "\tkfree(*optp);\n"
 GUARD = "\tif (optlen > 38) {\n\t\tkfree(opt);\n\t\treturn -EINVAL;\n\t}\n"
@@ -22,14 +23,6 @@ def incbin(file):
     return f'asm(".pushsection .rodata\\n.incbin \\"{file}\\"\\n.popsection");'
 
 
-def link_to(file):
-    path = "net/ipv4/linked.h"
-    return (
-        f"diff --git a/{path} b/{path}\nnew file mode 120000\n--- /dev/null\n+++ b/{path}\n"
-        f"@@ -0,0 +1 @@\n+{file}\n\\ No newline at end of file\n"
-    )
-
-
 def test_the_key_is_in_no_log_event_or_artifact(real_cli, debian):
     key = real_cli.write("keys/signing.pem", f"{SECRET}\n")
     # With what the build log says, to show that the compiler did try.
@@ -40,7 +33,10 @@ def test_the_key_is_in_no_log_event_or_artifact(real_cli, debian):
         f'asm(".include \\"{key}\\"");': "can't open",
     }
     fixes = [adding(debian, lines) for lines in stopped_by_confinement]
-    fixes += [link_to(key) + adding(debian, '#include "linked.h"'), adding(debian, GUARD)]
+    fixes += [
+        new_link("net/ipv4/linked.h", key) + adding(debian, '#include "linked.h"'),
+        adding(debian, GUARD),
+    ]
     cves = [f"CVE-2026-{number:04}" for number in range(1, len(fixes) + 1)]
     for cve, fix in zip(cves, fixes, strict=True):
         real_cli.write(f"fixes/{cve}.patch", fix)
@@ -64,12 +60,15 @@ def test_the_key_is_in_no_log_event_or_artifact(real_cli, debian):
 
 
 async def test_a_module_is_built_and_the_key_is_not_read(confined_by, debian, tmp_path):
-    (tmp_path / "key").write_text(f"{SECRET} is no C;\n")
-    lines = f'#line 1 "{tmp_path}/key"\n#pragma message "look"\n{GUARD}'
+    (tmp_path / "key").write_text(f"int ip_options_get(void) {{ {SECRET}(); }}\n" * 99)
+    # The audit, too, must not follow the file name that gcc's dumps now give the function.
+    before, head = debian.read(OPTIONS), "int ip_options_get("
+    renamed = f'#line 1 "{tmp_path}/key"\n#pragma message "look"\n{head}'
+    patch = unified_diff(OPTIONS, before, before.replace(head, renamed).replace(LINE, GUARD + LINE))
     builder = Builder(Settings(result_cache=False))
-    result = await builder.build(BuildJob(debian, adding(debian, lines).encode(), "livepatch_test"))
+    result = await builder.build(BuildJob(debian, patch.encode(), "livepatch_test"))
     assert "SUCCESS" in result.log and "#pragma message: look" in result.log
-    assert SECRET not in result.log
+    assert result.audit and SECRET not in repr(result)
 
 
 async def test_what_runs_on_a_patch_can_write_nothing_that_lasts(confined_by, debian):

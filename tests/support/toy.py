@@ -131,3 +131,10 @@ def edit(target, path, old, new):
     before = target.read(path)
     assert old in before
     return unified_diff(path, before, before.replace(old, new, 1))
+
+
+def new_link(path, destination):
+    return (
+        f"diff --git a/{path} b/{path}\nnew file mode 120000\n--- /dev/null\n+++ b/{path}\n"
+        f"@@ -0,0 +1 @@\n+{destination}\n\\ No newline at end of file\n"
+    )

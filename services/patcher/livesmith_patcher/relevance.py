@@ -16,6 +16,7 @@ NEVER_COMPILED = re.compile(
     r"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!x86/|Kconfig))|(MAINTAINERS|CREDITS)$"
     r"|.*\.(rst|dtsi?)$"
 )
+_REPLACED = "a file that the patch renames, deletes or replaces"
 _BEYOND_KPATCH = {
     UnitKind.LIB: "code that kpatch leaves out, such as lib/",
     UnitKind.ASSEMBLY: "assembly code",
@@ -66,7 +67,8 @@ def relevance(patches: Sequence[FilePatch], target: Target) -> dict[str, Relevan
         for path in found:
             wanted = path.endswith(".h") or posixpath.basename(path) in newly_included
             if wanted and path in unbuilt and not NEVER_COMPILED.match(path):
-                found[path] = Relevance(compiled=True)
+                opaque = any(patch.opaque for patch in patches if patch.path == path)
+                found[path] = Relevance(True, (), _REPLACED if opaque else None, opaque)
     return found
 
 
@@ -102,7 +104,7 @@ def _of_file(patch: FilePatch, target: Target) -> Relevance:
     own = [unit for unit in units if unit.path == path and unit.kind is not UnitKind.PATCHABLE]
     obstacle = None
     if replaced := patch.opaque or patch.new_path != patch.old_path:
-        obstacle = "a file that the patch renames, deletes or replaces"
+        obstacle = _REPLACED
     elif own or all(unit.kind is not UnitKind.PATCHABLE for unit in units):
         obstacle = _BEYOND_KPATCH[(own or units)[0].kind]
     elif path.startswith("lib/"):
