@@ -106,6 +106,11 @@ class Settings(BaseSettings):
                 raise ValueError(f"{release} is in LIVESMITH_VM_IMAGES too")
         return hosts
 
+    @property
+    def key_files(self) -> tuple[Path, ...]:
+        """A confined tool cannot read them, even if they lie among the toolchain's files."""
+        return tuple(filter(None, (self.signing_key, self.vm_key)))
+
     def scrub(self, text: str) -> str:
         """Take this machine's folders out of text that is bound for the log."""
         folders = {str(self.cache): "$LIVESMITH_CACHE", str(self.home): "$LIVESMITH_HOME"}

@@ -17,6 +17,7 @@ from livesmith_kernel.target import Target
 from livesmith_runtime import confinement, landlock, process
 from livesmith_runtime.confinement import View
 from livesmith_runtime.errors import Fault
+from livesmith_runtime.settings import Settings
 from livesmith_verifier import functional
 from tests.support.processes import snapshot
 
@@ -176,6 +177,22 @@ async def test_a_check_cannot_read_the_key(confined_by, keys, tmp_path, form):
     with pytest.raises(functional.CheckBroken) as broken:
         await functional.compile_static(source, tmp_path / "home")
     assert SECRET not in str(broken.value)
+
+
+async def test_a_configured_key_is_hidden_among_the_toolchains_files(
+    confined_by, tmp_path, monkeypatch
+):
+    for folder in ("bin", "lib"):
+        (tmp_path / "tools" / folder).mkdir(parents=True)
+    (tmp_path / "tools/bin/make").symlink_to(shutil.which("make"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools/bin:{os.environ['PATH']}")
+    key = tmp_path / "tools/lib/key"
+    key.write_text(f"#error {SECRET}\n")
+    source = f'#include "{key}"\n#error end\n'.encode()
+    for settings, leaked in ((Settings(), True), (Settings(vm_key=key), False)):
+        with pytest.raises(functional.CheckBroken) as broken:
+            await functional.build("", "c", source, tmp_path, settings.key_files)
+        assert (SECRET in str(broken.value)) == leaked
 
 
 async def test_a_check_has_the_systems_headers_and_libraries(confined_by, tmp_path):

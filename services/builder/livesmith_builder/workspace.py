@@ -127,8 +127,8 @@ class Workspace:
         write: tuple[Path, ...],
     ) -> process.Completed:
         read += (self.target.folder, Tools(self.settings.cache).kpatch_prefix)
-        keys = (*self.target.keys, self.settings.signing_key, self.settings.vm_key)
-        return await self._toolchain.confined(View(read, write, tuple(filter(None, keys)))).run(
+        view = View(read, write, hidden=(*self.target.keys, *self.settings.key_files))
+        return await self._toolchain.confined(view).run(
             argv, cwd=cwd, env=env, timeout=self.seconds_left, check=False
         )
 

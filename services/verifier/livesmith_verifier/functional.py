@@ -43,14 +43,14 @@ def title(fix: str) -> str:
     return f"The functional check of {fix}" if fix else "The functional check"
 
 
-async def compile_static(text: str, parent: Path) -> bytes:
+async def compile_static(text: str, parent: Path, keys: tuple[Path, ...] = ()) -> bytes:
     """In a folder of its own, which is all that gcc sees beside the system's headers."""
     folder = Path(tempfile.mkdtemp(prefix="compile-", dir=parent))
     (folder / "check.c").write_text(text, encoding="utf-8")
     done = await confinement.run(
         [*_LIMITED, "gcc", "-static", "-s", "-O1", "-pthread", "-fno-diagnostics-show-caret"]
         + ["-o", "check", "check.c"],
-        confinement.View(write=(folder,)),
+        confinement.View(write=(folder,), hidden=keys),
         cwd=folder,
         timeout=120,
     )
@@ -69,14 +69,16 @@ def _no_link(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW)
 
 
-async def build(fix: str, language: str, source: bytes, folder: Path) -> Check:
+async def build(
+    fix: str, language: str, source: bytes, folder: Path, keys: tuple[Path, ...]
+) -> Check:
     text = decode_text(source)
     named = " ".join(re.findall(r"livesmith-modules:([\w ,-]*)", text))
     modules = tuple(re.findall(r"\w[\w-]*", named))
     file = f"check-{fix}" if fix else "check"
     if language == "sh":
         return Check(fix, f"{file}.sh", text.encode(), modules)
-    return Check(fix, file, await compile_static(text, folder), modules)
+    return Check(fix, file, await compile_static(text, folder, keys), modules)
 
 
 async def run(guest: Guest, check: Check) -> tuple[CheckRun, str, str]:

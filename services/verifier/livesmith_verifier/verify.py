@@ -32,7 +32,8 @@ async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
         checks = []
         for fix, source in job.checks.items():
             try:
-                checks += [await functional.build(fix, *source, folder)] if source else []
+                if source:
+                    checks.append(await functional.build(fix, *source, folder, settings.key_files))
             except functional.CheckBroken as error:
                 summary = f"{functional.title(fix)} does not compile: {error}"
                 broken = Finding(code=ReasonCode.FUNCTIONAL_CHECK_INCONCLUSIVE, summary=summary)
