@@ -1,6 +1,7 @@
 """Traces as a collector decodes them, and a served process's probes, logs and drain."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import socket
@@ -106,6 +107,23 @@ async def test_a_served_process_has_probes_metrics_and_json_logs(cli, nats_url, 
     [line] = [line for line in map(json.loads, resolver.said().splitlines()) if "case" in line]
     trace = run.members[0].history.case.traceparent.split("-")[1]
     assert (line["trace_id"], line["case"], line["step"]) == (trace, CVE, "resolve")
+
+
+async def test_the_probes_hang_up_on_headers_that_never_end(bus, monkeypatch):
+    async def until_closed():
+        with contextlib.suppress(ConnectionError):
+            await reader.read()
+
+    monkeypatch.setattr("livesmith_runtime.observe.probes._REQUEST_SECONDS", 0.3)
+    port = free_port()
+    async with running(Probes(bus, []).serve(f"127.0.0.1:{port}")), asyncio.timeout(30):
+        await asyncio.sleep(0)  # it listens from its first turn on
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with contextlib.closing(writer):
+            writer.write(b"GET /healthz HTTP/1.1\r\nHost: ")
+            closed = asyncio.create_task(until_closed())
+            while not (await asyncio.wait([closed], timeout=0.05))[0]:
+                writer.write(b"a")
 
 
 async def test_a_draining_worker_ends_its_step_and_takes_no_other(bus, settings):

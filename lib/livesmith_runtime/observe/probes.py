@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from livesmith_runtime.worker import Worker
 _TICK_SECONDS = 2
 # An event loop that has not turned for this long is stuck. Steps do their work off it.
 _STUCK_SECONDS = 120
+_REQUEST_SECONDS = 10
 _BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900, 3600)
 
 
@@ -110,7 +112,20 @@ class Probes:
         answer = self.answer
 
         class Handler(BaseHTTPRequestHandler):
-            timeout = 10
+            def handle(self) -> None:
+                """One deadline for it all: a socket's timeout begins again with each byte."""
+                deadline = threading.Timer(_REQUEST_SECONDS, self._hang_up)
+                deadline.daemon = True
+                deadline.start()
+                try:
+                    with contextlib.suppress(ConnectionError):
+                        super().handle()
+                finally:
+                    deadline.cancel()
+
+            def _hang_up(self) -> None:
+                with contextlib.suppress(OSError):  # it has just ended
+                    self.connection.shutdown(socket.SHUT_RDWR)
 
             def do_GET(self) -> None:
                 status, body = answer(self.path.partition("?")[0])
