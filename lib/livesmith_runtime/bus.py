@@ -22,6 +22,8 @@ from livesmith_runtime.settings import Settings
 from livesmith_runtime.streams import ensure_streams
 
 logger = logging.getLogger(__name__)
+# The way in which nats-py starts TLS makes asyncio warn of this whenever a connection is closed.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 # What a call raises while the server is away or busy.
 BUS_ERRORS = (nats.errors.Error, TimeoutError)
