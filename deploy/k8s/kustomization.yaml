@@ -36,6 +36,8 @@ patches:
     target: {kind: Deployment|StatefulSet|Job}
   - path: patches/folders.yaml
     target: {labelSelector: livesmith/role}
+  - path: patches/reporter-home.yaml
+    target: {kind: Deployment, name: reporter}
   - path: patches/authority.yaml
     target: {labelSelector: livesmith/role}
   - path: patches/served.yaml

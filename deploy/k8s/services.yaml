@@ -174,8 +174,8 @@ spec:
           envFrom:
             - configMapRef: {name: settings}
           resources:
-            requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 20Gi}
-            limits: {cpu: 2, memory: 1Gi, ephemeral-storage: 20Gi}
+            requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}
+            limits: {cpu: 2, memory: 1Gi, ephemeral-storage: 1Gi}
           ports:
             - {name: http, containerPort: 8471}
           volumeMounts:
@@ -183,6 +183,15 @@ spec:
       volumes:
         - name: tokens
           secret: {secretName: tokens, defaultMode: 0440}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: reporter
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}
 ---
 apiVersion: v1
 kind: Service

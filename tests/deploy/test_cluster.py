@@ -22,9 +22,11 @@ from livesmith_kernel.tools import Tools
 from livesmith_reporter.api.tokens import mint
 from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import Fault
+from livesmith_runtime.process import in_thread
 from livesmith_runtime.streams import BLOB_STREAM
 from tests.support.pods import DEPLOY, Pods, new_certificates, new_passwords
 from tests.support.processes import wait_until
+from tests.support.runs import submitted
 
 pytestmark = pytest.mark.slow
 TOKEN, ENTRY = mint("pipeline", Role.SUBMIT)
@@ -69,6 +71,7 @@ def connected(pods, user):
 def pods(manifests, real_cache, tmp_path_factory):
     """With the nodes up and the streams made."""
     folder = tmp_path_factory.mktemp("pods")
+    (kept := folder / "claim").mkdir()
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     with Pods(
         manifests,
@@ -77,7 +80,7 @@ def pods(manifests, real_cache, tmp_path_factory):
             "tokens": {"tokens": f"{ENTRY}\n"},
             "nats-tls": new_certificates(folder / "tls"),
         },
-        claims={"targets": real_cache / "targets", "image": real_cache},
+        claims={"targets": real_cache / "targets", "image": real_cache, "reporter": kept},
         programs={"nats-server": [Tools(real_cache).nats_server]},
         folder=folder,
         env=env | {"HOME": str(folder), "LIVESMITH_OFFLINE": "1"},
@@ -153,7 +156,7 @@ def test_a_case_goes_through_the_services_as_they_are_deployed(pods, manifests, 
         process.terminate()
     assert {name: it.wait(60) for name, it in served.items()} == dict.fromkeys(served, 0)
     said = "".join(path.read_text() for path in pods.logs())
-    assert not re.findall(r".*Violation.*", said)
+    assert not re.findall(r".*(?:Violation|eof_received).*", said)
     assert not [word for word in pods.secrets["passwords"].values() if word in said]
 
 
@@ -259,3 +262,34 @@ def test_provisioning_can_be_repeated_and_tells_of_too_few_replicas(pods):
         "more", ["livesmith", "provision", "--replicas", "5"], env_of(pods, "admin"), {}
     )
     assert more.wait() == 2 and "3 of 5 replicas" in more.said()
+
+
+async def test_a_new_reporter_pod_knows_that_the_log_was_longer(pods):
+    async def serves(pod):
+        reporter = pods.start("Deployment", "reporter", pod)
+
+        def ready():
+            assert reporter.poll() is None, reporter.said()
+            return get(pods.address(pod, 8472), "/readyz")
+
+        await in_thread(wait_until, ready, 120)
+        reporter.terminate()
+        assert await in_thread(reporter.wait, 60) == 0
+
+    async with connected(pods, "admin") as admin:
+        await submitted(admin)
+        await serves("before")
+        # As a backup from before the last message would leave it.
+        js = admin.client.jetstream()
+        info = await js.stream_info(LOG_STREAM)
+        older = [await js.get_msg(LOG_STREAM, n) for n in range(1, info.state.last_seq)]
+        await js.delete_stream(LOG_STREAM)
+        await js.add_stream(info.config)
+        for message in older:
+            await js.publish(message.subject, message.data or b"")
+    refusing = pods.start("Deployment", "reporter", "after")
+    assert refusing.wait(120) == 2 and "livesmith recover" in refusing.said()
+    recover = ["livesmith", "recover", "--accept", "Restored."]
+    operator = pods.run("operator", recover, env_of(pods, "admin"), {})
+    assert operator.wait(120) == 0, operator.said()
+    await serves("recovered")

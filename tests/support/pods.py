@@ -4,6 +4,8 @@ Only places change: each mount becomes a folder, and each address a free port on
 """
 
 import collections
+import contextlib
+import random
 import re
 import socket
 import subprocess
@@ -12,11 +14,14 @@ from pathlib import Path
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 _ADDRESS = re.compile(r"(?:0\.0\.0\.0|(?<=[@/])[a-z][\w.-]*):\d+")
+_PORTS = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """From below the kernel's own range, so that no outgoing connection takes it meanwhile."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as it:
+            return it.getsockname()[1]
 
 
 def new_passwords():
@@ -112,7 +117,9 @@ class Pods:
         for path, folder in sorted(mounts.items()):
             volume = volumes.get(names[path], {})
             if claim := volume.get("persistentVolumeClaim"):
-                link = mounts[str(Path(path).parent)] / Path(path).name
+                outer = mounts.get(str(Path(path).parent))
+                link = outer / Path(path).name if outer else folder
+                link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(self._claims[claim["claimName"]])
                 continue
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-# For every pod that runs livesmith. Nothing in these folders needs to outlast the pod.
+# For every pod that runs livesmith. Only the reporter's home needs to outlast its pod.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
