@@ -14,6 +14,7 @@ from tests.support.toy import make_toy_target
 A, B, OTHER = "net/a.c", "net/b.c", "net/other.c"
 HEADERS = {
     "linux/livepatch.h": """
+        #include <stdbool.h>
         #include <stdio.h>
         struct klp_object;
         extern int fail;
@@ -27,6 +28,7 @@ HEADERS = {
     """,
     "main.c": """
         int fail;
+        void livesmith_undo_if_replaced(void *obj) {}
         extern int (*load)(void *);
         extern void (*unload)(void *);
         int main(int count, char **words)

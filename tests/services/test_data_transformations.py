@@ -88,7 +88,8 @@ FILES = {
     BUILT_IN: DIAL,
     "net/kinds.c": "int register_kind(struct kind *k)\n{\n\treturn file_under(k->family);\n}\n",
     "include/linux/dial.h": "void unregister_hook(struct hook *h);\n"
-    "struct dial_ops {\n\tint (*tune)(struct dial *, const struct key **key, int);\n};\n",
+    "struct dial_ops {\n\tint (*tune)(struct dial *, const struct key **key, int);\n"
+    "\tint (*peek)(struct dial *);\n\tint (*validate)(struct dial *);\n};\n",
 }
 PEEK = "static int dial_peek(struct dial *d)\n{\n\treturn ask(d);\n}\n\n"
 FIRST = "static int dial_open("
@@ -148,8 +149,7 @@ def test_a_new_slot_is_written_restored_and_waited_for(target):
     assert "live->peek = dial_peek;" in text and "live->peek = saved->peek;" in text
     assert "atomic_inc_return(&livesmith_busy_dial_peek)" in text and "vmap(" in text
     assert in_order(text.partition("post_unpatch_all(")[2], "_switch_", "_drain_", "_hold_")
-    assert "ops.peek becomes NULL on unloading" in doubts and "pinned" not in doubts
-    assert "keep the flaw" not in doubts
+    assert "pinned" not in doubts and "keep the flaw" not in doubts
 
 
 @pytest.mark.parametrize(

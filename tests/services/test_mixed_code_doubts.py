@@ -35,6 +35,7 @@ POINTS = """struct thing {
 
 void thing_init(struct thing *t, struct thing *state)
 {
+	might_sleep();
 +	t->state = state;
 }
 
@@ -61,6 +62,7 @@ LIMITS = """struct thing {
 
 void thing_init(struct thing *t, long room)
 {
+	might_sleep();
 +	t->room = room;
 +	t->seen = room;
 }
@@ -72,6 +74,7 @@ int thing_put(struct thing *t, long len)
 	return 0;
 }
 """
+FREES = "\nvoid thing_free(struct thing *t)\n{\n\tkfree(t);\n}\n"
 GUARDED = """struct mutex { int owner; };
 struct share { struct mutex own; int users, other; };
 struct mutex all;
@@ -148,7 +151,7 @@ def test_a_field_that_stays_under_its_lock_leaves_no_writer_behind(tmp_path):
 
 @pytest.mark.slow
 def test_a_new_limit_that_old_objects_lack_is_said_to_be_an_outage(tmp_path):
-    review = restructured(tmp_path, LIMITS).review
+    review = restructured(tmp_path, LIMITS + FREES).review
     [doubt] = [doubt for doubt in review if "outage" in doubt]
     assert "in thing_put compares room" in doubt
     assert any("takes that table's one lock" in doubt for doubt in review)
@@ -156,7 +159,7 @@ def test_a_new_limit_that_old_objects_lack_is_said_to_be_an_outage(tmp_path):
 
 @pytest.mark.slow
 def test_a_new_pointer_that_is_followed_untested_is_said_to_crash(tmp_path):
-    review = restructured(tmp_path, POINTS).review
+    review = restructured(tmp_path, POINTS + FREES).review
     assert any(doubt.startswith("blind reads state and does not test") for doubt in review)
     assert any("`if (t->id && t->state->id) return 1;` in blind" in doubt for doubt in review)
 

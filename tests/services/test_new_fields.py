@@ -45,12 +45,14 @@ struct thing *thing_new(long id)
 
 void thing_start(struct thing *t)
 {
+	might_sleep();
 +	t->started = true;
 +	list_add(&t->node, &all);
 }
 
 int thing_take(struct thing *t, struct other *o)
 {
+	might_sleep();
 +	if (!t->left || o->left)
 +		return 0;
 +	t->left--;
@@ -86,6 +88,7 @@ int on_stack(struct other *o)
 +		.left = 1,
 	};
 
+	might_sleep();
 	return thing_take(&t, o) + thing_take(&t, o);
 }
 
@@ -172,6 +175,7 @@ long use(struct zeroed *z)
 +
 void drop(struct zeroed *z)
 {
+	might_sleep();
 +	call_rcu(&z->rcu, gone);
 -	kfree(z);
 }
@@ -212,7 +216,7 @@ def test_a_shadow_variable_follows_its_object(tmp_path):
         crate_free(crate);
 
         starved = 1;
-        expect(thing_take(poor, &o) && blocks == 6);
+        expect(thing_take(poor, &o) + thing_take(poor, &o) + thing_take(poor, &o) == 2);
         expect(!thing_swap(poor, old) && blocks == 7);
         unload();
         expect(blocks == 3);
@@ -221,8 +225,7 @@ def test_a_shadow_variable_follows_its_object(tmp_path):
     assert says(work.review, "`t->started = true;` in thing_start", "has already run", "thing_swap")
     assert says(work.review, "thing_copy copies it with memcpy()")
     assert says(work.review, "Unloading frees node without unlinking it")
-    assert says(work.review, "thing_take", "goes to a spare")
-    assert says(work.review, "The spare's node", "can corrupt the list")
+    assert says(work.proven, "allocated only where the code may sleep")
     assert says(work.proven, "is freed in crate_free, on_stack, thing_free")
 
 
@@ -241,6 +244,7 @@ def test_fields_that_need_no_shadow_variable_get_none(tmp_path):
         expect(old->kind == 7 && old->id == -1 && old->ck_reserved1 == 4 && !old->stats.hits);
         expect(refuses(&several[1], 10) && !refuses(&several[1], 9));
         expect(!refuses(&several[0], 10) && !refuses(&plain, 10));
+        starved = 1;
         drop(old), drop(new);
         expect(blocks == 7);
         unload();
@@ -262,6 +266,7 @@ struct t {
 
 int use(struct t *t)
 {
+	might_sleep();
 +	t->seen = !t->seen;
 	return 0;
 }
@@ -306,9 +311,6 @@ def test_a_field_whose_offset_matters_is_refused(tmp_path):
 @pytest.mark.slow
 def test_setting_a_spinlock_up_is_not_taking_it(tmp_path):
     marked = """\
-typedef struct { int held; } spinlock_t;
-void spin_lock_init(spinlock_t *l), spin_lock(spinlock_t *l), spin_unlock(spinlock_t *l);
-
 struct t {
 	long id;
 +	spinlock_t lock;

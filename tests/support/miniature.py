@@ -31,6 +31,9 @@ void kfree(const void *p);
 struct mutex { int held; };
 #define __MUTEX_INITIALIZER(name) { 0 }
 void mutex_init(struct mutex *m), mutex_lock(struct mutex *m), mutex_unlock(struct mutex *m);
+typedef struct { int held; } spinlock_t;
+void spin_lock_init(spinlock_t *l), spin_lock(spinlock_t *l), spin_unlock(spinlock_t *l);
+void might_sleep(void);
 struct list_head { struct list_head *next, *prev; };
 void INIT_LIST_HEAD(struct list_head *l), list_add(struct list_head *l, struct list_head *head);
 #define list_for_each_entry(pos, head, m) for (pos = container_of((head)->next, typeof(*pos), m); \\
@@ -50,9 +53,10 @@ void *memset(void *, int, size_t), exit(int);
 int printf(const char *, ...);
 #define expect(x) if (!(x)) { printf("not so: %s\\n", #x); exit(1); }
 static _Alignas(16) char heap[64][256], taken[64];
-static int starved, blocks;
+static int starved, blocks, atomic;
 void *kmalloc(size_t size, gfp_t flags) {
     int i = 0;
+    expect(!(atomic && flags & __GFP_RECLAIM));
     if (starved && !(flags & __GFP_NOFAIL)) return NULL;
     while (taken[i]) i++;
     taken[i] = 1, blocks++;
@@ -66,6 +70,9 @@ void kfree(const void *p) { taken[((char *)p - heap[0]) / 256] = 0, blocks--; }
 void mutex_init(struct mutex *m) { m->held = 0; }
 void mutex_lock(struct mutex *m) { expect(!m->held++); }
 void mutex_unlock(struct mutex *m) { expect(!--m->held); }
+void spin_lock(spinlock_t *l) { atomic++; }
+void spin_unlock(spinlock_t *l) { atomic--; }
+void might_sleep(void) { expect(!atomic); }
 void INIT_LIST_HEAD(struct list_head *l) { l->next = l->prev = l; }
 void list_add(struct list_head *l, struct list_head *head) {
     l->next = head->next, l->prev = head, head->next->prev = l, head->next = l;
@@ -98,6 +105,12 @@ void klp_shadow_free(void *obj, size_t id, void (*destruct)(void *, void *)) {
 void klp_shadow_free_all(size_t id, void (*destruct)(void *, void *)) {
     for (int i = 0; i < 64; i++) klp_shadow_free(shadows[i].obj, id, destruct);
 }
+static int users;
+const unsigned long livesmith_own_id = 1;
+void livesmith_undo_if_replaced(struct klp_object *obj) {}
+int livesmith_join(const void *thing, unsigned long use, size_t size) { return !++users; }
+bool livesmith_is_last(const void *thing) { return users == 1; }
+void livesmith_leave(const void *thing) { users--; }
 static struct klp_patch patch;
 static struct klp_object object = { { &patch.kobj } };
 #define load() expect(!livesmith_pre_patch_all(&object))

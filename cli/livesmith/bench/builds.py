@@ -115,6 +115,8 @@ def difference(ours: bytes | None, stock: bytes | None) -> tuple[str | None, tup
             if isinstance(symbol, str) and (cold := checks.OLD_COLD_PART.fullmatch(symbol)):
                 relocations[index] = (offset, kind, cold["part"], addend)
                 carried.add(cold["function"])
-    names = {*mine, *theirs} - {f".text.unlikely.{function}" for function in carried}
+    # These hold only the code that registers the livepatch, to which ours adds replacing.c.
+    glue = {".text", ".text.unlikely"}
+    names = {*mine, *theirs} - glue - {f".text.unlikely.{function}" for function in carried}
     differing = [name for name in sorted(names) if mine.get(name) != theirs.get(name)]
     return f"they differ in {', '.join(differing)}" if differing else None, tuple(sorted(carried))

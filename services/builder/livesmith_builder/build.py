@@ -66,7 +66,7 @@ def _digest_of(*packages: str) -> str:
         entry.read_bytes()
         for package in packages
         for entry in sorted(resources.files(package).iterdir(), key=lambda entry: entry.name)
-        if entry.name.endswith((".py", ".sh"))
+        if entry.name.endswith((".py", ".sh", ".c"))
     ]
     return digest(b"".join(sources))
 

@@ -83,8 +83,18 @@ make() {
 }
 
 link_module() {
-	{ depend_on_new_modules && import_namespaces; } >"$TEMPDIR/imports.c" &&
+	undo_predecessors && { depend_on_new_modules && import_namespaces; } >"$TEMPDIR/imports.c" &&
 		cat "$TEMPDIR/imports.c" >>patch-hook.c && command make "$@" "KERNELRELEASE=$ARCHVERSION"
+}
+
+# replacing.c says why. Before Linux 5.5 there are no system states, and its users fail to link.
+undo_predecessors() {
+	grep -q '^struct klp_state' "$KERNEL_SRCDIR/include/linux/livepatch.h"
+	[[ $? -ne 1 ]] || return 0
+	sed -i -e '/^static int __init patch_init/i #include "replacing.c"' \
+		-e 's/ret = add_callbacks_to_patch_objects()/& ?: livesmith_add_callback()/' \
+		-e 's/lpatch->mod = THIS_MODULE;/& lpatch->states = livesmith_states;/' \
+		livepatch-patch-hook.c && cp "$LS_JOB/replacing.c" .
 }
 
 undefined_in() {

@@ -32,6 +32,7 @@ _TUNING = {
 _DATA_REFUSED = re.compile(r"changed section \S+ not selected|reference to static local variable")
 _FACTS = ("symtab", "struct-sizes", "cflags")
 HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
+_REPLACING = resources.files(__package__).joinpath("replacing.c").read_text()
 
 
 def edited_script(tools: Tools, edits: Mapping[str, str]) -> Path:
@@ -113,6 +114,7 @@ async def _run_once(
     """Also gives the tools' output, since only that of the last run says why a build failed."""
     folder = space.folder
     uncached = await process.in_thread(original_objects.restore, space, units)
+    (folder / "replacing.c").write_text(_REPLACING)
     hooks = _variables(space, folder, units, len(uncached)) + HOOKS
     options = ["-n", name, "-j", str(space.settings.build_jobs)]
     options += [word for unit in units for word in ("-t", unit.object)]

@@ -5,7 +5,8 @@ takes one callback for each object and phase, so `dispatch` writes one that call
 order while patching, and in reverse while unpatching. The text is the only record of the steps.
 
 The callbacks of a module also run when it is loaded later, before its init function, and when it
-is removed, after its exit function. A livepatch that another replaces gets no unpatch callbacks.
+is removed, after its exit function. The kernel calls none for a livepatch that another replaces,
+so the builder's replacing.c has the successor call post_unpatch, once that is in effect.
 """
 
 import re
@@ -32,6 +33,18 @@ LIVEPATCH = "container_of(obj->kobj.parent, struct klp_patch, kobj)->mod"
 _HOLD, EMPTY, BARRIER, DRAIN = "hold", "empty", "rcu_barrier", "drain"
 REGISTER, SWITCH = "register", "switch"
 _RANKS = {_HOLD: -1, EMPTY: 1, BARRIER: 2, DRAIN: 3, REGISTER: 4, SWITCH: 5}
+_REPLACING = """\
+/* livesmith links these into each module, for the time when one livepatch replaces another. */
+void livesmith_undo_if_replaced(struct klp_object *obj);
+int livesmith_join(const void *thing, unsigned long use, size_t size);
+bool livesmith_is_last(const void *thing);
+const void *livesmith_former(const void *thing);
+void livesmith_leave(const void *thing);
+"""
+_SUCCESSORS = (
+    "A module of livesmith's that replaces this one calls its unloading callbacks. The kernel "
+    "refuses any other livepatch that would replace it, a vendor's included, until it is disabled."
+)
 _PARAMETER = "(struct klp_object *obj)"
 _STEP = re.compile(
     rf"^(static )?(?:int|void) livesmith_({'|'.join(PHASES)})_(\w+){re.escape(_PARAMETER)}$", re.M
@@ -57,17 +70,22 @@ def on(
     if _signature(phase, label) in text:
         return
     if not _STEP.search(text):
-        text += "\n#include <linux/livepatch.h>\n"
+        text += f"\n#include <linux/livepatch.h>\n\n{_REPLACING}"
     text += _function(phase, label, _indented(statements))
     if undo:
         text += _function("post_unpatch", label, _indented(undo))
     work.write(path, text)
 
 
+def joining(thing: str, use: str, size: str = "0") -> str:
+    """The start of a pre_patch step whose `undo` must heed a successor that has the step too."""
+    return f"int err = livesmith_join({thing}, {use}, {size});\n\nif (err)\n\treturn err;"
+
+
 def hold(work: Work, path: str) -> None:
     """Keeps the livepatch in memory until every other step of this object has been undone."""
     if not any(step.name == _HOLD for step in _steps(work)[object_of(work, path)]):
-        why = "/* Kept for good if another livepatch replaces this one, as nothing is undone. */"
+        why = "/* Kept for good if something in the livepatch is still in use after unloading. */"
         taking, giving = f"{why}\n__module_get({LIVEPATCH});", f"module_put({LIVEPATCH});"
         on(work, path, "pre_patch", taking, undo=giving, name=_HOLD)
 
@@ -95,7 +113,13 @@ def dispatch(work: Work) -> None:
             shared = f"{step.signature};\n{step.signature}\n"
             work.write(step.path, work.read(step.path).replace(private, shared))
         declarations = "".join(f"{step.signature};\n" for step in foreign)
-        callbacks = "".join(_callback(phase, steps) for phase in PHASES)
+        # A stored candidate's steps that know nothing of successors would undo those too.
+        heeds = all(_REPLACING in work.read(step.path) for step in steps)
+        undoes = heeds and any(step.phase == "post_unpatch" for step in steps)
+        opening = "\tlivesmith_undo_if_replaced(obj);\n" * undoes
+        if undoes and _SUCCESSORS not in work.proven:
+            work.proven.append(_SUCCESSORS)
+        callbacks = "".join(_callback(phase, steps, opening) for phase in PHASES)
         include = '#include "kpatch-macros.h"\n'
         work.write(host, "".join((work.read(host), _BEGIN, include, declarations, callbacks)))
 
@@ -158,12 +182,12 @@ def _steps(work: Work) -> dict[str, list[_Step]]:
     return found
 
 
-def _callback(phase: Phase, steps: list[_Step]) -> str:
+def _callback(phase: Phase, steps: list[_Step], opening: str) -> str:
     own = [step for step in steps if step.phase == phase]
-    if not own:
+    if not (own or (opening and phase == "pre_patch")):
         return ""
     if phase == "pre_patch":
-        body = _unwinding(own, {s.label: s for s in steps if s.phase == "post_unpatch"})
+        body = _unwinding(own, {s.label: s for s in steps if s.phase == "post_unpatch"}, opening)
     else:
         body = "".join(map(_calling, _backwards(own) if "unpatch" in phase else own))
     head = _signature(phase, "all")
@@ -189,11 +213,11 @@ def _may_fail(phase: str, label: str) -> bool:
     return phase == "pre_patch" or (phase, label.rpartition("_")[0]) == ("post_unpatch", DRAIN)
 
 
-def _unwinding(steps: list[_Step], undoing: dict[str, _Step]) -> str:
+def _unwinding(steps: list[_Step], undoing: dict[str, _Step], opening: str) -> str:
     """The kernel calls no post_unpatch for an object whose pre_patch has failed."""
-    if len(steps) == 1:
-        return f"\treturn {steps[0].call}\n"
-    forward, back, failure = "\tint err;\n\n", "", "return err;"
+    if len(steps) < 2:
+        return f"{opening}\treturn {steps[0].call if steps else '0;'}\n"
+    forward, back, failure = f"\tint err;\n\n{opening}", "", "return err;"
     for index, step in enumerate(steps, 1):
         forward += f"\terr = {step.call}\n\tif (err)\n\t\t{failure}\n"
         if step.label in undoing and index < len(steps):

@@ -283,7 +283,7 @@ class _File:
         callbacks.on(self.work, self.path, "pre_patch", taking, undo="module_put(obj->mod);")
         self.work.review.append(
             f"The fix changes {name}, which a livepatch cannot replace. So its module cannot be "
-            "removed until the livepatch is disabled, and never if another replaces it."
+            "removed until the livepatch is disabled or replaced."
         )
 
 

@@ -53,10 +53,9 @@ def switch(
     append(
         work,
         path,
-        f"/* What {name} held before it was given the fix's values. */\n"
+        f"/* What {name} goes back to. */\n"
         f"static long {saved}[DIV_ROUND_UP(sizeof({name}), sizeof(long))];\n\n"
         f"static int {writer}(void *table)\n{{\n{live}\n"
-        f"\t__builtin_memcpy({saved}, live, sizeof({name}));\n"
         f"{writes}\treturn 0;\n}}\n\n"
         f"static int {restorer}(void *table)\n{{\n{live}"
         f"\ttypeof(live) saved = (void *){saved};\n\n{restores}\treturn 0;\n}}\n",
@@ -69,7 +68,14 @@ def switch(
         append(work, path, _UNLOCKING.format(name=helper, pages=_MAX_PAGES))
         call = f"{helper}(&{name}, sizeof({name}), {{}});"
         limit = f"BUILD_BUG_ON(sizeof({name}) > {_MAX_PAGES - 1} * PAGE_SIZE);\n"
-    forward, back = limit + call.format(writer), call.format(restorer)
+    use = f"0x{digest(' '.join(slot.path for slot in slots).encode())[:16]}UL"
+    forward = f"{callbacks.joining(f'&{name}', use, f'sizeof({name})')}\n{limit}"
+    forward += call.format(writer)
+    back = (
+        f"const void *former = livesmith_former(&{name});\n\n"
+        f"if (former) {{\n\t__builtin_memcpy({saved}, former, sizeof({name}));\n"
+        f"\t{call.format(restorer)}\n}}\nlivesmith_leave(&{name});"
+    )
     callbacks.on(work, path, "pre_patch", forward, undo=back, name=callbacks.SWITCH)
 
 

@@ -16,6 +16,7 @@ from livesmith_kernel.table_uses import TableUses
 from livesmith_patcher.rewrite.restructure import callbacks
 from livesmith_patcher.rewrite.restructure.data import (
     editing,
+    empty_slots,
     folding,
     forwarding,
     pinning,
@@ -183,6 +184,7 @@ class _Variable:
                     f"The fix changes {name}{slot.path}, which {reader} has used in registering "
                     "the table. Writing it now would leave the registration as it is."
                 )
+        empty_slots.demand_single_reads(work, path, name, table, slots, pointers)
         alterable = [s for s in values if not table.is_const and '"' not in "".join(s.old + s.new)]
         switching.switch(work, path, name, table, slots, alterable)
         listed = first_few([name + slot.path for slot in slots], 6)
@@ -250,7 +252,9 @@ class _Variable:
         old, new = access(was, self.name), access(now, COPY + self.name)
         if not (old and new):
             return False
-        forward, back = new[1].format(old[0]), old[1].format(new[0])
+        # A successor would start from the kernel's value, which is stale until this is undone.
+        forward = f"{callbacks.joining(f'&{self.name}', '0')}\n{new[1].format(old[0])}"
+        back = f"{old[1].format(new[0])}\nlivesmith_leave(&{self.name});"
         callbacks.on(self.work, self.path, "pre_patch", forward, undo=back, name="carry")
         self.work.review.append(
             f"{self.name} changes its type, so its value is copied to a new variable on loading, "
@@ -313,16 +317,6 @@ def _doubts(
     def listed(chosen: Sequence[Slot]) -> str:
         return first_few([name + slot.path for slot in chosen], 4)
 
-    empty = ((), ("NULL",))
-    for when, cleared in (
-        ("loading", [slot for slot in pointers if slot.new in empty]),
-        ("unloading", [slot for slot in pointers if slot.old in empty]),
-    ):
-        if cleared:
-            yield (
-                f"{listed(cleared)} becomes NULL on {when}. A caller that has tested it, and "
-                "sleeps or is preempted before reading it again, would call NULL."
-            )
     if checks := [slot for slot in pointers if _CHECKS.fullmatch(slot.member or "")]:
         yield (
             f"{listed(checks)} checks an object when that is made or changed. Those that exist "

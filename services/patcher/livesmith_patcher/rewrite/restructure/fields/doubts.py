@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 from livesmith_patcher.rewrite.restructure.fields import locks
+from livesmith_patcher.rewrite.restructure.fields.forgetting import sets_all
 from livesmith_patcher.rewrite.restructure.fields.gained import Field, Gain, Mention
 from livesmith_patcher.rewrite.restructure.fields.lifetimes import Event, Lifetime, Stage
 from livesmith_patcher.rewrite.restructure.fields.starts import INITIALISER, Start, stores
 from livesmith_patcher.rewrite.restructure.work import Work
+from livesmith_patcher.rewrite.task import Refused
 from livesmith_patcher.rewrite.typed.model import Form, Use
 from livesmith_runtime.text import first_few
 
@@ -163,9 +165,8 @@ def of_tables(work: Work, gain: Gain, objects: Sequence[str]) -> None:
         )
 
 
-def of_shadows(
-    work: Work, gain: Gain, life: Lifetime, hooked: Sequence[Event], may_fail: Sequence[Mention]
-) -> None:
+def of_shadows(work: Work, gain: Gain, life: Lifetime, hooked: Sequence[Event]) -> None:
+    """Raises Refused if a new object could find the values of one that is gone."""
     names, ends = gain.names, (Stage.FREED, Stage.FREED_LATER, Stage.ON_STACK)
     freeing = [event for event in hooked if event.stage in ends]
     missed = [
@@ -193,11 +194,15 @@ def of_shadows(
         )
     if missed or not freeing:
         why = _listed(missed, 3) or "nothing was found to free one"
-        resets = _listed(event.site.name for event in hooked if event.stage is Stage.MADE)
+        if not made or any(e not in hooked and not sets_all(gain, e) for e in made):
+            raise Refused(
+                f"A {gain.type} may go without its shadow variable: {why}. Nor can that be "
+                f"dropped where one is allocated, so a new object could inherit {names}."
+            )
         work.review.append(
             f"A {gain.type} may go without its shadow variable: {why}. That then stays until "
-            f"unloading, and the next object at the same address inherits {names}"
-            f"{f', unless {resets} allocates it' * bool(resets)}."
+            f"unloading, or until {_listed(life.makers)} allocates another at the same address. "
+            f"One that is allocated elsewhere would inherit {names}."
         )
     if later := [event.site.name for event in hooked if event.stage is Stage.FREED_LATER]:
         work.review.append(
@@ -209,27 +214,3 @@ def of_shadows(
             f"{names} does not go along with a {gain.type} where {_listed(life.copies, 3)}. The "
             "copy keeps what it had, or starts anew."
         )
-    sleepers = {
-        f.name
-        for f in gain.fields
-        if locks.is_lock(f) and not any("trylock" in m.line for m in f.mentions)
-    }
-    if risky := [m.function for m in may_fail if m.access.member not in sleepers]:
-        work.review.append(
-            f"{_listed(risky)} may allocate the shadow variable with {names}, without waiting. If "
-            f"that fails, the kernel logs it and that one access goes to a spare, which every "
-            f"such {gain.type} shares: what it stores is lost to the object."
-        )
-        for field in gain.fields:
-            if _LINKS.fullmatch(field.member.type.canonical):
-                work.review.append(
-                    f"The spare's {field.name} is not under any one object's lock, and a walk that "
-                    "starts there may look for its end in the object's own. So a failed allocation "
-                    "can corrupt the list, or take its head for an entry."
-                )
-            elif _RUNS.fullmatch(field.member.type.canonical):
-                work.review.append(
-                    f"After a failed allocation it is the spare's {field.name} that is started. "
-                    "Cancelling the object's own misses it, so it can run on a freed "
-                    f"{gain.type}, or on another one, or be set up again while it is pending."
-                )

@@ -8,6 +8,7 @@ from livesmith_patcher.rewrite.users import Source, Standing
 
 MAX_FUNCTIONS = 16
 _HEADER = """\
+extern const unsigned long livesmith_own_id;
 #define {id} {number}
 
 void *klp_shadow_get(void *obj, unsigned long id);
@@ -49,7 +50,7 @@ def forget(
     for event in sorted(life.events, key=lambda event: event.stage is Stage.MADE):
         site = event.site
         is_edited = any((m.path, m.function) == site.key for m in gain.mentions)
-        if event.stage is Stage.MADE and _sets_all(gain, event) and hooked:
+        if event.stage is Stage.MADE and sets_all(gain, event) and hooked:
             continue
         is_full = len({done.site for done in hooked} | {site}) > MAX_FUNCTIONS
         if is_full or not (is_edited or source.standing(site) is Standing.REPLACEABLE):
@@ -60,7 +61,7 @@ def forget(
     return hooked
 
 
-def _sets_all(gain: Gain, event: Event) -> bool:
+def sets_all(gain: Gain, event: Event) -> bool:
     return all(
         any(m.function == event.site.name and m.access.use is Use.WRITE for m in field.mentions)
         for field in gain.fields

@@ -61,6 +61,10 @@ def takers(field: Field) -> set[str]:
     return {m.function for m in field.mentions if m not in _doing(field, _SETUP)}
 
 
+def gives_up(mention: Mention) -> bool:
+    return bool(mention.operation and _GIVES.fullmatch(mention.operation.name))
+
+
 def drop_setup(edits: Edits, mention: Mention, why: str) -> bool:
     call = mention.operation
     if call and _SETUP.fullmatch(call.name):

@@ -44,4 +44,4 @@ def _move(edits: Edits, program: Program, gain: Gain) -> None:
         else:
             rest.append(field)
     if rest:
-        Shadow(edits, gain.only(rest), starts).keep(life)
+        Shadow(edits, gain.only(rest), starts, life).keep()

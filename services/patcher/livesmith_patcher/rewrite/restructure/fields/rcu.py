@@ -5,7 +5,10 @@ import re
 from livesmith_patcher.rewrite.restructure.fields.calls import plain
 from livesmith_patcher.rewrite.restructure.fields.edits import Edits
 from livesmith_patcher.rewrite.restructure.fields.gained import Field, Gain, Mention
+from livesmith_patcher.rewrite.restructure.fields.sleeping import Context
+from livesmith_patcher.rewrite.task import Refused
 from livesmith_patcher.rewrite.typed.model import Form
+from livesmith_patcher.rewrite.users import Source
 
 _FREES = re.compile(r"kv?free_rcu")
 _DEFERS = re.compile(r"call_rcu(_hurry)?")
@@ -18,13 +21,14 @@ _HEADER = """\
 	{type} *obj;
 }};
 
+/* Only for where code may sleep. It waits for memory, and so cannot fail. */
 static inline void {name}_call({type} *obj, rcu_callback_t callback)
 {{
-	struct {name} *carrier = obj ? kmalloc(sizeof(*carrier), GFP_ATOMIC) : NULL;
+	struct {name} *carrier;
 
-	/* Without memory the object is leaked, as it must not be freed early. */
-	if (!carrier)
+	if (!obj)
 		return;
+	carrier = kmalloc(sizeof(*carrier), GFP_NOIO | __GFP_NOFAIL);
 	carrier->obj = obj;
 	call_rcu(&carrier->head, callback);
 }}
@@ -71,6 +75,8 @@ def _role(mention: Mention) -> str | None:
 
 def carry(edits: Edits, gain: Gain, field: Field) -> None:
     work, gain = edits.work, gain.only([field])
+    deferring = _doing(field, "free") + _doing(field, "defer")
+    _demand_sleeping(Source(work.draft), gain, deferring)
     name = gain.name("rcu")
     template = _HEADER + _FREE * bool(_doing(field, "free"))
     edits.header(
@@ -93,7 +99,6 @@ def carry(edits: Edits, gain: Gain, field: Field) -> None:
             edits.replace(path, (start, first[1]), f"{name}_call({pointer}")
         work.superseded.add(call.name)
         edits.include(path, start, name)
-    deferring = _doing(field, "free") + _doing(field, "defer")
     for path in sorted({edits.home([mention.path]) for mention in deferring}):
         edits.step(path, "post_unpatch", "rcu_barrier();", "rcu_barrier")
         edits.hold(path)
@@ -104,7 +109,18 @@ def carry(edits: Edits, gain: Gain, field: Field) -> None:
         "the patch need none. Unloading waits for the callbacks with rcu_barrier()."
     )
     work.review.append(
-        f"{functions} now allocates 24 bytes with GFP_ATOMIC for each {gain.type} that it gives "
-        "up. If that fails, the kernel logs it, and the object is leaked with all that its "
-        "callback would release."
+        f"{functions} now allocates 24 bytes for each {gain.type} that it gives up, and waits "
+        "if memory is short. Its source and its callers' show that it may sleep, going by the "
+        "names of what they call. Check that it does not run in atomic context or in reclaim."
     )
+
+
+def _demand_sleeping(source: Source, gain: Gain, deferring: list[Mention]) -> None:
+    for mention in deferring:
+        context = Context.of(source, mention)
+        if not (context and context.may_sleep(mention.text.index(mention.access.span[0]))):
+            raise Refused(
+                f"{mention.quote} needs memory for the new {mention.access.member} of {gain.type}, "
+                "and nothing shows that it may sleep. An allocation could fail there, and the "
+                "object would never be freed."
+            )

@@ -4,21 +4,26 @@ import re
 import textwrap
 from collections.abc import Mapping
 
+from livesmith_kernel.csource import Kind
 from livesmith_kernel.target import VMLINUX
-from livesmith_patcher.rewrite.restructure.fields import doubts, forgetting, owners, tables
+from livesmith_patcher.rewrite.restructure import callbacks
+from livesmith_patcher.rewrite.restructure.fields import doubts, forgetting, locks, owners, tables
+from livesmith_patcher.rewrite.restructure.fields.calls import plain
 from livesmith_patcher.rewrite.restructure.fields.edits import Edits
-from livesmith_patcher.rewrite.restructure.fields.gained import Gain, Mention
+from livesmith_patcher.rewrite.restructure.fields.gained import Field, Gain
 from livesmith_patcher.rewrite.restructure.fields.lifetimes import Lifetime
+from livesmith_patcher.rewrite.restructure.fields.reaching import Way, Ways
 from livesmith_patcher.rewrite.restructure.fields.starts import Start
-from livesmith_patcher.rewrite.typed.model import Form, Use
-from livesmith_patcher.rewrite.users import parents
+from livesmith_patcher.rewrite.task import Refused
+from livesmith_patcher.rewrite.typed.model import Form
+from livesmith_patcher.rewrite.users import Source, parents
 
 # A part of vmlinux in every kernel that takes livepatches.
 _ALWAYS_THERE = "kernel/livepatch/shadow.c"
-_SLEEPS = re.compile(
-    r"mutex_lock\w*|down(_read|_write)?(_killable|_interruptible|_nested)*|wait_for_completion\w*"
-    r"|cancel_(delayed_)?work_sync|flush_(delayed_)?work"
-)
+# The kernel warns of an allocation that must not fail and is larger than two pages.
+_MAX_BYTES = 8000
+_COUNTS = re.compile(r"atomic(64|_long)?_t|struct (refcount_struct|kref)")
+_LINKS = re.compile(r"struct (h?list|rb)_\w+")
 # For what may be waiting to run: C that is true until it is over, and C that waits to be sure.
 _BUSY = {
     "struct work_struct": ("work_busy(&{0})", "cancel_work_sync(&{0});"),
@@ -34,28 +39,18 @@ _MAKE = """\
 void *klp_shadow_get_or_alloc(void *obj, unsigned long id, size_t size, gfp_t flags,
 				int (*construct)(void *, void *, void *), void *data);
 {prototype}
-static inline struct {name} *{name}_make(const {type} *obj, gfp_t flags)
+/* Only for where code may sleep. It waits for memory, and so cannot fail. */
+static inline struct {name} *{name}_make(const {type} *obj)
 {{
-{tables}	return klp_shadow_get_or_alloc((void *)obj, {id}, sizeof(struct {name}), flags,
-					{constructor}, NULL);
-}}
-
-/* For any context. Without memory it gives the spare, which is the shadow of NULL. */
-static inline struct {name} *{name}(const {type} *obj)
-{{
-	struct {name} *shadow = {name}_make(obj, GFP_ATOMIC & ~__GFP_RECLAIM);
-
-	if (unlikely(!shadow)) {{
-		shadow = klp_shadow_get(NULL, {id});
-{adopt}	}}
-	return shadow;
+{tables}	return klp_shadow_get_or_alloc((void *)obj, {id}, sizeof(struct {name}),
+					GFP_NOIO | __GFP_NOFAIL, {constructor}, NULL);
 }}
 """
-_SLEEPING = """\
-/* Where the fix itself may sleep. This cannot fail. */
-static inline struct {name} *{name}_wait(const {type} *obj)
+_FIND = """\
+/* For any context. The shadow of NULL has the first values, and no use of this changes those. */
+static inline struct {name} *{name}_find(const {type} *obj)
 {{
-	return {name}_make(obj, GFP_NOIO | __GFP_NOFAIL);
+{tables}	return klp_shadow_get((void *)obj, {id}) ?: klp_shadow_get(NULL, {id});
 }}
 """
 _PEEK = """\
@@ -70,6 +65,9 @@ static inline const struct {name} *{name}_peek(const {type} *obj)
 _DRAIN = """\
 struct {name} *spare = klp_shadow_get(NULL, {id}), *shadow;
 bool busy = spare;
+
+if (!livesmith_is_last((void *){id}))
+	return 0;
 
 /* A handler may free its own shadow variable, so do not sleep on one while any is busy. */
 while (busy) {{
@@ -91,11 +89,11 @@ synchronize_rcu_tasks();
 
 
 class Shadow:
-    def __init__(self, edits: Edits, gain: Gain, starts: Mapping[str, Start]) -> None:
-        self._edits, self._gain, self._starts = edits, gain, starts
+    def __init__(
+        self, edits: Edits, gain: Gain, starts: Mapping[str, Start], life: Lifetime
+    ) -> None:
+        self._edits, self._gain, self._starts, self._life = edits, gain, starts, life
         self._name = gain.name("shadow")
-        # A livepatch that replaces this one, and has the same fix, goes on with its variables.
-        self._number = f"0x{gain.digest[:16]}UL"
         self._words = {"name": self._name, "type": gain.in_c, "id": self._name.upper()}
         self._leads_back = any(m.access.form is Form.NAMED for m in gain.mentions)
         self._busy = [
@@ -103,13 +101,20 @@ class Shadow:
             for field in gain.fields
             if (forms := _BUSY.get(field.member.type.canonical))
         ]
+        self._reaching = Ways(Source(edits.work.draft), gain, starts, life)
+        # Those on the stack are set right after the declaration, and others beside their tables.
+        self._ways = {
+            mention: self._reaching.of(mention)
+            for mention in gain.mentions
+            if mention.access.form is not Form.NAMED and not tables.is_static(mention)
+        }
         self._makers = [
             mention
             for mention in gain.mentions
-            if not (self._peeks(mention) or tables.is_static(mention))
+            if self._ways.get(mention) is not Way.PEEK and not tables.is_static(mention)
         ]
 
-    def keep(self, life: Lifetime) -> None:
+    def keep(self) -> None:
         edits, gain, name = self._edits, self._gain, self._name
         qualifier = "" if self._makers else "const "
         static = tables.move_out(edits, gain, name, qualifier)
@@ -118,30 +123,50 @@ class Shadow:
             if mention.access.form is Form.NAMED:
                 parts.append(owners.lead_back(edits, gain, mention, name))
             elif mention.access.form is not Form.DESIGNATOR:
-                edits.redirect(mention, name + self._manner(mention), name)
+                edits.redirect(mention, name + self._ways[mention], name)
+        for lock, mention in self._reaching.prepared:
+            start, pointer = lock.span[0], plain(mention.access.pointer(mention.text.text))
+            edits.replace(mention.path, (start, start), f"{name}{Way.MAKE}({pointer}); ")
         purpose = f"What the fix adds to {gain.type}, kept beside each object."
         edits.header(name, purpose, "\n".join(filter(None, dict.fromkeys(parts))))
         doubts.of_tables(edits.work, gain, [table.object for table in static])
         if not self._makers:
             edits.work.did(gain.path, None, f"Keep {gain.names} beside each static {gain.type}.")
             return
+        if sum(field.member.bits for field in gain.fields) > 8 * _MAX_BYTES:
+            raise Refused(
+                f"The new {gain.names} of {gain.type} take more than {_MAX_BYTES:,} bytes, so "
+                "the kernel cannot promise the memory for their shadow variable."
+            )
         self._construct()
         self._set_up_and_sweep()
         destructor = f"{name}_destruct" if self._busy else None
-        hooked = forgetting.forget(edits, gain, life, name, self._number, destructor)
+        hooked = forgetting.forget(edits, gain, self._life, name, self._number(), destructor)
         edits.work.did(gain.path, None, f"Keep {gain.names} of {gain.type} in a shadow variable.")
-        may_fail = [mention for mention in self._makers if not self._manner(mention)]
-        doubts.of_shadows(edits.work, gain, life, hooked, may_fail)
+        edits.work.proven.append(
+            f"The shadow variable with {gain.names} is allocated only where the code may sleep. "
+            "That waits for memory, so no store is lost."
+        )
+        doubts.of_shadows(edits.work, gain, self._life, hooked)
 
-    def _peeks(self, mention: Mention) -> bool:
-        is_read = mention.access.use in (Use.READ, Use.UNEVALUATED)
-        is_plain = mention.access.form is not Form.NAMED
-        return is_read and is_plain and not self._starts[mention.access.member].statements
+    def _number(self) -> str:
+        """A successor with the same fix goes on with the variables, unless they lead here."""
+        number, work = f"0x{self._gain.digest[:16]}UL", self._edits.work
+        if not (bound := [f.name for f in self._gain.fields if self._may_lead_here(f)]):
+            return number
+        work.review.append(
+            f"{', '.join(bound)} may point into the module. So a livepatch that replaces this one "
+            f"starts {self._gain.names} anew, as after unloading and loading."
+        )
+        return f"({number} ^ livesmith_own_id)"
 
-    def _manner(self, mention: Mention) -> str:
-        call = mention.operation
-        sleeps = call and _SLEEPS.fullmatch(call.name)
-        return "_peek" if self._peeks(mention) else "_wait" if sleeps else ""
+    def _may_lead_here(self, field: Field) -> bool:
+        kind = field.member.type
+        if _LINKS.fullmatch(kind.canonical):
+            added = (change.item for _, change in self._edits.work.changes() if not change.old)
+            return any(item.kind in (Kind.VARIABLE, Kind.MACRO_CALL) for item in added)
+        is_plain = kind.kind == "pointer" or not kind.record or _COUNTS.fullmatch(kind.canonical)
+        return "(*" in kind.canonical or not (is_plain or locks.is_lock(field))
 
     @property
     def _constructs(self) -> bool:
@@ -159,7 +184,7 @@ class Shadow:
         )
 
     def _accessors(self, static: list[tables.Table], qualifier: str) -> list[str]:
-        name, manners = self._name, {self._manner(mention) for mention in self._gain.mentions}
+        name, ways = self._name, set(self._ways.values())
         externs = "".join(
             f"extern const {self._gain.in_c} *{table.key};\n"
             f"extern {qualifier}struct {name} {table.values};\n"
@@ -173,14 +198,13 @@ class Shadow:
             "constructor": f"{name}_construct" if self._constructs else "NULL",
             "prototype": f"int {name}_construct(void *obj, void *data, void *unused);\n"
             * self._constructs,
-            "adopt": "\t\tshadow->livesmith_owner = (void *)obj;\n" * self._leads_back,
             "found": f"klp_shadow_get((void *)obj, {name.upper()}) ?: (void *)"
             * bool(self._makers),
         }
         templates = (
             _MAKE * bool(self._makers),
-            _SLEEPING * ("_wait" in manners),
-            _PEEK * ("_peek" in manners),
+            _FIND * (Way.FIND in ways),
+            _PEEK * (Way.PEEK in ways),
             owners.OWNER * self._leads_back,
         )
         return [externs, *(template.format(**words) for template in templates)]
@@ -213,33 +237,30 @@ class Shadow:
         self._edits.append(self._edits.home(paths or [m.path for m in self._makers]), text, name)
 
     def _set_up_and_sweep(self) -> None:
-        """The sweep belongs to an object that cannot be removed before the others."""
+        """The last object to go sweeps, of this livepatch's and of its successor's."""
         edits, name, target = self._edits, self._name, self._edits.work.target
         paths = {edits.home([mention.path]) for mention in self._makers}
         homes = {min(parents(target, path)): path for path in sorted(paths, reverse=True)}
         homes = {VMLINUX: homes[VMLINUX]} if VMLINUX in homes else homes
-        sweep = f"klp_shadow_free_all({name.upper()}, NULL);"
+        key = f"(void *){name.upper()}"
+        join = callbacks.joining(key, "1")
+        sweep = (
+            f"if (livesmith_is_last({key}))\n\tklp_shadow_free_all({name.upper()}, NULL);\n"
+            f"livesmith_leave({key});"
+        )
         checks = "".join(f"\t\tif ({check})\n\t\t\tbusy = true;\n" for check, _ in self._busy)
         waits = "".join(f"\t{wait}\n" for _, wait in self._busy)
         drain = _DRAIN.format(checks=checks, waits=waits, **self._words) if checks else ""
         if any(f.member.type.canonical == "struct callback_head" for f in self._gain.fields):
             drain += "rcu_barrier();\n"
         in_header = any(mention.access.in_header for mention in self._makers)
-        is_alone = VMLINUX in homes or (len(homes) == 1 and not in_header) or bool(drain)
         for path in homes.values():
             edits.append(path, "", name)
-            spare = f"if (!{name}_make(NULL, GFP_KERNEL))\n\treturn -ENOMEM;"
-            edits.step(path, "pre_patch", spare, "spare")
-            if is_alone:
-                edits.step(path, "post_unpatch", sweep, "sweep")
+            edits.step(path, "pre_patch", f"{join}\n{name}{Way.MAKE}(NULL);", "shadows", sweep)
             if drain:
                 edits.step(path, "post_unpatch", drain, "drain")
                 edits.hold(path)
-        if not is_alone:
+        # A header's code may be in modules that have no step.
+        if in_header and VMLINUX not in homes and not drain:
             edits.append(_ALWAYS_THERE, "", f"{name}_id")
-            edits.step(_ALWAYS_THERE, "post_unpatch", sweep, "sweep")
-        elif len(homes) > 1:
-            edits.work.review.append(
-                f"{' and '.join(sorted(homes))} both use {self._gain.names}. Removing one of these "
-                "modules frees the shadow variables of the other, which must be idle by then."
-            )
+            edits.step(_ALWAYS_THERE, "pre_patch", join, "shadows", sweep)

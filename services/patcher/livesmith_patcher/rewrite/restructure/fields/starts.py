@@ -35,6 +35,7 @@ class Start:
     statements: tuple[str, ...] = ()
     path: str | None = None  # the file whose names they use
     phrase: str = "zero"
+    is_copied: bool = False  # from the object, and so not the same for all
 
 
 @dataclass(frozen=True)
@@ -46,38 +47,58 @@ class Store:
 
 def stores(field: Field) -> Iterator[Store]:
     """Of anything but zero."""
-    for mention in field.mentions:
-        text, call, place = mention.text, mention.call, f"shadow->{field.name}"
-        if mention.access.form is Form.NAMED:
-            continue
-        if text.word(mention.last + 1) == "=":
-            span = text.span(mention.last + 2, expression_end(text, mention.last + 2))
-            value = plain(text.text[slice(*span)])
-            statement = f"{place} = {value};"
-        elif call and _SETTER.fullmatch(call.name) and not call.position(mention.access.span[0]):
-            value = call.arguments[-1]
-            statement = f"{call.name}({'&' * bool(mention.operation)}{place}, {value});"
-        else:
-            continue
-        if value not in _ZERO:
-            yield Store(mention, value, statement)
+    found = filter(None, map(_store, field.mentions))
+    return (store for store in found if store.value not in _ZERO)
+
+
+def _store(mention: Mention) -> Store | None:
+    text, call, place = mention.text, mention.call, f"shadow->{mention.access.member}"
+    if mention.access.form is Form.NAMED:
+        return None
+    if text.word(mention.last + 1) == "=":
+        span = text.span(mention.last + 2, expression_end(text, mention.last + 2))
+        value = plain(text.text[slice(*span)])
+        return Store(mention, value, f"{place} = {value};")
+    if call and _SETTER.fullmatch(call.name) and not call.position(mention.access.span[0]):
+        value = call.arguments[-1]
+        statement = f"{call.name}({'&' * bool(mention.operation)}{place}, {value});"
+        return Store(mention, value, statement)
+    return None
+
+
+def restarts(mention: Mention, start: Start) -> bool:
+    """Whether it gives a field the very value that the field starts with."""
+    if store := _store(mention):
+        return store.statement in start.statements or (
+            store.value in _ZERO and not start.statements
+        )
+    found = _initialising(mention)
+    return bool(found and found[1] in start.statements)
+
+
+def _initialising(mention: Mention) -> tuple[str, str] | None:
+    """The part of the field that it sets up, and the call that a constructor can repeat."""
+    call = mention.operation
+    if not (call and INITIALISER.fullmatch(call.name)):
+        return None
+    part = plain(mention.text.text[mention.access.span[1] : call.spans[0][1]])
+    if not all(_is_fixed(mention, code) for code in (*call.arguments[1:], *_indices(part))):
+        return None
+    place = f"&shadow->{mention.access.member}{part.rstrip(')')}"
+    return part, f"{call.name}({', '.join((place, *call.arguments[1:]))});"
 
 
 def start_of(gain: Gain, field: Field, life: Lifetime) -> Start:
     calls: dict[str, tuple[str, Mention]] = {}
     for mention in field.mentions:
-        call = mention.operation
-        if call and INITIALISER.fullmatch(call.name):
-            part = plain(mention.text.text[mention.access.span[1] : call.spans[0][1]])
-            if all(_is_fixed(mention, code) for code in (*call.arguments[1:], *_indices(part))):
-                given = ", ".join((f"&shadow->{field.name}{part.rstrip(')')}", *call.arguments[1:]))
-                calls.setdefault(part, (f"{call.name}({given});", mention))
+        if found := _initialising(mention):
+            calls.setdefault(found[0], (found[1], mention))
     if calls:
         statements, mentions = zip(*calls.values(), strict=True)
         return Start(statements, mentions[0].path, f"{mentions[0].quote} leaves it")
     old = gain.record.member(field.name.removeprefix(COPY_PREFIX))
     if old and not gain.is_nameless and (copy := _seeding(gain, old, field.member)):
-        return Start((f"if (obj)\n\t{copy}",), None, f"a copy of {old.name}")
+        return Start((f"if (obj)\n\t{copy}",), None, f"a copy of {old.name}", is_copied=True)
     early = [store for store in stores(field) if _constructs(store.mention, life)]
     if len({store.value for store in early}) == 1 and _is_fixed(early[0].mention, early[0].value):
         store = early[0]

@@ -8,6 +8,7 @@ from livesmith_kernel.csource import Kind, is_name
 from livesmith_patcher.rewrite.restructure.fields.calls import expression_end, openers, plain
 from livesmith_patcher.rewrite.restructure.fields.edits import Edits
 from livesmith_patcher.rewrite.restructure.fields.gained import Gain, Mention
+from livesmith_patcher.rewrite.restructure.fields.reaching import Way
 from livesmith_patcher.rewrite.task import Refused
 from livesmith_patcher.rewrite.typed.model import Form
 from livesmith_patcher.rewrite.typed.written import Written
@@ -39,7 +40,7 @@ def move_out(edits: Edits, gain: Gain, name: str, qualifier: str) -> list[Table]
             given[path, owner].append(entry)
         else:
             end = text.spans[text.words.index(";", text.partner[opener])][1]
-            store = f"{name}(&{owner})->{plain(entry)[1:]}"
+            store = f"{name}{Way.MAKE}(&{owner})->{plain(entry)[1:]}"
             unused = f"livesmith_set_{mention.access.member}_{first} __maybe_unused"
             edits.replace(path, (end, end), f" int {unused} = ({store}, 0);")
             edits.include(path, end, name)
