@@ -1,5 +1,6 @@
 """A stand-in key, which this user can read, reaches no output of a confined compiler."""
 
+import asyncio
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from livesmith.commands import doctor
@@ -19,7 +21,7 @@ from livesmith_runtime.confinement import View
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_verifier import functional
-from tests.support.processes import snapshot
+from tests.support.processes import snapshot, wait_until
 
 SECRET = "stand_in_key_" + secrets.token_hex(8)
 # Each shows the file's text, in a message or in the object, if gcc can read it.
@@ -136,6 +138,20 @@ async def test_its_folder_may_be_behind_a_link(confined_by, tmp_path):
     job = tmp_path / "cache/job"
     await confinement.run(["touch", "made"], View(write=(job,)), cwd=job / "tree", timeout=60)
     assert (tmp_path / "disk/job/tree/made").exists()
+
+
+async def test_cancelling_ends_all_that_a_confined_program_started(confined_by):
+    mark = f"600.{secrets.randbelow(10**9)}"
+    script = f"trap '' TERM; setsid sleep {mark} & sleep {mark} & wait"
+
+    def left():
+        return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", mark]]
+
+    work = asyncio.create_task(confinement.run(["sh", "-c", script], View(), timeout=600))
+    await process.in_thread(wait_until, left)
+    work.cancel()
+    await asyncio.gather(work, return_exceptions=True)
+    wait_until(lambda: not left())
 
 
 async def test_there_is_no_network(confined_by):
