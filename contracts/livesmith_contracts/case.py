@@ -11,7 +11,7 @@ from typing import Literal
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import layout
-from livesmith_contracts.advice import Precedent, Rewrite
+from livesmith_contracts.advice import Precedent, Rewrite, Strategy
 from livesmith_contracts.base import Blob, Model, RunId
 from livesmith_contracts.codes import (
     FailureCategory,
@@ -166,6 +166,11 @@ class Case:
     @property
     def is_rewritten(self) -> bool:
         return bool(self.rewrites)
+
+    @property
+    def has_rewritten_statements(self) -> bool:
+        """Such a rewrite may have lost the fix. add_include only makes it compile as it stands."""
+        return any(rewrite.strategy is not Strategy.ADD_INCLUDE for rewrite in self.rewrites)
 
     @property
     def precedents(self) -> tuple[Precedent, ...]:
@@ -540,7 +545,7 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             case = _with_attempt(case, replace(case.attempts[-1], rounds=rounds))
             return _enter(case, event, Stage.REWRITE_REFUSED, declined.reason)
         case StepName.ADVISE, ev.FailureClassified() as advice if advice.outcome.failure or (
-            advice.outcome.skip and not case.is_rewritten
+            advice.outcome.skip and not case.has_rewritten_statements
         ):
             case = _with_attempt(case, replace(case.attempts[-1], advice=advice))
             case = replace(case, decisions=(*case.decisions, advice.decision))

@@ -1,5 +1,6 @@
 """The advisor's step: a failed attempt in; a plan for the next, or the case's ending, out."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -31,6 +32,8 @@ from livesmith_contracts.resolution import Resolution
 from livesmith_runtime import process
 from livesmith_runtime.job import Job
 from livesmith_runtime.settings import Settings, load_settings
+
+_ADDED_INCLUDE = re.compile(rb"^\+\s*#\s*include\s*(\S+)", re.M)
 
 
 class AdvisorService:
@@ -119,7 +122,7 @@ async def _failed_attempt(job: Job, briefing: Briefing) -> FailedAttempt:
 
 async def _against_a_skip(job: Job) -> str | None:
     """That this patch has no effect is evidence only if it is the fix itself."""
-    if job.case.is_rewritten:
+    if job.case.is_rewritten and not await _is_as_written(job):
         return "The rewritten fix has no effect on the compiled code."
     if not (job.case.source_doubts and job.case.resolution):
         return None
@@ -127,6 +130,15 @@ async def _against_a_skip(job: Job) -> str | None:
     return (
         doubt and f"The patch has no effect on the compiled code, but may not be the fix. {doubt}"
     )
+
+
+async def _is_as_written(job: Job) -> bool:
+    """add_include may drop a header of the fix's, and with it a macro that an #ifdef asks for."""
+    first, last = (job.case.attempts[at].prepared.patch for at in (0, -1))
+    if job.case.has_rewritten_statements or first is None or last is None:
+        return False
+    own, kept = [set(_ADDED_INCLUDE.findall(await job.blobs.get(blob))) for blob in (first, last)]
+    return own <= kept
 
 
 async def _planned(
