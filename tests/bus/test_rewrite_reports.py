@@ -101,6 +101,16 @@ async def test_giving_up_says_why_and_keeps_the_models_words_apart(bus, tmp_path
     assert report["audit"] is None and not (folder / "audit.json").exists()
 
 
+async def test_a_doubt_about_the_fix_itself_makes_a_candidate_and_is_given_as_the_cause(
+    bus, tmp_path
+):
+    story = await Story.begin(bus, doubts=("The patch is a mail.",))
+    folder, report = await written(await (await story.prepared()).verified(), tmp_path)
+    assert (report["reason_code"], report["artifact"]) == ("review_required", None)
+    page = (folder / "candidate/review.md").read_text()
+    assert "may not be the whole fix" in page and "1. The patch is a mail." in page
+
+
 async def test_a_candidate_is_kept_apart_until_it_is_approved(bus, tmp_path):
     story = await candidate(bus)
     folder, report = await written(story, tmp_path)

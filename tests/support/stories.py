@@ -63,13 +63,20 @@ class Story:
 
     @classmethod
     async def begin(
-        cls, bus, release=TOY, role="security_boundary_check", title="A title", name=CVE, **more
+        cls,
+        bus,
+        release=TOY,
+        role="security_boundary_check",
+        title="A title",
+        name=CVE,
+        doubts=(),
+        **more,
     ):
         manifest = Manifest(entries=(ListEntry(name=name, line=1),))
         settings = RunSettings(targets=(pin(release),), **more)
         run = await create_run(bus, settings, manifest, b"", TESTER)
         await run.sweep(SHARED_POOL, TESTER)
-        return await cls(bus, run).analysed(role, title)
+        return await cls(bus, run).analysed(role, title, doubts)
 
     @property
     def member(self):
@@ -86,7 +93,7 @@ class Story:
             )
         return self
 
-    async def analysed(self, role="security_boundary_check", title="A title"):
+    async def analysed(self, role="security_boundary_check", title="A title", doubts=()):
         put = self.bus.blobs.put_model
         unit = ChangeUnit(
             change_id="CU-001",
@@ -107,7 +114,11 @@ class Story:
         )
         resolution = await put(Resolution(metadata=CveMetadata(cve_id=CVE, title=title)))
         return await self.record(
-            ev.FixResolved(resolution=resolution, patch=await self.bus.blobs.put(fix("fits_new"))),
+            ev.FixResolved(
+                resolution=resolution,
+                patch=await self.bus.blobs.put(fix("fits_new")),
+                review=doubts,
+            ),
             ev.PatchAnalyzed(
                 patch_ir=await put(ir), change_units=await put(units), context_match=await put(ir)
             ),

@@ -47,6 +47,8 @@ def _standing(case: Case) -> str:
         "The upstream fix could not be used as it stands. This rewrite of it is built, audited and "
         "verified, but that does not show that it means the same."
         if case.is_rewritten
+        else "The patch is built as it stands, and verified, but it may not be the whole fix."
+        if case.source_doubts
         else "The fix is built as it stands, and verified, but the audit found a risk in switching "
         "to it on a running kernel."
     )
