@@ -76,7 +76,8 @@ async def sign_in(page, token):
 
 @pytest.mark.slow
 async def test_a_person_signs_in_follows_reads_and_reviews(api, bus, page, tmp_path):
-    story, other, running = await marked_up(bus), await candidate(bus), await submitted(bus, 101)
+    story, other = await marked_up(bus), await candidate(bus, name="CVE-2026-0202")
+    running = await submitted(bus, 101)
     await page.goto(f"{api.url}/runs/{running.id}")
     await sign_in(page, "wrong")
     assert "not one of" in await page.get_by_role("alert").inner_text()
@@ -102,7 +103,7 @@ async def test_a_person_signs_in_follows_reads_and_reviews(api, bus, page, tmp_p
     await page.wait_for_url(f"{api.url}/s/*/")
     session = page.url
     for case, button, said in ((other, "Reject", "Rejected"), (story, "Approve", "Approved")):
-        await page.goto(f"{session}runs/{case.run.id}/{CVE}")
+        await page.goto(f"{session}runs/{case.run.id}/{case.case.ref.name}")
         await page.get_by_label("Reason").fill(MARKUP)
         await page.get_by_role("button", name=button).click()
         await page.get_by_text(f"{said} by ada", exact=True).first.wait_for()
