@@ -138,7 +138,7 @@ async def test_the_reporter_queues_lost_work_and_ends_with_every_report(bus, set
             await asyncio.sleep(0.05)
     counts = json.loads(summary.read_bytes())["counts"]
     assert (counts["failed"], counts["skipped"]) == (1, 119)
-    assert len(list(tmp_path.glob("*/*/report.json"))) == 120
+    assert len(list(tmp_path.glob(f"{run.id}/*/report.json"))) == 120
 
 
 async def test_the_benchmark_measures_a_served_log(settings, real_cache):
