@@ -81,5 +81,6 @@ async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
         checks = {check["name"]: check for check in cli.json("doctor")}
         assert ("through podman" in checks[target.release]["detail"]) == contained
         if contained:
-            (build,) = [c for c in engine.calls(room / "engine") if "--skip-cleanup" in c]
+            # The first run has no patch, and only reads vmlinux.
+            _, build = [c for c in engine.calls(room / "engine") if "--skip-cleanup" in c]
             assert f"--volume={target.folder}:{target.folder}:ro" in build
