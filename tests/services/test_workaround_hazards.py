@@ -225,6 +225,9 @@ DOUBTED = {
             "it counts": adding("if (d->depth++ > 8)\n\t\treturn -ELOOP;"),
             "it sets a flag": adding("if (test_and_set_bit(0, &d->flags))\n\t\treturn -EBUSY;"),
             "it writes a sum": adding("if (check_add_overflow(1, 2, &d->n))\n\t\treturn -E2BIG;"),
+            "it calls what may act": adding("if (!advance(d))\n\t\treturn -EBUSY;"),
+            "it calls through a member": adding("if (!d->is_ready(d))\n\t\treturn -EBUSY;"),
+            "it calls through a pointer": adding("if (!(*d->ask)(d))\n\t\treturn -EBUSY;"),
             "its local counts": adding("int was = d->depth++;"),
             "it governs a store": adding("if (d->ready)"),
             "it adds braces": (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from livesmith_kernel.csource import Item, Kind, is_name
+from livesmith_kernel.csource import KEYWORD, Item, Kind, is_name
 from livesmith_kernel.scope import calls
 from livesmith_kernel.statements import Form, Statement, is_declaration, statements
 
@@ -13,6 +13,16 @@ _ACTS = re.compile(
     r"(^|_)(and|set|clear|(cmp)?xchg\d*|fetch|inc|dec|add|sub|del|insert|remove|push|pop|put"
     r"|(try)?get|(try)?lock|\w*alloc\w*|init|reset|update|write|(mem|str)\w*cpy|copy|kstrto\w+)(_|$)"
 )
+# These only ask or compute, unless they are among the above. Any other call may have an effect.
+_ASKS = re.compile(
+    r"(un)?likely|(min|max|clamp)(_t|3)?|abs|offsetof(end)?|round_?(up|down)|h?weight\d*|f[fl]s\d*"
+    r"|ilog2|(mem|strn?(case)?)cmp|strn?len|memchr(_inv)?|[bl]e\d+_to_cpup?|cpu_to_[bl]e\d+"
+    r"|nto[hn][sl]|hton[sl]|test_bit|\w*capable|(\w+_)?(is|has)_\w+|atomic\w*_read|(refcount|kref)_read"
+    r"|\w+_(len|length|size|empty|valid|ok|enabled|equal|count)|size_(mul|add|sub)"
+    r"|READ_ONCE|WARN(_ON)?(_ONCE)?|(IS|PTR)_\w+|ARRAY_SIZE|BIT(_ULL)?|GENMASK(_ULL)?|FIELD_GET"
+    r"|\w*ALIGN\w*|DIV_ROUND_\w+|S_IS\w+"
+)
+_THROUGH_A_POINTER = re.compile(r"((->|\.) \w+|\]|\( \* [^()]+ \)) \(")
 _OVERFLOW = re.compile(r"check_\w+_overflow")
 _SATURATES = re.compile(r"size_(add|sub)")
 
@@ -59,13 +69,20 @@ def _has_effect(statement: Statement, own: set[str]) -> bool:
     tokens = statement.tokens
     if any(map(_UPDATE.fullmatch, tokens)) or tokens.count("=") > is_declaration(statement):
         return True
+    if _THROUGH_A_POINTER.search(" ".join(tokens)):
+        return True
     for name, arguments in calls(tokens):
         if _OVERFLOW.fullmatch(name):
             if not (arguments and len(arguments[-1]) == 2 and arguments[-1][1] in own):
                 return True
-        elif _ACTS.search(name) and not _SATURATES.fullmatch(name):
+        elif not _only_asks(name):
             return True
     return False
+
+
+def _only_asks(name: str) -> bool:
+    is_known = KEYWORD.fullmatch(name) or _ASKS.fullmatch(name)
+    return bool(_SATURATES.fullmatch(name) or (is_known and not _ACTS.search(name)))
 
 
 def _as_text(item: Item) -> str:
