@@ -10,6 +10,7 @@ from tests.support.toy import make_toy_target
 DRIVER, CORE = "net/driver.c", "net/core.c"
 HEADER = """\
 #define NULL ((void *)0)
+#define CALL(d, op) (d->ops->op ? wait_for(d) + d->ops->op(1) : 0)
 struct ops {
 	int (*open)(int);
 	int (*peek)(int);
@@ -68,6 +69,7 @@ def test_a_slot_that_is_read_once_is_switched(tmp_path, body):
         TEST + "d->uses++;\n\treturn d->ops->peek(1);",
         TEST + "while (d->uses)\n\t\td->ops->peek(1);\n\treturn 0;",
         TEST + "d->ops->peek(1);\n\treturn d->ops->peek(2);",
+        "return CALL(d, peek);",
         "return d->uses ? d->ops->peek(1) : 0;",
     ],
 )

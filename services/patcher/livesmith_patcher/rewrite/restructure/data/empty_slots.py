@@ -40,15 +40,15 @@ def demand_single_reads(
         if owner is None:
             raise Refused(f"{when}, and the code that reads it cannot be found.")
         found = program.accesses(path, owner, [slot.member])
-        for use in (a for a in found if a.form in (Form.ARROW, Form.DOT)):
+        for use in (a for a in found if a.form is not Form.DESIGNATOR):
             if not _is_safe(written(work.read(use.path)), use):
                 raise Refused(
                     f"{when}, and {use.function} in {use.path} does not test it right where it "
                     "uses it. A task that is between the two then would follow NULL."
                 )
         work.proven.append(
-            f"{when}. Each use of {slot.member} of a {owner} that the target compiles directly "
-            "follows its test, or is of a local copy, so none can meet that NULL."
+            f"{when}. Each use of {slot.member} of a {owner} that was found in the target "
+            "directly follows its test, or is of a local copy, and so cannot meet that NULL."
         )
 
 
@@ -77,7 +77,7 @@ def _is_safe(text: Written, use: Access) -> bool:
     item = text.item(use.span[0])
     if use.use in (Use.UNEVALUATED, Use.WRITE) or _is_test(text, first, last):
         return True
-    if item is None:
+    if item is None or use.form is Form.NAMED:  # a macro is given the name, and may do anything
         return False
     tokens, spelled = tokens_of(text, item), text.words[first : last + 1]
     end = text.partner.get(last + 1, last) if text.word(last + 1) == "(" else last
