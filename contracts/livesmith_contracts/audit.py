@@ -20,10 +20,12 @@ class AuditCheck(StrEnum):
     POINTERS = auto()
     OWNERSHIP = auto()
     LOCKS = auto()
+    CALL_SEQUENCES = auto()
+    STATEMENTS = auto()
+    RUN_TIME = auto()
+    # Only stored audits name these two. What they looked for is a part of STATEMENTS.
     STORED_VALUES = auto()
     LOOKUPS = auto()
-    CALL_SEQUENCES = auto()
-    RUN_TIME = auto()
 
 
 class AuditFinding(Model):
@@ -70,6 +72,28 @@ class FunctionTrace(Model):
     detail: str
 
 
+class Verdict(StrEnum):
+    """From the lightest to the gravest."""
+
+    LOCAL = auto()  # it touches only what dies with the call
+    REJECTS = auto()  # it decides whether the call fails, or runs only once it has
+    AGREES = auto()  # it touches lasting state, of which only one side changes
+    CALLBACK = auto()  # it runs when the module is enabled or disabled
+    UNACCOUNTED = auto()
+
+
+class StatementAccount(Model):
+    """Why the statements of a changed line are safe in a running kernel, or may not be."""
+
+    file: str
+    line: int
+    # The version of the file that the line's number counts in.
+    side: Literal["before", "after"]
+    function: str
+    verdict: Verdict
+    reason: str
+
+
 class Audit(Model):
     result: Literal["clean", "caveats", "review", "blocked"]
     # Those that ran to their end. Most need a module.
@@ -80,6 +104,7 @@ class Audit(Model):
     findings: tuple[AuditFinding, ...]
     hunks: tuple[HunkAccount, ...] = ()
     functions: tuple[FunctionTrace, ...] = ()
+    statements: tuple[StatementAccount, ...] = ()
     # The module holds itself in memory for good, as a pointer into it cannot be drained.
     pinned: bool = False
     # Its callbacks change the kernel, so it may fix something with no function replaced.

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from livesmith_kernel import gimple
+from livesmith_kernel.side_tables import SideTables
 from livesmith_kernel.symbols import Symbol, Symbols, source_name
 
 DUMP_FLAGS = "-fdump-tree-ssa-lineno -fdump-ipa-clones"
@@ -26,6 +27,10 @@ class Compiled:
     @cached_property
     def symbols(self) -> Symbols:
         return Symbols(self.file.read_bytes())
+
+    @cached_property
+    def side_tables(self) -> SideTables:
+        return SideTables(self.symbols)
 
     @cached_property
     def functions(self) -> dict[str, gimple.Function]:

@@ -5,6 +5,7 @@ import io
 import re
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,6 +44,16 @@ class Reference:
     string: bytes | None = None
 
 
+@dataclass(frozen=True)
+class Destination:
+    """Where a relocation leads."""
+
+    section: int | None  # None for a string, and for what another object defines
+    symbol: Symbol | None
+    offset: int  # within the symbol, or else the section
+    name: str
+
+
 class Symbols:
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -55,10 +66,10 @@ class Symbols:
             if header.sh_type == "SHT_RELA":
                 self._tables[header.sh_info].append(index)
         table = self.section_names.index(".symtab")
-        names = self._content(self._headers[table].sh_link)
+        names = self.section_data(self._headers[table].sh_link)
         self._entries = [
             (names[at : names.index(b"\0", at)].decode(errors="replace"), info, home, value, size)
-            for at, info, _, home, value, size in _SYMBOL.iter_unpack(self._content(table))
+            for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
         ]
         self.undefined = {name for name, _, home, _, _ in self._entries if name and not home}
         self.all = [
@@ -81,6 +92,7 @@ class Symbols:
         self._in_section: dict[int, list[Symbol]] = defaultdict(list)
         for symbol in sorted(self.all, key=lambda symbol: symbol.start):
             self._in_section[symbol.index].append(symbol)
+        self.occupied_sections = set(self._in_section)
         self._references: dict[Symbol, list[Reference]] = {}
 
     @property
@@ -93,7 +105,7 @@ class Symbols:
 
     def references(self, symbol: Symbol) -> list[Reference]:
         if symbol not in self._references:
-            table = b"".join(map(self._content, self._tables.get(symbol.index, ())))
+            table = b"".join(map(self.section_data, self._tables.get(symbol.index, ())))
             self._references[symbol] = [
                 self._reference(symbol, offset - symbol.start, kind, index, addend)
                 for offset, kind, index, addend in sorted(_RELA.iter_unpack(table))
@@ -109,13 +121,21 @@ class Symbols:
                 found[name].append(symbol)
         return found
 
+    def is_addressed(self, symbol: Symbol) -> bool:
+        """Whether anything in the object takes its address, as opposed to calling it."""
+        return any(
+            reference.name == symbol.name and not (reference.relative or reference.addend)
+            for user in self.users.get(symbol.name, ())
+            for reference in self.references(user)
+        )
+
     def content(self, symbol: Symbol) -> tuple[int, bytes, object]:
         """Equal for two symbols with the same bytes that refer to the same things."""
-        stored = self._content(symbol.index)[symbol.start : symbol.start + symbol.size]
+        stored = self.section_data(symbol.index)[symbol.start : symbol.start + symbol.size]
         references = tuple(
             (r.offset, r.string)
             if r.string is not None or _is_nameless(r)
-            else (r.offset, _unnumbered(r.name), r.addend)
+            else (r.offset, unnumbered(r.name), r.addend)
             for r in self.references(symbol)
         )
         return symbol.size, stored.rstrip(b"\0"), (references, self.constants(symbol))
@@ -126,7 +146,7 @@ class Symbols:
         for reference in filter(_is_nameless, self.references(symbol)):
             starts = self._nameless[reference.name]
             end = next((start for start in starts if start > reference.addend), None)
-            stored = self._content(self.section_names.index(reference.name))
+            stored = self.section_data(self.section_names.index(reference.name))
             found.append(stored[reference.addend : end].rstrip(b"\0"))
         return found
 
@@ -138,7 +158,31 @@ class Symbols:
                 found[reference.name].add(reference.addend)
         return {section: sorted(starts) for section, starts in found.items()}
 
-    def _content(self, index: int) -> bytes:
+    def relocations(self, index: int) -> Iterator[tuple[int, Destination]]:
+        """Each offset in a section that the linker fills in, in order, with where it leads."""
+        table = b"".join(map(self.section_data, self._tables.get(index, ())))
+        for offset, _, number, addend in sorted(_RELA.iter_unpack(table)):
+            name, info, home, value, _ = self._entries[number]
+            if not 0 < home < len(self._headers):
+                yield offset, Destination(None, None, addend, name)
+            elif self._headers[home].sh_flags & SH_FLAGS.SHF_STRINGS:
+                string = self.section_data(home)[value + addend :].partition(b"\0")[0]
+                yield offset, Destination(None, None, 0, repr(string))
+            else:
+                named = self.by_name.get(name) if info & 15 != _SECTION else None
+                owner = named or self.covering(home, value + addend)
+                place = value + addend - (owner.start if owner else 0)
+                label = owner.name if owner else self.section_names[home]
+                yield offset, Destination(home, owner, place, label)
+
+    def covering(self, index: int, offset: int) -> Symbol | None:
+        """The symbol at an offset of a section. A function's end counts as a part of it."""
+        symbols = self._in_section.get(index, [])
+        before = bisect.bisect(symbols, offset, key=lambda symbol: symbol.start)
+        last = symbols[before - 1] if before else None
+        return last if last and offset < last.start + last.size + last.is_function else None
+
+    def section_data(self, index: int) -> bytes:
         header = self._headers[index]
         stored = header.sh_type != "SHT_NOBITS"
         return self._data[header.sh_offset : header.sh_offset + header.sh_size] if stored else b""
@@ -155,7 +199,7 @@ class Symbols:
             start = self._headers[user.index].sh_offset + user.start
             place += _immediate_size(self._data[start + max(offset - 4, 0) : start + offset])
         if self._headers[home].sh_flags & SH_FLAGS.SHF_STRINGS:
-            string = self._content(home)[place:].partition(b"\0")[0]
+            string = self.section_data(home)[place:].partition(b"\0")[0]
             return Reference(offset, self.section_names[home], 0, relative, string)
         if info & 15 == _SECTION:
             neighbours = self._in_section.get(home)
@@ -192,7 +236,7 @@ def _is_nameless(reference: Reference) -> bool:
     return reference.string is None and reference.name.startswith(".rodata")
 
 
-def _unnumbered(name: str) -> str:
+def unnumbered(name: str) -> str:
     """Without the serial numbers that gcc and __COUNTER__ hand out."""
     counted = "__UNIQUE_ID" in name or "__BTF_ID" in name
     return re.sub(r"\d+" if counted else r"\.\d+", "", name)

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from livesmith_builder.audit import ownership, stored_values, switches
+from livesmith_builder.audit import ownership, switches
 from livesmith_builder.audit.originals import with_original_names
+from livesmith_builder.audit.statements.account import Account
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_kernel.apply import Application
 from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
+from tests.support.toy_audit import subject_of
 
 OLD = "struct dial { int n, on; } first;\nint turn(struct dial *d) { return d->n; }\n"
 NEW = """\
@@ -17,7 +19,7 @@ struct dial {{ int n, on; }} first;
 struct livesmith_side {{ int on; }};
 int key;
 struct livesmith_side *livesmith_side(struct dial *d) {{ return (void *)(d + 1); }}
-int turn(struct dial *d) {{ return {place} == 7 ? 0 : d->n; }}
+int turn(struct dial *d) {{ return d->n / {place}; }}
 void set(struct dial *d) {{ {place} = 7; }}
 static void livesmith_early(void) {{ set(&first); }}
 void (*hook)(void) __attribute__((section(".kpatch.callbacks.{phase}"))) = livesmith_early;
@@ -42,17 +44,10 @@ def compiled(folder, name, text):
         ("livesmith_side(d)->on", "pre_patch", "", "struct livesmith_side.on"),
     ],
 )
-def test_only_a_global_that_pre_patch_alone_sets_is_ready(
-    tmp_path, monkeypatch, place, phase, more, missing
-):
-    monkeypatch.setattr(Pair, "types", (SimpleNamespace(layouts={}),) * 2)
-    monkeypatch.setattr(stored_values, "renamed_members", lambda subject: {})
-    text = NEW.format(place=place, phase=phase, more=more)
-    units = compiled(tmp_path, "old", OLD), compiled(tmp_path, "new", text)
-    pair = Pair(SimpleNamespace(path="dial.c"), *units, ("", ""), tmp_path / "none")
-    findings = stored_values.check(with_original_names(Subject(None, Application(), [pair], b"")))
-    said = [finding.summary.partition(", which")[0] for finding in findings]
-    assert said == ([f"turn comes to rely on {missing}"] if missing else [])
+def test_only_a_global_that_pre_patch_alone_sets_is_ready(tmp_path, place, phase, more, missing):
+    subject = subject_of(tmp_path, OLD, NEW.format(place=place, phase=phase, more=more))
+    said = [finding.summary for finding in Account(with_original_names(subject)).findings()]
+    assert len(said) == bool(missing) and all(f"leaves in {missing} and" in s for s in said), said
 
 
 TABLE = """\

@@ -1,17 +1,14 @@
 """What a review page says of old code and old objects that meet the new."""
 
-import subprocess
-from types import SimpleNamespace
-
 import pytest
 
-from livesmith_builder.audit import locks, run_time, stored_values
-from livesmith_builder.audit.subject import Pair, Subject
+from livesmith_builder.audit import locks, run_time
+from livesmith_builder.audit.statements.account import Account
 from livesmith_kernel.changes import changes
-from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
 from livesmith_patcher.rewrite.guard import waits
 from tests.support import layouts
 from tests.support.miniature import restructured
+from tests.support.toy_audit import subject_of
 
 STOPS = "void stop(void)\n{\n\tflush_workqueue(queue);\n}\n\nvoid handler(void)\n{\n\tact();\n}\n"
 DUMPS = """struct cursor { unsigned long at; void (*done)(struct cursor *); };
@@ -103,19 +100,6 @@ int reading(struct share *s)
 """
 
 
-def subject_of(folder, old, new):
-    sides = []
-    for name, text in (("old", old), ("new", new)):
-        (folder / f"{name}.c").write_text(text)
-        flags = ["-O2", "-g", "-ffunction-sections", *DUMP_FLAGS.split()]
-        subprocess.run(["gcc", "-c", *flags, f"{name}.c"], cwd=folder, check=True)
-        sides.append(Compiled(folder / f"{name}.o"))
-    unit = SimpleNamespace(path="new.c", object="new.o")
-    pair = Pair(unit, *sides, ("", "DW_TAG_compile_unit"), sides[1].file)
-    target = SimpleNamespace(units=[unit], tree=folder)
-    return Subject(target, SimpleNamespace(before={}, after={}), [pair], b"")
-
-
 def test_a_wait_that_gives_way_to_a_check_elsewhere_is_named():
     hasty = STOPS.replace("\tflush_workqueue(queue);\n", "")
     [doubt] = waits.dropped(changes(STOPS, hasty.replace("act()", "if (live) act()")))
@@ -124,15 +108,17 @@ def test_a_wait_that_gives_way_to_a_check_elsewhere_is_named():
 
 
 def test_a_removed_callback_is_named_among_the_readers_of_a_changed_value(tmp_path):
-    [finding] = stored_values.check(subject_of(tmp_path, DUMPS, COUNTS))
-    assert "The fix removes done, but what old code set up still calls it" in finding.summary
+    findings = Account(subject_of(tmp_path, DUMPS, COUNTS)).findings()
+    said = "The fix removes done, but what old code set up still calls it"
+    assert any(said in finding.summary for finding in findings)
 
 
 def test_the_function_that_tasks_die_in_gets_a_caveat(tmp_path):
     text = """void exit_notify(void), do_task_dead(void);
     void leave(void) { exit_notify(); do_task_dead(); }
     void other(void) { exit_notify(); }"""
-    [finding] = run_time.check(subject_of(tmp_path, text, text))
+    new = text.replace("{ exit_notify();", "{ exit_notify(); exit_notify();")
+    [finding] = run_time.check(subject_of(tmp_path, text, new))
     assert finding.summary.startswith("A dying task stays in leave")
 
 

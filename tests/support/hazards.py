@@ -13,6 +13,8 @@ NETEM, DEVINET, INODE = "net/sched/sch_netem.c", "net/ipv4/devinet.c", "fs/inode
 KSM, CACHES = "mm/ksm.c", "fs/drop_caches.c"
 CONNTRACK = "net/netfilter/nf_conntrack_netlink.c"
 UNCORE = "arch/x86/events/intel/uncore_discovery.c"
+USERCOPY, KERNFS, PIPE = "mm/usercopy.c", "fs/kernfs/file.c", "fs/pipe.c"
+PROC_TREE, OOM, KVM = "fs/proc/generic.c", "mm/oom_kill.c", "arch/x86/kernel/kvm.c"
 
 
 def patch_of(target, edits):
@@ -70,6 +72,10 @@ TAILROOM = behind(DUMMY, "\tdev->min_mtu = 0;\n", "\tdev->needed_tailroom = 64;\
 PEER, PUT_PEER = "net/ipv4/inetpeer.c", "\tif (refcount_dec_and_test(&p->refcnt))\n"
 CLEARED = before(PEER, "\t\t\tp->daddr = *daddr;\n", "\t\t\tp->rcu.func = NULL;\n")
 BOTH_LOCKS = "\tspin_lock(&inode_hash_lock);\n\tspin_lock(&inode->i_lock);\n"
+OTHER_KEY = USERCOPY, "unlikely(&bypass_usercopy_checks)", "unlikely(&init_on_free)"
+LARGER_BUFFER = KERNFS, "atomic_write_len ?: PAGE_SIZE", "atomic_write_len ?: 2 * PAGE_SIZE"
+SMALLER_REFUND = PIPE, "pipe->nr_accounted, 0);", "pipe->nr_accounted - 1, 0);"
+FRAGMENT = "void ip_options_fragment(struct sk_buff *skb)\n{\n"
 
 
 def on_carrier(text):
@@ -186,7 +192,7 @@ HAZARDS = {
             )
         ],
         "already_ran",
-        "is called by intel_uncore_init, which is __init",
+        "is called by intel_uncore_init; intel_uncore_init is __init",
         [CHECK],
     ),
     "a put is added with its get": Hazard(
@@ -207,7 +213,7 @@ HAZARDS = {
             (FW, "&= head->mask;", "&= ~head->mask;"),
         ],
         "live_state_change",
-        "reads it: ~x",
+        "in fw_classify, only new code uses it",
         [
             (FW, "head->mask = mask;", "WRITE_ONCE(head->mask, mask);"),
             (FW, "&= head->mask;", "&= READ_ONCE(head->mask);"),
@@ -220,7 +226,7 @@ HAZARDS = {
             (CONNTRACK, "ctnetlink_exp_id(exp) != last_id", "exp != (void *)last_id", -1),
         ],
         "live_state_change",
-        "reads it: as a void *",
+        "only old code uses it as at",
         [
             (
                 CONNTRACK,
@@ -236,20 +242,20 @@ HAZARDS = {
             at_uninit("if (test_bit(30, &dev->state))"),
         ],
         "live_state_change",
-        "in dummy_dev_init, writes 1",
+        "in dummy_dev_init, set_bit()",
         [at_uninit("if (!test_bit(__LINK_STATE_START, &dev->state))")],
     ),
     "new code tests a field that old code left uninitialised": Hazard(
         [CLEARED, before(PEER, PUT_PEER, "\tif (p->rcu.func)\n\t\treturn;\n")],
         "live_state_change",
-        "in inet_getpeer, initialises it",
+        "in inet_getpeer, a store",
         [CLEARED, before(PEER, PUT_PEER, "\tWARN_ON_ONCE(p->n_redirects == 77);\n")],
         caveat="setup_code",
     ),
     "a hash function changes": Hazard(
         [(FW, "(handle >> 16)", "(handle >> 17)")],
         "live_state_change",
-        "files by its result",
+        "both compute otherwise at",
         [before(FW, "\thandle ^= (handle >> 16);", "\tWARN_ON_ONCE(handle == 77);\n")],
     ),
     "a size and its filling change together": Hazard(
@@ -391,5 +397,60 @@ HAZARDS = {
                 "\tksm_thread_sleep_millisecs = msecs ?: 1;",
             )
         ],
+    ),
+    "a thread waits for work in its own body": Hazard(
+        [(OOM, "\t\tif (tsk)\n\t\t\toom_reap", "\t\tif (tsk && tsk->pid > 1)\n\t\t\toom_reap")],
+        "thread_loop",
+        "oom_reaper loops, and never returns",
+        [(OOM, "&mm->flags)) {\n\t\tput_task", "&mm->flags) || tsk->pid == 1) {\n\t\tput_task")],
+        "run_time",
+    ),
+    "only a jump label changes": Hazard(
+        [OTHER_KEY, CHECK],
+        "fix_not_in_module",
+        "the entries of __check_object_size in __jump_table differ",
+        [OTHER_KEY, (USERCOPY, "\tif (!n)\n\t\treturn;", "\tif (n < 2)\n\t\treturn;")],
+    ),
+    "a function is no longer to be traced": Hazard(
+        [(OPTIONS, FRAGMENT, f"notrace {FRAGMENT}")],
+        "fix_not_in_module",
+        "only the original has ip_options_fragment in __mcount_loc",
+        [(OPTIONS, FRAGMENT, f"noinline {FRAGMENT}\tWARN_ON_ONCE(!skb->len);\n")],
+    ),
+    "a buffer grows at both ends": Hazard(
+        [LARGER_BUFFER, (KERNFS, "size_t, len, PAGE_SIZE)", "size_t, len, 2 * PAGE_SIZE)")],
+        "live_state_change",
+        "in kernfs_fop_open, kmalloc()",
+        [LARGER_BUFFER],
+        "setup_code",
+    ),
+    "a charge and its refund change together": Hazard(
+        [(PIPE, "(user, 0, pipe_bufs);", "(user, 0, pipe_bufs - 1);"), SMALLER_REFUND],
+        "live_state_change",
+        "in free_pipe_info, account_pipe_buffers()",
+        [SMALLER_REFUND],
+    ),
+    "a tree gets another order": Hazard(
+        [
+            (
+                PROC_TREE,
+                "(len < de->namelen)\n\t\treturn -1;",
+                "(len < de->namelen)\n\t\treturn 1;",
+            ),
+            (
+                PROC_TREE,
+                "(len > de->namelen)\n\t\treturn 1;",
+                "(len > de->namelen)\n\t\treturn -1;",
+            ),
+        ],
+        "live_state_change",
+        "rb_link_node()",
+        [before(PROC_TREE, "\tif (len < de->namelen)\n", "\tWARN_ON_ONCE(!len);\n")],
+    ),
+    "only a CPU that comes up runs the function": Hazard(
+        [(KVM, "(slow_virt_to_phys(st) | KVM_MSR_ENABLED)", "(__pa(st) | KVM_MSR_ENABLED)")],
+        "already_ran",
+        "kvm_register_steal_time is called by kvm_guest_cpu_init",
+        [(KVM, "while ((version & 1) ||", "while ((version & 3) ||")],
     ),
 }

@@ -13,6 +13,7 @@ from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.reach import reach_of
 from livesmith_builder.workspace import Workspace, workspace
+from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import Audit, TraceCause
 from livesmith_contracts.base import Blob, Model, digest
 from livesmith_contracts.codes import ReasonCode
@@ -20,6 +21,7 @@ from livesmith_contracts.evidence import Environment, Finding
 from livesmith_kernel import dwarf
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
+from livesmith_kernel.changes import changes
 from livesmith_kernel.compiled import Compiled
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.toolchain import HOST, Toolchain, for_target
@@ -40,6 +42,8 @@ class BuildJob:
     # See audit.subject.Subject.
     for_review: bool = False
     accepted: tuple[str, ...] = ()
+    # The patches that a bundle's patch was merged from.
+    fixes: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,9 @@ class Builder:
         self._settings = settings
         self._store = store or settings.cache / "builder"
         self._code = _digest_of("livesmith_builder", "livesmith_kernel")
-        self._auditor = _digest_of("livesmith_builder.audit")
+        self._auditor = _digest_of(
+            *(f"livesmith_builder.audit{part}" for part in ("", ".reach", ".statements"))
+        )
         self._toolchains: dict[str, Toolchain] = {}
         self._environments: dict[Toolchain, Environment] = {}
 
@@ -193,6 +199,7 @@ async def _judge(
         job.for_review,
         job.accepted,
         space.log,
+        [_changed_names(job.target, fix) for fix in job.fixes],
     )
     verdict = await process.in_thread(audit, subject)
     if verdict.blocks:
@@ -209,9 +216,17 @@ async def _judge(
     return _pointless(verdict) if run.nothing_extracted else None, verdict
 
 
+def _changed_names(target: Target, fix: bytes) -> set[str]:
+    applied = apply(patches.parse(patches.to_text(fix)), target.read)
+    found = (changes(applied.before[path], applied.after[path]) for path in applied.changed)
+    return {change.item.name.removeprefix(COPY_PREFIX) for file in found for change in file}
+
+
 def _pointless(verdict: Audit) -> Finding | None:
     """A module may hold nothing but functions whose line numbers moved, and so fix nothing."""
-    if verdict.acts_in_callbacks:
+    if verdict.acts_in_callbacks or any(
+        f.code is ReasonCode.UNTRACED_CHANGE for f in verdict.findings
+    ):
         return None
     incidental = (TraceCause.LINE_NUMBERS, TraceCause.COMPILER)
     meant = [function for function in verdict.functions if function.cause not in incidental]
@@ -221,7 +236,7 @@ def _pointless(verdict: Audit) -> Finding | None:
     if meant:
         summary = "The patch adds functions, and changes none that the kernel calls."
         return Finding(code=ReasonCode.NO_CHANGED_FUNCTION, summary=summary)
-    return _identical("Only line numbers and the compiler's choices differ in the objects")
+    return _identical("Only line numbers differ in the objects")
 
 
 async def _pair(space: Workspace, unit: Unit) -> Pair:

@@ -50,7 +50,8 @@ class BuilderService:
         signer = self._signer(bundle) if bundle else None
         accepted = tuple(said for fix in bundle.fixes for said in fix.accepted) if bundle else ()
         patch = await job.blobs.get(prepared.patch)
-        build = BuildJob(target, patch, name, for_review=bundle is None, accepted=accepted)
+        fixes = tuple([await job.blobs.get(fix.patch) for fix in bundle.fixes]) if bundle else ()
+        build = BuildJob(target, patch, name, bundle is None, accepted, fixes)
         with job.recorder.tool(
             "run_kpatch_build", [layout.attempt_patch(n)], [layout.build_log(n)]
         ) as use:

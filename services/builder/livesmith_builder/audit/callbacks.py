@@ -74,6 +74,11 @@ class Callbacks:
         return [act for act in taking if self._is_the_livepatch(act)]
 
     @cached_property
+    def run_if_replaced(self) -> bool:
+        """Whether a successor calls the unloading callbacks, as replacing.c arranges."""
+        return bool(self.calls("livesmith_undo_if_replaced", *PATCHING))
+
+    @cached_property
     def pins(self) -> bool:
         giving = filter(self._is_the_livepatch, self.calls("module_put", *PATCHING, *UNPATCHING))
         # One that is given back when loading fails is the one that unloading gives back.

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from livesmith_builder.audit.callbacks import of_objects
-from livesmith_builder.audit.mentions import users_elsewhere
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
@@ -55,6 +54,19 @@ def check(subject: Subject) -> Iterator[AuditFinding]:
                 yield _registration(pair, old[name][0], "removes")
 
 
+def changed_tables(pair: Pair) -> set[str]:
+    """The constants that hold something else after the patch."""
+    old, new = pair.old.symbols, pair.new.symbols
+    before = _by_source_name(old)
+    return {
+        name
+        for name, symbols in _by_source_name(new).items()
+        for symbol in symbols
+        if name in before and not symbol.writable
+        if new.content(symbol) not in map(old.content, before[name])
+    }
+
+
 def _by_source_name(symbols: Symbols) -> dict[str, list[Symbol]]:
     """A static local's number moves whenever another is added."""
     found: dict[str, list[Symbol]] = defaultdict(list)
@@ -74,8 +86,8 @@ def _changed(subject: Subject, pair: Pair, symbol: Symbol) -> Iterator[AuditFind
     ]
     left = [user.name for user in users if user.name not in pair.carried]
     if symbol.is_global:
-        others = list(users_elsewhere(subject, name, pair.unit))
-        evidence += [f"{item.name} in {unit.path} refers to it" for unit, item in others]
+        others = list(subject.sources.users_elsewhere(name, pair.unit))
+        evidence += [f"{item.name} in {file} refers to it" for file, item in others]
         left += [item.name for _, item in others]
     if symbol.writable:
         why = "the running kernel's copy keeps the value that it has"

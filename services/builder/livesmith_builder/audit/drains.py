@@ -50,6 +50,7 @@ class Drains:
     ) -> None:
         self._subject, self._program, self._pair = subject, program, pair
         self._callbacks = callbacks
+        self.run_if_replaced = callbacks.run_if_replaced
 
     def of(self, site: Site) -> str | None:
         """How it is drained, as the end of a sentence."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from livesmith_builder.audit.registrations import differing_sections
 from livesmith_builder.audit.shared_sections import only_moved
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import (
@@ -73,6 +74,7 @@ def account(subject: Subject) -> Accounts:
                     hunk for name in left_out if name in causes for hunk in causes[name][1]
                 ):
                     hunk.missing.add(symbol.name)
+    result.findings += _only_recompiled(subject, result.functions)
     result.hunks = [_account(hunk) for hunk in hunks]
     return result
 
@@ -235,8 +237,8 @@ def _left_out(pair: Pair, symbol: Symbol, hunks: list[_Hunk]) -> set[str]:
         return own if symbol.section.startswith(".init") else set()
     edited |= pair.old.sources_of(before) & pair.edited
     if _same_but_for_lines(pair, before, symbol, hunks):
-        # Inline assembly can put its difference in another section, as an alternative does.
-        return {name for name in edited if _assembly(pair, name, 0) != _assembly(pair, name, 1)}
+        # A jump label, an alternative or an exception fixup differs only in a special section.
+        return (edited or {source_name(symbol.name)}) if differing_sections(pair, symbol) else set()
     if not edited and only_moved(pair, before, symbol):
         return set()
     return edited or {source_name(symbol.name)}
@@ -267,13 +269,6 @@ def _same_but_for_lines(pair: Pair, before: Symbol, after: Symbol, hunks: list[_
     return all(is_a_line(at) or is_a_line(at - 1) for at in range(old_size) if old[at] != new[at])
 
 
-def _assembly(pair: Pair, name: str, side: int) -> set[str]:
-    if name not in pair.old.functions or name not in pair.new.functions:
-        return set()
-    statements = (pair.old, pair.new)[side].functions[name].statements
-    return {s.text.partition('" :')[0] for s in statements if s.is_asm and "altinstr" in s.text}
-
-
 def _is_alias(pair: Pair, symbol: Symbol) -> bool:
     """Whether, before and after, it is another name for a function that the module replaces."""
 
@@ -290,13 +285,39 @@ def _not_in_module(pair: Pair, symbol: Symbol, sources: set[str]) -> AuditFindin
         ReasonCode.FIX_NOT_IN_MODULE,
         f"The fix changes {symbol.name}, and kpatch-build left that out of the module.",
         [
-            f"{pair.unit.object}: the code of {symbol.name} in {symbol.section} differs",
+            f"{pair.unit.object}: {_what_differs(pair, symbol)}",
             f"the change is to {listed(sources)}",
             "create-diff-object's output does not hold it",
         ],
         pair.unit.path,
         source_name(symbol.name),
     )
+
+
+def _what_differs(pair: Pair, symbol: Symbol) -> str:
+    before = pair.old.symbols.by_name.get(symbol.name)
+    if before and pair.old.symbols.content(before) == pair.new.symbols.content(symbol):
+        return f"the entries of {symbol.name} in {listed(differing_sections(pair, symbol))} differ"
+    return f"the code of {symbol.name} in {symbol.section} differs"
+
+
+def _only_recompiled(subject: Subject, traces: list[FunctionTrace]) -> Iterator[AuditFinding]:
+    """Machine code that differs is not shown to do the same, whatever gcc's dump says."""
+    if any(t.cause not in (TraceCause.LINE_NUMBERS, TraceCause.COMPILER) for t in traces):
+        return
+    names = {trace.name for trace in traces if trace.cause is TraceCause.COMPILER}
+    for pair in subject.pairs:
+        old, new = pair.old.symbols, pair.new.symbols
+        kept = names & pair.carried.keys() & old.by_name.keys()
+        if other := {n for n in kept if old.content(old.by_name[n]) != new.content(new.by_name[n])}:
+            yield _HUNKS.review(
+                ReasonCode.UNTRACED_CHANGE,
+                f"No statement that gcc compiles changes, yet the machine code of {listed(other)} "
+                "does, so it is not known whether the module fixes anything.",
+                [f"{pair.unit.object}: gcc's dumps are equal, and the instructions are not"],
+                pair.unit.path,
+                source_name(min(other)),
+            )
 
 
 def _untraced(pair: Pair, trace: FunctionTrace) -> AuditFinding:

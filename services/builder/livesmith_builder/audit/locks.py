@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from livesmith_builder.audit.mentions import writers_nearby
 from livesmith_builder.audit.resources import Family, Operation, operation
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.values import Program
@@ -127,7 +126,7 @@ def _left_behind(
     if not (member := re.fullmatch(r"(?:struct|union) \w+(?:\.\w+)*\.(\w+)", key)):
         return
     locks = {lock.rpartition(".")[2] for lock in now}
-    for unit, function in writers_nearby(subject, member[1], pair.unit):
+    for unit, function in subject.sources.writers_nearby(member[1], pair.unit):
         if locks.isdisjoint(function.tokens):
             yield _LOCKS.review(
                 ReasonCode.INCOMPLETE_FIX,

@@ -108,10 +108,7 @@ class _Shift:
 
 def check(subject: Subject) -> Iterator[AuditFinding]:
     edited = {
-        name
-        for pair in subject.pairs
-        for name in pair.edited
-        if _is_the_patchs(subject, pair, name)
+        name for pair in subject.pairs for name in pair.edited if subject.is_the_patchs(pair, name)
     }
     old = _Ledger(Program([pair.old for pair in subject.pairs]), edited)
     new = _Ledger(Program([pair.new for pair in subject.pairs]), edited)
@@ -163,16 +160,6 @@ def _takes_a_new_reference(shift: _Shift, old: _Ledger, new: _Ledger) -> bool:
         for ledger, unit in ((old, shift.pair.old), (new, shift.pair.new))
     )
     return shift.sign > 0 and after > before
-
-
-def _is_the_patchs(subject: Subject, pair: Pair, name: str) -> bool:
-    """Not a header's helper that only one build happens to use."""
-    old, new = pair.old.functions.get(name), pair.new.functions.get(name)
-    if old and new:
-        return True
-    file = (old or pair.new.functions[name]).span[0]
-    sides = (subject.application.before, subject.application.after)
-    return len({bool(re.search(rf"\b{name}\b", side.get(file) or "")) for side in sides}) == 2
 
 
 def _shifts(pair: Pair, name: str, old: _Ledger, new: _Ledger) -> Iterator[_Shift]:

@@ -15,12 +15,12 @@ from livesmith_builder.audit.drains import Drains, Site
 from livesmith_builder.audit.resources import Family, operation
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.switches import COPYING
-from livesmith_builder.audit.values import SSA_NAME, Body, Program
+from livesmith_builder.audit.values import SSA_NAME, Body, Program, callers_in, is_called_unseen
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.compiled import Compiled
 from livesmith_kernel.gimple import STRING, Statement
-from livesmith_kernel.symbols import Symbol, Symbols, source_name
+from livesmith_kernel.symbols import Symbols, source_name
 from livesmith_kernel.target import VMLINUX
 
 _POINTERS = Findings(AuditCheck.POINTERS)
@@ -237,6 +237,9 @@ class _Tracker:
                 yield _Escape(
                     True, f"is stored in {(place and place.key) or 'memory'}", where, kept
                 )
+            elif homes := place and self._callers_variables(unit, body, place.pointer, depth):
+                for caller, local in homes:
+                    yield from self._local(unit, caller, local, depth + 1)
             elif place and place.key and not _MESSAGE_FIELD.match(place.key):
                 yield _Escape(True, f"is stored in {place.key}", where, kept)
             elif not (place and place.key):
@@ -270,6 +273,25 @@ class _Tracker:
                     certain = bool(_KEEPS_MEMBERS.fullmatch(statement.callee))
                     how = f"{escape.how} inside a variable on the stack"
                     yield replace(escape, certain=certain, how=how)
+
+    def _callers_variables(
+        self, unit: Compiled, body: Body, pointer: str, depth: int
+    ) -> list[tuple[Body, str]]:
+        """The variables that a pointer leads to, if each caller passes one on its stack."""
+        index = body.parameter_index(body.origin(pointer)[0])
+        if index is None or depth >= _MAX_DEPTH or is_called_unseen(unit, body.name):
+            return []
+        homes: list[tuple[Body, str]] = []
+        for _, caller in filter(
+            None, (self._program.find(unit, n) for n in callers_in(unit, body.name))
+        ):
+            for given in (s.arguments[index] for s in caller.statements if s.callee == body.name):
+                place = caller.addressed(given)
+                found = [(caller, place.local)] if place and place.local else []
+                if not (found := found or self._callers_variables(unit, caller, given, depth + 1)):
+                    return []
+                homes += found
+        return homes
 
     def _copied(self, unit: Compiled, body: Body, call: Statement, depth: int) -> Iterator[_Escape]:
         place = body.addressed(call.arguments[0])
@@ -306,18 +328,9 @@ class _Tracker:
             for call in found[1].statements if found else ():
                 if found and call.callee == body.name and found[1].is_value(call.target):
                     yield from self._value(*found, call.target, depth + 1)
-        symbol = unit.symbols.by_name.get(body.name)
-        if symbol and (symbol.is_global or _called_indirectly(unit, symbol)):
+        if is_called_unseen(unit, body.name):
             certain = self._kind is not _Kind.STRING
             yield _Escape(certain, "is returned to callers outside the unit", where)
-
-
-def _called_indirectly(unit: Compiled, symbol: Symbol) -> bool:
-    return any(
-        reference.name == symbol.name and not reference.relative
-        for user in unit.symbols.users.get(symbol.name, ())
-        for reference in unit.symbols.references(user)
-    )
 
 
 def _holds(expression: str, address: str) -> bool:
@@ -349,8 +362,9 @@ def _findings(
             if label.startswith(_ENTRY) and escapes.get((label.removeprefix(_ENTRY), kind)):
                 continue
             summary = (
-                f"{what} is inside the module and {first.how}, and {ways[first]}. Being replaced "
-                "does not do that, and leaves the module in memory."
+                f"{what} is inside the module and {first.how}, and {ways[first]}."
+                + " Being replaced does not do that, and leaves the module in memory."
+                * (not drains.run_if_replaced)
             )
             yield _POINTERS.review(code, summary, evidence, pair.unit.path, symbol)
         elif first.certain:

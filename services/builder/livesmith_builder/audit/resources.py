@@ -69,6 +69,10 @@ class Operation:
         return f"{self.statement.where}: {what} on {self.resource.key}"
 
 
+def is_part(type_name: str) -> bool:
+    return bool(_PART.match(type_name))
+
+
 def operation(body: Body, statement: Statement) -> Operation | None:
     if not statement.callee:
         return _counting(body, statement)
@@ -82,7 +86,7 @@ def operation(body: Body, statement: Statement) -> Operation | None:
 
 
 def _called(body: Body, call: Statement, family: Family, sign: int) -> Operation | None:
-    pointers = [a for a in call.arguments if a.startswith("&") or "*" in body.type_of(a)]
+    pointers = [a for a in call.arguments if body.is_pointer(a)]
     returned = body.type_of(call.target) if body.is_value(call.target) else ""
     if family is Family.REFERENCE and sign > 0 and "*" in returned:
         pointers = [call.target]
@@ -99,7 +103,7 @@ def _called(body: Body, call: Statement, family: Family, sign: int) -> Operation
 
 def _key(body: Body, pointer: str) -> str:
     pointee = body.pointee(pointer)
-    if pointee and not _PART.match(pointee):
+    if pointee and not is_part(pointee):
         return pointee
     source, statement = body.origin(pointer)
     place = body.addressed(pointer) or body.loaded(pointer)

@@ -9,8 +9,7 @@ _BOTH_WAYS = "when the module is loaded, and again when it is unloaded or replac
 _WINDOWS = {
     AuditCheck.OWNERSHIP: f"The window is the life of each such object that exists {_BOTH_WAYS}.",
     AuditCheck.LOCKS: "The window is each transition, while some tasks run old code and some new.",
-    AuditCheck.STORED_VALUES: f"The window is the life of each value that is stored {_BOTH_WAYS}.",
-    AuditCheck.LOOKUPS: f"The window is the life of each entry that is stored {_BOTH_WAYS}.",
+    AuditCheck.STATEMENTS: f"The window is the life of the state that exists {_BOTH_WAYS}.",
     AuditCheck.CALL_SEQUENCES: "The window is each transition.",
 }
 

@@ -12,20 +12,20 @@ from livesmith_builder.audit import (
     hunks,
     layouts,
     locks,
-    lookups,
     ownership,
     pointers,
+    registrations,
     run_time,
     sequences,
-    setup_code,
     shadows,
-    stored_values,
     switches,
 )
 from livesmith_builder.audit.originals import uncompared, with_original_names
+from livesmith_builder.audit.reach import already_ran
 from livesmith_builder.audit.review import graded
+from livesmith_builder.audit.statements.account import Account
 from livesmith_builder.audit.subject import Findings, Subject
-from livesmith_contracts.audit import Audit, AuditCheck, AuditFinding
+from livesmith_contracts.audit import Audit, AuditCheck, AuditFinding, StatementAccount
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import SwitchedTable
 
@@ -37,9 +37,8 @@ _COMPARING = (
     AuditCheck.SETUP_CODE,
     AuditCheck.OWNERSHIP,
     AuditCheck.LOCKS,
-    AuditCheck.STORED_VALUES,
-    AuditCheck.LOOKUPS,
     AuditCheck.CALL_SEQUENCES,
+    AuditCheck.STATEMENTS,
 )
 _RESULTS: dict[str, Literal["blocked", "review", "caveats"]] = {
     "block": "blocked",
@@ -58,6 +57,8 @@ class _Tally:
     acts: bool = False
     switched: tuple[SwitchedTable, ...] = ()
     accounts: hunks.Accounts = field(default_factory=lambda: hunks.Accounts([], [], []))
+    account: Account | None = None
+    lines: tuple[StatementAccount, ...] = ()
 
     def layouts(self, subject: Subject) -> list[AuditFinding]:
         findings, self.types = layouts.compare_types(subject)
@@ -78,9 +79,23 @@ class _Tally:
         self.pinned = pointers.is_pinned(subject)
         return list(pointers.check(subject))
 
+    def setup_code(self, subject: Subject) -> list[AuditFinding]:
+        self.account = Account(subject)
+        return list(already_ran.check(subject, self.account.calls))
+
+    def statements(self, subject: Subject) -> list[AuditFinding]:
+        account = self.account or Account(subject)
+        self.lines = tuple(account.statements)
+        return list(account.findings())
+
     def hunks(self, subject: Subject) -> list[AuditFinding]:
         self.accounts = hunks.account(subject)
-        return [*self.accounts.findings, *uncompared(subject), *diagnostics.check(subject)]
+        return [
+            *self.accounts.findings,
+            *registrations.check(subject),
+            *uncompared(subject),
+            *diagnostics.check(subject),
+        ]
 
 
 def audit(subject: Subject) -> Audit:
@@ -93,14 +108,13 @@ def audit(subject: Subject) -> Audit:
         checks |= {AuditCheck.DATA: tally.data, AuditCheck.HUNKS: tally.hunks}
     if subject.module is not None:
         checks |= {
-            AuditCheck.SETUP_CODE: setup_code.check,
+            AuditCheck.SETUP_CODE: tally.setup_code,
             AuditCheck.SHADOW_VARIABLES: shadows.check,
             AuditCheck.POINTERS: tally.pointers,
             AuditCheck.OWNERSHIP: ownership.check,
             AuditCheck.LOCKS: locks.check,
-            AuditCheck.STORED_VALUES: stored_values.check,
-            AuditCheck.LOOKUPS: lookups.check,
             AuditCheck.CALL_SEQUENCES: sequences.check,
+            AuditCheck.STATEMENTS: tally.statements,
             AuditCheck.RUN_TIME: run_time.check,
         }
     findings: list[AuditFinding] = []
@@ -124,6 +138,7 @@ def audit(subject: Subject) -> Audit:
         findings=tuple(findings),
         hunks=tuple(tally.accounts.hunks),
         functions=tuple(tally.accounts.functions),
+        statements=tally.lines,
         pinned=tally.pinned,
         acts_in_callbacks=tally.acts,
         switched=tally.switched,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from livesmith_builder.audit.reach import sleepers
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import AuditCheck, AuditFinding
-from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.elf import ObjectFile
 from livesmith_kernel.symbols import source_name
 
@@ -14,10 +14,10 @@ _TRACEPOINT = "__tracepoint_"
 
 
 def check(subject: Subject) -> Iterator[AuditFinding]:
+    yield from sleepers.check(subject)
     for pair in subject.pairs:
         if pair.carried:
             yield from _silenced_tracepoints(pair)
-            yield from _thread_loops(pair)
             yield from _last_steps(pair)
             yield from _callbacks(pair)
 
@@ -49,21 +49,6 @@ def _silenced_tracepoints(pair: Pair) -> Iterator[AuditFinding]:
             pair.unit.path,
             lost[0][0],
         )
-
-
-def _thread_loops(pair: Pair) -> Iterator[AuditFinding]:
-    for name in sorted(pair.carried_sources):
-        function = pair.new.functions[name]
-        looping = {"kthread_should_stop", "kthread_freezable_should_stop"} & function.callees
-        if looping and function.code.signature.startswith(f"int {name} (void * "):
-            yield _RUN_TIME.block(
-                ReasonCode.THREAD_LOOP,
-                f"{name} is a kernel thread's main loop. On a host where that thread runs, it "
-                "stays in the old code, and the transition never ends.",
-                [f"{function.span[0]}: {name} calls {min(looping)}(), and is in the module"],
-                pair.unit.path,
-                name,
-            )
 
 
 def _last_steps(pair: Pair) -> Iterator[AuditFinding]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from livesmith_builder.audit.layouts import renamed_members
-from livesmith_builder.audit.resources import operation
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
@@ -43,7 +42,6 @@ def check(subject: Subject) -> Iterator[AuditFinding]:
     for one, other in permutations(edits, 2):
         if one.name not in other.reaches and other.name not in one.reaches:
             yield from _disagreement(one, other, {*renamed, *renamed.values()})
-            yield from _moved_call(one, other)
 
 
 def _fields_read(body: Body) -> set[str]:
@@ -68,28 +66,4 @@ def _disagreement(sizer: _Edit, filler: _Edit, renamed: set[str]) -> Iterator[Au
             [f"{sizer.pair.unit.object}: both are in {listed(tables)}; neither calls the other"],
             sizer.pair.unit.path,
             sizer.name,
-        )
-
-
-def _steps(body: Body) -> set[str]:
-    """Calls that are made for their effect. Gets, puts and locks are judged on their own."""
-    return {
-        call.callee
-        for call in body.statements
-        if call.callee and not call.target and not body.is_value(call.callee)
-        if any("*" in body.type_of(argument) for argument in call.arguments)
-        if operation(body, call) is None and not call.callee.startswith(("_", "mem"))
-    }
-
-
-def _moved_call(source: _Edit, destination: _Edit) -> Iterator[AuditFinding]:
-    left = _steps(source.before) - _steps(source.after) - source.after.function.callees
-    came = _steps(destination.after) - destination.before.function.callees
-    for callee in sorted(left & came):
-        yield _SEQUENCES.caveat(
-            f"The call of {callee} moves from {source.name} to {destination.name}. An object that "
-            "passes one in old code and the other in new gets it twice, or never.",
-            [f"before: {source.name} calls it", f"after: {destination.name} calls it"],
-            destination.pair.unit.path,
-            destination.name,
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from livesmith_builder.audit.mentions import Sources
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import dwarf, gimple
@@ -114,6 +115,12 @@ class Subject:
     accepted: Collection[str] = ()
     # What the tools said while they compiled the patched units.
     log: str = ""
+    # Of a bundle: the names that each of its fixes changes.
+    fixes: Sequence[Collection[str]] = ()
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.target, self.application)
 
     def edits(self) -> Iterator[tuple[Pair, str]]:
         """Each changed source function once, though a header's may be in many units."""
@@ -124,6 +131,15 @@ class Subject:
                 if (name, function.span[0]) not in seen:
                     seen.add((name, function.span[0]))
                     yield pair, name
+
+    def is_the_patchs(self, pair: Pair, name: str) -> bool:
+        """Of an edited function: it is not a header's helper that only one build happens to use."""
+        old, new = pair.old.functions.get(name), pair.new.functions.get(name)
+        if old and new:
+            return True
+        file = (old or pair.new.functions[name]).span[0]
+        sides = (self.application.before, self.application.after)
+        return len({bool(re.search(rf"\b{name}\b", side.get(file) or "")) for side in sides}) == 2
 
 
 @dataclass(frozen=True)
@@ -159,5 +175,5 @@ class Findings:
         )
 
 
-def listed(names: Sequence[str] | set[str], most: int = 4) -> str:
+def listed(names: Collection[str], most: int = 4) -> str:
     return first_few(sorted(set(names)), most)

@@ -60,6 +60,18 @@ class Body:
         entry = re.compile(rf"{re.escape(names[0])}_\d+\(D\)") if names else None
         return next((name for name in self.uses if entry and entry.fullmatch(name)), None)
 
+    def parameter_index(self, value: str) -> int | None:
+        """Which parameter a value is, as it was on entry."""
+        name = re.fullmatch(r"(\w+)_\d+\(D\)", value)
+        parameters = self._code.parameters
+        return parameters.index(name[1]) if name and name[1] in parameters else None
+
+    def definition(self, value: str) -> Statement | None:
+        return self._assigned.get(value) if self.is_value(value) else None
+
+    def is_pointer(self, value: str) -> bool:
+        return value.startswith("&") or "*" in self.type_of(value)
+
     def type_of(self, value: str) -> str:
         types = self._code.types
         declared = types.get(value) or types.get(re.sub(r"_\d+(\(D\))?$", "", value), "")
@@ -168,3 +180,18 @@ class Program:
                 found |= fresh
                 pending += [(entry[0], callee) for callee in fresh]
         return found
+
+
+def callers_in(unit: Compiled, name: str) -> set[str]:
+    return {
+        caller
+        for caller, function in unit.functions.items()
+        if caller != name and f"{name} (" in function.dump and name in function.callees
+    }
+
+
+def is_called_unseen(unit: Compiled, name: str) -> bool:
+    """Whether another unit may call it, or anything that has its address."""
+    symbols = unit.symbols
+    symbol = symbols.by_name.get(name)
+    return symbol is not None and (symbol.is_global or symbols.is_addressed(symbol))

@@ -1,0 +1,1 @@
+"""The account of every changed statement: what it does to state that outlives the call."""
