@@ -2,7 +2,7 @@
 name: livesmith
 
 x-services: &services
-  image: livesmith:0.1.0
+  image: livesmith:0.2.0
   build: {context: .., dockerfile: deploy/Dockerfile, target: services}
   restart: unless-stopped
   cap_drop: [ALL]
@@ -16,7 +16,7 @@ x-services: &services
 
 x-builder: &builder
   <<: *services
-  image: &builder-image ${BUILDER_IMAGE:-livesmith-builder:0.1.0}
+  image: &builder-image ${BUILDER_IMAGE:-livesmith-builder:0.2.0}
   build: {context: .., dockerfile: deploy/Dockerfile, target: builder}
   mem_limit: 8g
   volumes: ["targets:/var/cache/livesmith/targets:ro"]

@@ -6,8 +6,8 @@ namespace: livesmith
 # Add a newName to each, with the place that you pushed it to. For an Anolis target, the
 # builder is the image of Dockerfile.builder.
 images:
-  - {name: livesmith, newTag: 0.1.0}
-  - {name: livesmith-builder, newTag: 0.1.0}
+  - {name: livesmith, newTag: 0.2.0}
+  - {name: livesmith-builder, newTag: 0.2.0}
 
 configMapGenerator:
   - name: target  # as `livesmith target list` prints them
