@@ -19,6 +19,8 @@ from livesmith_runtime.errors import Fault
 # Past this many units, the search for the copies of a header's function is cut short.
 MAX_UNITS_READ = 150
 _OPEN_MODULES, _REMEMBERED = 32, 4096
+# The parent of any other, such as a vDSO, is neither vmlinux nor a module.
+_LINKED_IN = (UnitKind.PATCHABLE, UnitKind.LIB)
 _CONDITIONAL = re.compile(r"#[ \t]*if")
 _OVERRIDE = re.compile(r"(?:#[ \t]*(?:define|undef)[ \t]+|-[DU] ?)(CONFIG_\w+)")
 
@@ -111,7 +113,8 @@ class Survey:
     def quoted_lines(self, path: str) -> set[int]:
         """The lines of a C file whose numbers its objects hold in strings."""
         lines: set[int] = set()
-        for parent in {parent for unit in self._target.reach([path]) for parent in unit.parents}:
+        units = (u for u in self._target.reach([path]) if u.kind in _LINKED_IN)
+        for parent in {parent for unit in units for parent in unit.parents}:
             with self._reading(parent) as (linked, _):
                 lines.update(linked.quoted_lines.get(posixpath.basename(path), ()))
         return lines

@@ -18,11 +18,14 @@ from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
+from livesmith_patcher.analysis import analyze
 from livesmith_patcher.fit import fit
 from livesmith_patcher.relevance import relevance
+from livesmith_patcher.verdict import judge
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from tests.support.cves import SHARED, needs_shared
+from tests.support.hazards import before, patch_of
 
 
 def test_inlining_is_read_as_pyelftools_reads_it(debian):
@@ -100,3 +103,11 @@ def test_the_fixes_between_two_releases_are_in_the_later_and_not_in_the_earlier(
     # Even where the version number says, wrongly, that there is nothing to do.
     for by_version in (Standing.FIXED, Standing.NOT_AFFECTED):
         assert set(statuses(debian, by_version)) == {"applies", "not_compiled"}
+
+
+def test_a_fix_to_the_vdso_is_no_fault_of_the_target(debian):
+    path = "arch/x86/entry/vdso/vclock_gettime.c"
+    edit = before(path, "\treturn __cvdso_clock_gettime(", "\tif (!ts)\n\t\treturn -14;\n")
+    assert (
+        judge(analyze(patch_of(debian, [edit]), debian)).failure.reason_code == "unsupported_file"
+    )
