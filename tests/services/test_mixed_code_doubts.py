@@ -130,6 +130,17 @@ def test_a_writer_that_does_not_follow_its_field_to_another_lock_is_named(tmp_pa
     assert "moves struct share.users from under all to struct share.own" in left.summary
 
 
+@pytest.mark.parametrize(("second", "held"), [("{own} {all}", 1), ("{all} s->other++; {own}", 0)])
+def test_a_lock_that_only_some_calls_take_keeps_its_order_too(tmp_path, second, held):
+    steps = {"all": "if (wide) mutex_lock(&all);", "own": "mutex_lock(&s->own);"}
+    old, new = (
+        f"{GUARDED}void enter(struct share *s, int wide) {{ {order.format(**steps)} }}\n"
+        for order in ("{all} {own}", second)
+    )
+    findings = locks.check(subject_of(tmp_path, old, new))
+    assert sum("in the opposite order" in finding.summary for finding in findings) == held
+
+
 def test_a_field_that_stays_under_its_lock_leaves_no_writer_behind(tmp_path):
     both = GUARDED.replace("s->users++;", "mutex_lock(&s->own); s->users++; mutex_unlock(&s->own);")
     assert not list(locks.check(subject_of(tmp_path, GUARDED, both)))

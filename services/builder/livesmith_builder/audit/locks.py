@@ -20,7 +20,7 @@ class _Locking:
     """What a function and its callees in the audited units do with locks."""
 
     taken: dict[str, Operation] = field(default_factory=dict)
-    # (outer, inner): the inner one is taken while the outer is certainly held.
+    # (outer, inner): the inner one is taken while the outer may be held.
     nested: dict[tuple[str, str], Operation] = field(default_factory=dict)
     # For each field that the function itself writes, the locks that it holds at any such write.
     guards: dict[str, set[str]] = field(default_factory=dict)
@@ -40,15 +40,16 @@ class _Survey:
             return self._known[home, name]
         result = self._known[home, name] = _Locking()
         blocks = body.function.code.blocks
-        entering: dict[int, frozenset[str]] = {next(iter(blocks)): frozenset()}
+        # On entering each block: the locks that are certainly held, and those that may be.
+        entering = {next(iter(blocks)): (frozenset[str](), frozenset[str]())}
         nested: dict[int, dict[tuple[str, str], Operation]] = {}
         holding: dict[Statement, frozenset[str]] = {}
         pending = list(entering)
         while pending:
             number = pending.pop()
-            held, nested[number] = set(entering[number]), {}
+            (held, perhaps), nested[number] = entering[number], {}
             for statement in blocks[number].statements:
-                holding[statement] = frozenset(held)
+                holding[statement] = held
                 done = operation(body, statement)
                 if done and done.resource.family is Family.LOCK:
                     inner = _Locking({done.resource.key: done} if done.sign > 0 else {})
@@ -57,12 +58,14 @@ class _Survey:
                 for key, taking in list(inner.taken.items()):
                     if taking.exclusive or key not in result.taken:
                         result.taken[key] = taking
-                    nested[number] |= {(outer, key): taking for outer in held if outer != key}
+                    nested[number] |= {(outer, key): taking for outer in perhaps if outer != key}
                 nested[number] |= inner.nested
                 if done and "rcu" not in done.resource.key:
-                    (held.add if done.sign > 0 else held.discard)(done.resource.key)
+                    step = frozenset.union if done.sign > 0 else frozenset.difference
+                    held, perhaps = (step(locks, {done.resource.key}) for locks in (held, perhaps))
             for following in blocks[number].successors:
-                merged = entering.get(following, frozenset(held)) & held
+                known = entering.get(following, (held, perhaps))
+                merged = known[0] & held, known[1] | perhaps
                 if entering.get(following) != merged:
                     entering[following] = merged
                     pending.append(following)
