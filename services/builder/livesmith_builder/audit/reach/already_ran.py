@@ -9,7 +9,7 @@ from livesmith_builder.audit.reach.occasions import Often
 from livesmith_builder.audit.reach.routes import Route, most_often
 from livesmith_builder.audit.statements.differences import Change, Difference
 from livesmith_builder.audit.statements.effects import Effect
-from livesmith_builder.audit.statements.slices import Node
+from livesmith_builder.audit.statements.nodes import Node
 from livesmith_builder.audit.subject import Findings, Pair, Subject
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from livesmith_builder.audit.statements.differences import Change, Difference
-from livesmith_builder.audit.statements.slices import Node
+from livesmith_builder.audit.statements.nodes import Node
 
 
 @dataclass(eq=False)

@@ -12,7 +12,8 @@ from livesmith_builder.audit.resources import Family
 from livesmith_builder.audit.statements.branches import Edge
 from livesmith_builder.audit.statements.callees import is_message
 from livesmith_builder.audit.statements.effects import Effect, effects_of
-from livesmith_builder.audit.statements.slices import Frame, Guard, Node
+from livesmith_builder.audit.statements.nodes import Guard, Node
+from livesmith_builder.audit.statements.slices import Frame
 from livesmith_builder.audit.statements.state import CALLERS_MEMORY, RAW_DATA, owner_of
 from livesmith_builder.audit.subject import Pair
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from livesmith_builder.audit.resources import Operation, operation
 from livesmith_builder.audit.statements.assembly import assembly
 from livesmith_builder.audit.statements.callees import is_answer, is_bookkeeping, is_copy
-from livesmith_builder.audit.statements.slices import Frame, Guard, Node
+from livesmith_builder.audit.statements.nodes import Guard, Node
+from livesmith_builder.audit.statements.slices import Frame
 from livesmith_builder.audit.statements.state import GLOBAL_STATE, RAW_DATA, owner_of
 from livesmith_builder.audit.values import Place
 from livesmith_kernel.gimple import Statement
@@ -69,13 +70,13 @@ class Effect:
     @property
     def initialises(self) -> bool:
         """Whether it sets a member of an object that is being made, and may be uninitialised."""
-        return self.action == STORE and bool(self.frame.being_made(self.statement))
+        return self.action == STORE and bool(self.frame.making.being_made(self.statement))
 
     @property
     def makes(self) -> str:
         """The struct that it allocates, or initialises a member of."""
         if self.action == STORE:
-            return self.frame.being_made(self.statement)
+            return self.frame.making.being_made(self.statement)
         structs = map(owner_of, sorted(self.writes)) if "alloc" in self.action else ()
         return next(filter(None, structs), "")
 
@@ -118,7 +119,7 @@ def effects_of(root: Frame) -> Iterator[Effect]:
 
 
 def _store(frame: Frame, statement: Statement, place: Place) -> Iterator[Effect]:
-    if keys := frame.memory(place):
+    if keys := frame.memory.of_place(place):
         stored = statement.arguments if statement.callee else (statement.value,)
         values = (*stored, *frame.choosing(statement.target, place))
         yield Effect(frame, statement, STORE, keys, frame.node(statement.callee, statement, values))
@@ -134,13 +135,13 @@ def _call(frame: Frame, call: Statement) -> Iterator[Effect]:
         return
     given = values[:1] if is_copy(action) else values
     pointers = [argument for argument in given if body.is_pointer(argument)]
-    objects = {key for pointer in pointers for key in frame.pointee(pointer)}
+    objects = {key for pointer in pointers for key in frame.memory.of(pointer)}
     # A helper writes much on its way. What counts is what it does to the objects that it is given.
     keys = {key for key in footprint.writes if key.partition(".")[0] in objects}
     if footprint.writes_arguments or not keys:
         keys |= objects if pointers else footprint.writes or {GLOBAL_STATE}
     if "alloc" in action and body.is_value(call.target):
-        keys = frame.made(call) or keys
+        keys = frame.making.made(call) or keys
     if not _SHAPES_A_PACKET.fullmatch(action):
         keys = {key for key in keys if not _CONTEXT.fullmatch(key)}
     if body.is_value(action):
@@ -153,7 +154,9 @@ def _call(frame: Frame, call: Statement) -> Iterator[Effect]:
 def _instruction(frame: Frame, statement: Statement) -> Iterator[Effect]:
     code = assembly(statement)
     places = [place for place in map(frame.body.place, code.written) if place]
-    keys = {key for place in places if not is_bookkeeping(place) for key in frame.memory(place)}
+    keys = {
+        key for place in places if not is_bookkeeping(place) for key in frame.memory.of_place(place)
+    }
     if keys or code.acts:
         value = frame.node(code.template, statement, code.inputs)
         yield Effect(frame, statement, INSTRUCTION, frozenset(keys or {GLOBAL_STATE}), value)

@@ -6,7 +6,8 @@ from difflib import SequenceMatcher
 
 from livesmith_builder.audit.statements.conflict import Conflict
 from livesmith_builder.audit.statements.differences import Change, Difference
-from livesmith_builder.audit.statements.slices import Frame, Node
+from livesmith_builder.audit.statements.nodes import Node
+from livesmith_builder.audit.statements.slices import Frame
 from livesmith_builder.audit.subject import Subject, listed
 from livesmith_contracts.audit import StatementAccount, Verdict
 from livesmith_kernel import patch as patches

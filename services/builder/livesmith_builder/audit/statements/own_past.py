@@ -9,7 +9,7 @@ from livesmith_builder.audit.resources import Family
 from livesmith_builder.audit.statements.conflict import Conflict, cited
 from livesmith_builder.audit.statements.differences import Change, Difference, Manner, Use
 from livesmith_builder.audit.statements.effects import Effect
-from livesmith_builder.audit.statements.slices import Node
+from livesmith_builder.audit.statements.nodes import Node
 from livesmith_builder.audit.statements.state import PACKET, owner_of, shared
 from livesmith_builder.audit.statements.two_sides import both_change, misread
 from livesmith_builder.audit.subject import listed

@@ -10,7 +10,7 @@ from itertools import product
 from livesmith_builder.audit.resources import Family, operation
 from livesmith_builder.audit.statements.conflict import Conflict, cited
 from livesmith_builder.audit.statements.differences import Difference, Side
-from livesmith_builder.audit.statements.slices import Guard, Node
+from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.statements.state import shared
 from livesmith_builder.audit.subject import listed
 from livesmith_kernel.gimple import Statement

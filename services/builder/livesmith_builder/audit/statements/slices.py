@@ -5,26 +5,21 @@ numbers, so two builds compute a value in the same way exactly if its two slices
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from livesmith_builder.audit.resources import is_part
 from livesmith_builder.audit.statements.assembly import assembly
 from livesmith_builder.audit.statements.branches import Branches, Edge, phi_arms
 from livesmith_builder.audit.statements.callees import Callees, is_copy, is_named
-from livesmith_builder.audit.statements.state import CALLERS_MEMORY, RAW_DATA, owner_of
+from livesmith_builder.audit.statements.making import Making
+from livesmith_builder.audit.statements.memory import Memory
+from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.values import SSA_NAME, Body, Place, Program
 from livesmith_kernel.compiled import Compiled
 from livesmith_kernel.gimple import STRING, Statement
 
-# A name holds this many levels of operands, which tells `a - b` from `b - a`.
-_NAME_DEPTH = 3
 MAX_FRAMES = 2000
 _LINES_OF_A_CALL = 16
-# A function that fills this many members which it never reads is making the object.
-_MEMBERS_OF_A_CONSTRUCTOR = 4
 _CAST = re.compile(r"\(([^&]*?)\) (\S+)")
 _BIT_FIELD = re.compile(r"BIT_FIELD_REF <(.+), \d+, \d+>")
 _ZERO = ("0", "0B", "{}", '""')
@@ -43,62 +38,6 @@ def _is_a_line(value: str, statement: Statement) -> bool:
 
 class TooManyCallsError(Exception):
     """The changed helpers call each other in more ways than are followed."""
-
-
-@dataclass(eq=False)
-class Node:
-    """One operation."""
-
-    label: str
-    frame: "Frame | None" = None
-    statement: Statement | None = None
-    # What it reads of lasting state.
-    reads: frozenset[str] = frozenset()
-    # Each group is in order, and the groups are alternatives, as the arms of a PHI are.
-    operands: list[tuple["Node", ...]] = field(default_factory=list)
-    is_number: bool = False  # a parameter that is no pointer
-    _names: dict[int, int] = field(default_factory=dict)
-
-    def name(self, depth: int = _NAME_DEPTH) -> int:
-        if depth not in self._names:
-            groups = self.operands if depth else ()
-            named = (tuple(node.name(depth - 1) for node in group) for group in groups)
-            self._names[depth] = hash((self.label, frozenset(named)))
-        return self._names[depth]
-
-    def reading(self, helpers: Collection[str] = (), depth: int = _NAME_DEPTH) -> set[str]:
-        """The lasting state that its name takes in, but for what these helpers read."""
-        in_a_helper = self.frame and any(name in helpers for name in self.frame.path[1:])
-        # The tests that choose among values are operations of their own.
-        if in_a_helper or self.label == "if":
-            return set()
-        operands = (operand for group in self.operands for operand in group) if depth else ()
-        return set(self.reads).union(*(each.reading(helpers, depth - 1) for each in operands))
-
-    @cached_property
-    def slice(self) -> tuple["Node", ...]:
-        found = {self: None}
-        pending = [self]
-        while pending:
-            fresh = [n for group in pending.pop().operands for n in group if n not in found]
-            found |= dict.fromkeys(fresh)
-            pending += fresh
-        return tuple(found)
-
-    @cached_property
-    def signature(self) -> frozenset[int]:
-        return frozenset(node.name() for node in self.slice)
-
-
-@dataclass(frozen=True)
-class Guard:
-    """A branch that must be taken for a statement to run."""
-
-    test: Node
-    # The statement runs if the test is true, or else if it is false.
-    holds: bool
-    # The other way fails the call.
-    is_check: bool
 
 
 class Build:
@@ -139,6 +78,7 @@ class Frame:
     ) -> None:
         self.build, self.unit, self.body, self.caller = build, unit, body, caller
         self.branches = build.branches(body)
+        self.memory, self.making = Memory(self), Making(body)
         self.path: tuple[str, ...] = (*(caller[0].path if caller else ()), body.name)
         self.frames: list[Frame] = caller[0].frames if caller else []
         self.frames.append(self)
@@ -192,113 +132,11 @@ class Frame:
             (self, statement),
         ]
 
-    def made(self, allocation: Statement) -> set[str]:
-        """The keys of what an allocation becomes: its struct, and the members that hold it."""
-        body = self.body
-        copies = (s.target for s in body.statements if body.origin(s.target)[1] is allocation)
-        holders = (p.key for s, p in body.stores() if body.origin(s.value)[1] is allocation)
-        return {*map(body.pointee, copies), *holders} - {""}
-
-    def being_made(self, store: Statement) -> str:
-        """The struct of which a store sets a member, if this function allocates or fills it."""
-        place = self.body.place(store.target)
-        owner = owner_of(place.key) if place else ""
-        call = self.body.origin(place.pointer)[1] if place and owner else None
-        allocated = call is not None and "alloc" in call.callee
-        return owner if allocated or owner in self._filled else ""
-
-    @cached_property
-    def _filled(self) -> set[str]:
-        body = self.body
-        read = {place.key for s in body.statements if s.value and (place := body.place(s.value))}
-        written = Counter(map(owner_of, {place.key for _, place in body.stores()} - read))
-        reading = Counter(map(owner_of, read))
-        return {
-            owner
-            for owner, count in written.items()
-            if count >= max(_MEMBERS_OF_A_CONSTRUCTOR, 3 * reading[owner])
-        }
-
     def on_error_path(self, statement: Statement) -> bool:
         own = self.branches.on_error_path(self.branches.block_of[id(statement)])
         return own or bool(self.caller and self.caller[0].on_error_path(self.caller[1]))
 
-    def memory(self, place: Place) -> frozenset[str]:
-        """The keys of the lasting state that a place may be. None, for one on a stack."""
-        if place.local or (place.pointer and self._local_behind(place.pointer)):
-            return frozenset()
-        return (
-            frozenset({self.build.key(place)}) if is_named(place) else self.pointee(place.pointer)
-        )
-
-    def pointee(self, pointer: str) -> frozenset[str]:
-        """The keys of the lasting state that a pointer may lead to."""
-        found: set[str] = set()
-        for frame, source, statement in self._sources(pointer, typed=True):
-            body = frame.body
-            if frame._local_behind(source):
-                continue
-            if (owner := body.pointee(source)) and not is_part(owner):
-                found.add(owner)
-            elif statement and statement.callee:
-                stores = body.stores()
-                found.update(p.key for s, p in stores if body.origin(s.value)[0] == source)
-                found.update([RAW_DATA] * ("alloc" not in statement.callee))
-            elif source.endswith("(D)"):
-                found.add(CALLERS_MEMORY)
-            elif place := body.place(source.removeprefix("&")):
-                found.add(place.key if is_named(place) else "")
-                found.update(() if is_named(place) else frame._behind(place.pointer))
-        return frozenset(found - {"", "__func__"})
-
-    def _behind(self, pointer: str) -> frozenset[str]:
-        if (key := f"*{pointer}") in self._resolving or not pointer:
-            return frozenset()
-        self._resolving.add(key)
-        found = self.pointee(pointer)
-        self._resolving.discard(key)
-        return found
-
-    def _sources(
-        self, pointer: str, *, typed: bool = False
-    ) -> Iterator[tuple["Frame", str, Statement | None]]:
-        """Where a pointer comes from, past copies, offsets and calls, or up to a struct's type."""
-        pending, seen = [(self, pointer)], set()
-        while pending:
-            if (entry := pending.pop()) in seen:
-                continue
-            seen.add(entry)
-            frame, value = entry
-            statement = frame.body.definition(value)
-            owner = frame.body.pointee(value) if typed else ""
-            text = re.sub(r"^\([^&]*?\) ", "", statement.value) if statement else ""
-            if owner and not is_part(owner):
-                yield frame, value, statement
-            elif given := frame._argument(value):
-                pending.append(given)
-            elif text.startswith("PHI <"):
-                pending += [(frame, arm) for arm, _ in phi_arms(text)]
-            elif text:
-                pending.append((frame, text.partition(" + ")[0] if text[:3] != "MEM" else text))
-            else:
-                yield frame, value, statement
-
-    def _local_behind(self, pointer: str) -> "tuple[Frame, str] | None":
-        """The variable on a stack that a pointer certainly leads into."""
-        if (key := f"&{pointer}") in self._resolving:
-            return None
-        self._resolving.add(key)
-        found = set()
-        for frame, source, _ in self._sources(pointer):
-            place = frame.body.place(source[1:]) if source.startswith("&") else None
-            if place and place.pointer and not place.local:
-                found.add(frame._local_behind(place.pointer))
-            elif source != "0B":
-                found.add((frame, place.local) if place and place.local else None)
-        self._resolving.discard(key)
-        return found.pop() if len(found) == 1 else None
-
-    def _argument(self, value: str) -> "tuple[Frame, str] | None":
+    def argument(self, value: str) -> "tuple[Frame, str] | None":
         index = self.body.parameter_index(value)
         if index is None or self.caller is None or index >= len(self.caller[1].arguments):
             return None
@@ -342,7 +180,7 @@ class Frame:
         return self._nodes[text]
 
     def _define(self, text: str) -> Node:
-        if given := self._argument(text):
+        if given := self.argument(text):
             return given[0]._value(given[1])
         if (index := self.body.parameter_index(text)) is not None:
             return Node(f"parameter {index}", is_number=not self.body.is_pointer(text))
@@ -379,7 +217,7 @@ class Frame:
         if place is None:
             label = SSA_NAME.sub("_", text)
             return self._operation(label, statement, map(self._value, SSA_NAME.findall(text)))
-        local = (self, place.local) if place.local else self._local_behind(place.pointer)
+        local = (self, place.local) if place.local else self.memory.local_behind(place.pointer)
         chosen = map(self._value, self.choosing(bare, place))
         if local:
             stored = local[0]._stored(local[1], place.key if place.local else "")
@@ -387,7 +225,7 @@ class Frame:
         bits = text.partition(",")[2] if field_read else ""
         label = f"{'&' * (bare != text)}{self.build.key(place)}{bits}"
         changed = bare == text and re.split(r"[.\[]", place.key)[0] in self.build.tables
-        reads = self.memory(place) if bare == text else ()
+        reads = self.memory.of_place(place) if bare == text else ()
         return self._operation(label + " as patched" * changed, statement, chosen, reads)
 
     def choosing(self, text: str, place: Place) -> list[str]:
@@ -408,7 +246,7 @@ class Frame:
                 return inner._value(returns[0].value)
             return inner._choice("result", None, ((inner._value(s.value),) for s in returns))
         places = (self.body.addressed(argument) for argument in call.arguments)
-        reads = {key for place in places if place for key in self.memory(place)}
+        reads = {key for place in places if place for key in self.memory.of_place(place)}
         footprint = self.build.callees.of(self.unit, self.body, call)
         reads |= footprint.reads if footprint.is_pure else set()
         indirect = self.body.is_value(call.callee)
@@ -480,13 +318,15 @@ class Frame:
                     yield (frame._call(statement),)
 
     def _is_in(self, place: Place, home: "Frame", local: str) -> bool:
-        found = (self, place.local) if place.local else self._local_behind(place.pointer)
+        found = (self, place.local) if place.local else self.memory.local_behind(place.pointer)
         return found == (home, local)
 
     def _fills(self, call: Statement, home: "Frame", local: str) -> bool:
         given = call.arguments[:1] if is_copy(call.callee) else call.arguments
         pointers = (argument for argument in given if self.body.is_pointer(argument))
-        if id(call) in self.opened or all(self._local_behind(p) != (home, local) for p in pointers):
+        if id(call) in self.opened or all(
+            self.memory.local_behind(p) != (home, local) for p in pointers
+        ):
             return False
         if call.callee.endswith("memset") and call.arguments[1] == "0":
             return False

@@ -13,7 +13,7 @@ from itertools import product
 from livesmith_builder.audit.statements.conflict import Conflict, cited
 from livesmith_builder.audit.statements.differences import Change, Difference, Manner, Use
 from livesmith_builder.audit.statements.effects import STORE
-from livesmith_builder.audit.statements.slices import Node
+from livesmith_builder.audit.statements.nodes import Node
 from livesmith_builder.audit.statements.state import PACKET, RAW_DATA, owner_of, shared
 from livesmith_builder.audit.subject import listed
 
