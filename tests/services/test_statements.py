@@ -66,3 +66,23 @@ def test_what_cannot_be_followed_is_unaccounted(tmp_path, monkeypatch, fix):
 def test_each_fix_of_a_bundle_is_judged_by_itself(tmp_path, fixes, held):
     subject = marked_subject(tmp_path, HEAD + FIXES["a state gets another number"][0])
     assert len(list(Account(replace(subject, fixes=fixes)).findings())) == held
+
+
+def test_a_value_that_is_clamped_where_it_is_used_is_accounted_for(tmp_path):
+    fix = """
+static __attribute__((noinline)) int take(struct item *i, char *to, int n) {
+-	n = n < i->length ? n : i->length;
++	int left = i->length < 64 ? i->length : 64;
++	n = n < left ? n : left;
+	memcpy(to, i->buffer, n);
+	i->length -= n;
+	return n;
+}
+int read(struct item *i, char *to, int n) {
+	int done = 0;
+	while (done < n && i->length)
+		done += take(i, to + done, n - done);
+	return done;
+}
+"""
+    assert not list(account_of(tmp_path, fix).findings())

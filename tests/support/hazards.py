@@ -75,6 +75,10 @@ BOTH_LOCKS = "\tspin_lock(&inode_hash_lock);\n\tspin_lock(&inode->i_lock);\n"
 OTHER_KEY = USERCOPY, "unlikely(&bypass_usercopy_checks)", "unlikely(&init_on_free)"
 LARGER_BUFFER = KERNFS, "atomic_write_len ?: PAGE_SIZE", "atomic_write_len ?: 2 * PAGE_SIZE"
 SMALLER_REFUND = PIPE, "pipe->nr_accounted, 0);", "pipe->nr_accounted - 1, 0);"
+NAMING = on_top(
+    "struct named { const char *name; };\n"
+    'static noinline void name_it(struct named *it) { it->name = "plain"; }'
+)
 FRAGMENT = "void ip_options_fragment(struct sk_buff *skb)\n{\n"
 
 
@@ -349,6 +353,12 @@ HAZARDS = {
             before(DUMMY, "\tif (tb[IFLA_ADDRESS]) {\n", '\tNL_SET_ERR_MSG(extack, "a remark");\n'),
             on_carrier('netdev_info(dev, "%s\\n", new_carrier ? "on" : "off");'),
         ],
+    ),
+    "a helper leaves a string where its caller says": Hazard(
+        [NAMING, looking_up("name_it(tp->data);")],
+        "pointer_into_module",
+        "is stored in struct named.name",
+        [NAMING, looking_up('{ struct named own; name_it(&own); pr_info("%s\\n", own.name); }')],
     ),
     "a static variable starts again": Hazard(
         [(KSM, "ksm_max_page_sharing", "ksm_sharing_limit", -1)],
