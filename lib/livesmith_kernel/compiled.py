@@ -40,6 +40,10 @@ class Compiled:
             raise ValueError(f"gcc left no SSA dump for {self.file.name}")
         return found
 
+    def symbol_of(self, function: str) -> Symbol | None:
+        """None for one that is inlined everywhere."""
+        return self.symbols.by_name.get(function)
+
     def sources_of(self, symbol: Symbol) -> set[str]:
         """The source functions whose code a symbol may hold: its own, and all inlined into it."""
         found, pending = set(), [source_name(symbol.name)]

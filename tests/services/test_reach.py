@@ -2,6 +2,7 @@
 
 import pytest
 
+from livesmith_builder.audit.originals import with_original_names
 from livesmith_builder.audit.reach import already_ran, sleepers
 from livesmith_builder.audit.statements.account import Account
 from tests.support.toy_audit import marked_subject
@@ -83,6 +84,17 @@ def test_one_route_that_stays_open_is_enough(tmp_path, callers):
 def test_a_route_is_followed_through_other_files(tmp_path, top, held):
     others = {"relay.c": ELSEWHERE, "top.c": f"{top}\n{{\n\trelay(&one);\n}}\n"}
     assert [severity for severity, _ in reach(tmp_path, TUNE, others)] == held
+
+
+def test_a_workarounds_copy_has_the_callers_of_its_original(tmp_path):
+    text = """
+-noinline int tune(struct device *d) { d->mode = 1; return 0; }
++int livesmith_tune(struct device *d) { d->mode = 2; return 0; }
+"""
+    others = {"top.c": "long sys_x(void)\n{\n\treturn tune(&one);\n}\n"}
+    subject = with_original_names(marked_subject(tmp_path, HEAD + text, others))
+    assert [name for _, name in subject.edits()] == ["tune"]
+    assert not list(already_ran.check(subject, Account(subject).calls))
 
 
 def test_a_changed_statement_may_run_once_in_a_function_that_runs_often(tmp_path):

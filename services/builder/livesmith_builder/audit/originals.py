@@ -30,6 +30,11 @@ class _Renamed(Compiled):
     def _plain(self, text: str) -> str:
         return self._copy_name.sub(r"\1", text) if COPY_PREFIX in text else text
 
+    def symbol_of(self, function: str) -> Symbol | None:
+        copy = COPY_PREFIX + function
+        is_copied = self._plain(copy) == function and copy in self._unit.functions
+        return self._unit.symbol_of(copy if is_copied else function)
+
     def sources_of(self, symbol: Symbol) -> set[str]:
         return set(map(self._plain, self._unit.sources_of(symbol)))
 

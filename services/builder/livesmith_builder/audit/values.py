@@ -164,7 +164,7 @@ class Program:
     def find(self, unit: Compiled, name: str) -> tuple[Compiled, Body] | None:
         """What a call from this unit leads to, if it is in any of them."""
         for home in (unit, *self._units):
-            symbol = home.symbols.by_name.get(name)
+            symbol = home.symbol_of(name)
             function = home.functions.get(name)
             if function and (home is unit or (symbol and symbol.is_global)):
                 return home, self._bodies.setdefault(function, Body(function))
@@ -192,6 +192,5 @@ def callers_in(unit: Compiled, name: str) -> set[str]:
 
 def is_called_unseen(unit: Compiled, name: str) -> bool:
     """Whether another unit may call it, or anything that has its address."""
-    symbols = unit.symbols
-    symbol = symbols.by_name.get(name)
-    return symbol is not None and (symbol.is_global or symbols.is_addressed(symbol))
+    symbol = unit.symbol_of(name)
+    return symbol is not None and (symbol.is_global or unit.symbols.is_addressed(symbol))

@@ -78,7 +78,7 @@ class Callers:
 
     def is_visible_elsewhere(self, function: Named) -> bool:
         if pair := self._pair_of(function):
-            symbol = pair.new.symbols.by_name.get(function.name)
+            symbol = pair.new.symbol_of(function.name)
             return symbol is not None and symbol.is_global
         own = self._definition(function)
         return not (function.path.endswith(".c") and own and "static" in own.head)
