@@ -7,7 +7,7 @@ import pytest
 from livesmith_builder.audit.statements import calls
 from livesmith_builder.audit.statements.account import Account
 from tests.support.toy_audit import marked_subject, sides
-from tests.support.toy_fixes import FIXES, HEAD
+from tests.support.toy_fixes import FIXES, HARMLESS, HEAD
 
 MIXED = """
 int set(struct item *i, int n) {
@@ -68,21 +68,6 @@ def test_each_fix_of_a_bundle_is_judged_by_itself(tmp_path, fixes, held):
     assert len(list(Account(replace(subject, fixes=fixes)).findings())) == held
 
 
-def test_a_value_that_is_clamped_where_it_is_used_is_accounted_for(tmp_path):
-    fix = """
-static __attribute__((noinline)) int take(struct item *i, char *to, int n) {
--	n = n < i->length ? n : i->length;
-+	int left = i->length < 64 ? i->length : 64;
-+	n = n < left ? n : left;
-	memcpy(to, i->buffer, n);
-	i->length -= n;
-	return n;
-}
-int read(struct item *i, char *to, int n) {
-	int done = 0;
-	while (done < n && i->length)
-		done += take(i, to + done, n - done);
-	return done;
-}
-"""
-    assert not list(account_of(tmp_path, fix).findings())
+@pytest.mark.parametrize("name", HARMLESS)
+def test_what_only_looks_like_two_sides_is_accounted_for(tmp_path, name):
+    assert not list(account_of(tmp_path, HARMLESS[name]).findings())

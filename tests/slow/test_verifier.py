@@ -90,7 +90,7 @@ async def test_harm_to_the_kernel_is_a_verdict(debian, hostnames, check, code, w
 
 
 async def test_a_stalled_transition_names_the_task_that_sleeps_in_the_old_code(debian):
-    sleeper = await build(debian, "lp_sleeper", livepatches.SLEEPER)
+    sleeper = await livepatches.sleeper(debian)
     result = await verify(job_of(debian, sleeper), IMPATIENT)
     assert (result.finding.code, result.verification.level) == ("transition_stalled", 1)
     (task,) = result.verification.stalled_tasks

@@ -247,7 +247,7 @@ async def test_a_cancelled_case_leaves_nothing(debian, lab, hostnames):
 
 
 async def test_a_silent_holder_loses_the_vm_and_a_stall_is_undone(debian, lab, hostnames):
-    sleeper = await build(debian, "lp_sleeper", livepatches.SLEEPER)
+    sleeper = await livepatches.sleeper(debian)
     impatient = lab.but(vm_seconds=16)
     async with (
         lab.left_as_it_is(),

@@ -1,11 +1,13 @@
 """Small livepatches for the verifier's tests. One build serves many, as a build takes a while."""
 
 from datetime import UTC, datetime
+from unittest import mock
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from livesmith_builder.audit.reach import sleepers
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.signing import Signer
 from livesmith_contracts.base import Blob
@@ -72,11 +74,17 @@ def described(binary):
     )
 
 
-async def build(target, name, edits):
+async def build(target, name, edits, **settings):
     job = BuildJob(target, patch_of(target, edits).encode(), name)
-    built = await Builder(Settings()).build(job)
+    built = await Builder(Settings(**settings)).build(job)
     assert built.module, built.log
     return built.module
+
+
+async def sleeper(target):
+    """A module that stalls. The audit would hold it, so that check is off."""
+    with mock.patch.object(sleepers, "check", return_value=()):
+        return await build(target, "lp_sleeper", SLEEPER, result_cache=False)
 
 
 def script(text):

@@ -558,3 +558,58 @@ int get(struct item *i) {
 """,
     ),
 }
+
+HARMLESS = {
+    "a value is clamped where it is used": """
+static __attribute__((noinline)) int take(struct item *i, char *to, int n) {
+-	n = n < i->length ? n : i->length;
++	int left = i->length < 64 ? i->length : 64;
++	n = n < left ? n : left;
+	memcpy(to, i->buffer, n);
+	i->length -= n;
+	return n;
+}
+int read(struct item *i, char *to, int n) {
+	int done = 0;
+	while (done < n && i->length)
+		done += take(i, to + done, n - done);
+	return done;
+}
+""",
+    "a greatest value is kept of a number that changes": """
+void measure(struct item *i, int n) {
+-	n += 8;
++	n += 12;
+	if (i->limit < n)
+		i->limit = n;
+}
+""",
+    "some bits are set, and the others are kept": """
+void mode(struct item *i, int bits) {
+-	i->flags = (i->flags & ~07777) | bits;
++	i->flags = (i->flags & ~07777) | (bits & 07777);
+}
+""",
+    "two twins copy a member from one object to another": """
+static inline void set_key(struct item *i, unsigned long key) { i->key = key; }
+void send(struct item *i, struct item *inner) {
++	set_key(inner, i->key);
+	notify(inner);
+}
+void receive(struct item *i, struct item *inner) {
++	set_key(inner, i->key);
+	notify(inner);
+}
+""",
+    "a helper of two calls gains a check": """
+static int close_at(struct item *i, int start) {
++	if (i->length - start > 64)
++		return -EINVAL;
+-	i->pages = i->length - start;
++	i->pages = (unsigned char)(i->length - start);
+	return 0;
+}
+int one(struct item *i) { return close_at(i, 4); }
+int two(struct item *i) { return close_at(i, 8); }
+""",
+}

@@ -224,8 +224,8 @@ class Difference:
             for c in self.changes
             if c.old and c.new
         ]
-        for old, new in product(*(_arms(nodes) for nodes in (self.lost, self.gained))):
-            ways += [(old[1], new[1])] * (old[0] == new[0])
+        old, new = _arms(self.lost), _arms(self.gained)
+        ways += [(old[value], new[value]) for value in old if value in new]
         for ours, theirs in ways:
             for one, other in product(_only_in(ours, theirs), _only_in(theirs, ours)):
                 if [n.name() for n in one.operands[0]] == [n.name() for n in other.operands[0]]:
@@ -277,10 +277,12 @@ class Difference:
         return _between(self.old.result, self.new.result) if self.old.frames else []
 
 
-def _arms(nodes: Iterable[Node]) -> Iterator[tuple[int, list[Node]]]:
-    """Each value that one of these choices can have, with the tests that choose it."""
+def _arms(nodes: Iterable[Node]) -> dict[int, list[Node]]:
+    """For each value that these choices can have, the tests that choose it."""
+    found: dict[int, list[Node]] = defaultdict(list)
     for value, selector in (arm for n in nodes if n.label == "choice" for arm in n.operands):
-        yield value.name(), [test for (test,) in selector.operands]
+        found[value.name()] += [test for (test,) in selector.operands]
+    return found
 
 
 def _may_be_kept(taking: Effect, giving: Effect) -> bool:

@@ -18,6 +18,7 @@ _INSERTS = re.compile(r"_*(rb_link_node|\w*list_add|\w*skb_(insert|queue_(after|
 _ACCUMULATES = re.compile(r"(^|_)(add|mod|acct|account)(_|$)")
 _FINGERPRINT = re.compile(r"hash(?!_?table)|cookie|crc|checksum|csum|digest")
 _ARITHMETIC = re.compile(r" [&|^%*] | r?[<>]{2} |hash|crc|csum")
+_CALCULATES = re.compile(r" [-+*/%^<>=!]+ |\(\)$|_EXPR")
 _ORDERS = re.compile(r" [<^%] | r?[<>]{2} |hash|cmp|before|after")
 
 
@@ -36,9 +37,11 @@ def conflicts(call: Difference, sources: Sources) -> Iterator[Conflict]:
                 [f"in {call.name}, {change}"],
                 (change,),
             )
-        elif change.effect.is_plain_store:
+        elif change.effect.is_plain_store and not _keeps_an_extreme(change.effect):
             for key in sorted(shared(change.writes & call.own_uses.keys(), change.writes)):
                 use = call.own_uses[key]
+                if _only_keeps_other_bits(change, use):
+                    continue
                 if _is_read_otherwise(use, key) and _reads_earlier_calls(call, change.effect, key):
                     yield misread((call,), key, change, use)
     yield from _with_unseen_callers(call)
@@ -80,6 +83,30 @@ def _is_filed_elsewhere(change: Change) -> bool:
     registers = done and done.sign > 0 and done.resource.family is Family.REGISTRATION
     inserts = _INSERTS.fullmatch(effect.action) or registers
     return bool(inserts) and any(_ORDERS.search(node.label) for node in change.causes)
+
+
+def _keeps_an_extreme(store: Effect) -> bool:
+    """As in `if (x->most < n) x->most = n;`, where a wrong old value is only an old record."""
+    stored = _uncast(store.value.operands[0][0]).signature if store.value.operands[0] else None
+    tested = (node for guard in store.guards.values() for node in guard.test.operands[0])
+    return any(
+        stored in (left.signature, right.signature) and store.writes in (left.reads, right.reads)
+        for node in tested
+        if node.label == "_ < _"
+        for left, right in [map(_uncast, node.operands[0])]
+    )
+
+
+def _only_keeps_other_bits(change: Change, use: Use) -> bool:
+    """As in `x->mode = (x->mode & ~MASK) | bits;`, which puts no meaning on what was there."""
+    stored = {node for effect in (change.old, change.new) if effect for node in effect.value.slice}
+    return all(
+        node in stored and not _CALCULATES.search(node.label) for node in (*use.lost, *use.gained)
+    )
+
+
+def _uncast(node: Node) -> Node:
+    return _uncast(node.operands[0][0]) if re.fullmatch(r"\(.*\) _", node.label) else node
 
 
 def _is_read_otherwise(use: Use, key: str) -> bool:

@@ -118,7 +118,9 @@ def _relies_on_a_tighter_limit(call: Difference, other: Difference) -> Iterator[
         for key in effect.writes
     }
     in_checks = {node for guard in call.old.guards if guard.is_check for node in guard.test.slice}
-    lost = [node for node in call.lost if node not in in_checks]
+    lost = [node for node in call.lost if node.statement and node not in in_checks]
+    # A helper of both has the new check in both.
+    lost = [node for node in lost if not (node.frame and node.frame.body.name in other.functions)]
     keys = shared(narrowed, (key for node in call.new.nodes for key in node.reads))
     if keys and (call.has_smaller_arrays or any(keys & node.reading() for node in lost)):
         yield Conflict(

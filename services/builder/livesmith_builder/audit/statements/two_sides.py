@@ -7,7 +7,7 @@ old code and the other in new. No kernel has had that history, so nothing says t
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 from livesmith_builder.audit.statements.conflict import Conflict, cited
@@ -40,13 +40,23 @@ def conflicts_with_a_callback(
 
 
 def _misreads(writer: Difference, reader: Difference, changes: list[Change]) -> Iterator[Conflict]:
-    # A packet passes only one of two functions that do the same to it.
-    twins = {change.writes for change in reader.own}
     for change, (key, use) in product(changes, sorted(reader.own_uses.items())):
-        if owner_of(key) == PACKET and change.writes in twins:
+        if _has_a_twin(change, reader, key, use):
             continue
         if _is_read_as(change, key) and not _is_optional(change, reader, key, use):
             yield misread((writer, reader), key, change, use)
+
+
+def _has_a_twin(change: Change, reader: Difference, key: str, use: Use) -> bool:
+    """Whether the reader is the same fix in a second place, as for sending and for receiving."""
+    twins = [each for each in reader.own if each.writes == change.writes]
+    if owner_of(key) == PACKET:
+        # A packet passes only one of them. One that is not handed on is not read further on.
+        return bool(twins) or change.manner is Manner.GATED
+    calls = (c.effect for c in twins if c.effect.action == change.effect.action != STORE)
+    arguments = {node for call in calls for node in call.value.slice}
+    statements = {id(node.statement) for node in arguments}
+    return not use.lost and all(id(node.statement) in statements for node in use.gained)
 
 
 def _both_act_on(ours: Change, theirs: Change) -> set[str]:
@@ -199,7 +209,8 @@ def _other_format(writer: Difference, reader: Difference) -> Iterator[Conflict]:
     is_answering = writer.is_called_unseen and writer.recomputes_its_result
     answers = writer.result_causes if is_answering else []
     causes = [*(node for change in altered for node in change.causes), *answers]
-    lost, gained = (_encoding(nodes) for nodes in (reader.lost, reader.gained))
+    lost = _encoding(_unlike(reader.lost, reader.new.nodes))
+    gained = _encoding(_unlike(reader.gained, reader.old.nodes))
     if writer.is_apart_from(reader) and _encoding(causes) and (lost or gained) and reader.lost:
         yield Conflict(
             (writer, reader),
@@ -212,6 +223,12 @@ def _other_format(writer: Difference, reader: Difference) -> Iterator[Conflict]:
             altered,
             [*answers, *lost, *gained],
         )
+
+
+def _unlike(nodes: list[Node], others: Iterable[Node]) -> list[Node]:
+    """Those that differ themselves, and not only in what they are given."""
+    known = {node.label for node in others}
+    return [node for node in nodes if node.label not in known]
 
 
 def _encoding(nodes: list[Node]) -> list[Node]:
