@@ -112,6 +112,20 @@ long sys_x(void) {
     assert severity == "review" and summary.startswith("The changed code of sys_x runs only")
 
 
+def test_set_up_behind_a_flag_that_the_fix_brings_is_yet_to_run(tmp_path):
+    text = """
++static int done;
+long sys_x(void) {
++	if (!done) {
++		done = 1;
++		one.mode = 2;
++	}
+	return one.id;
+}
+"""
+    assert not reach(tmp_path, text)
+
+
 WAITS = """
 static noinline void rest(void) {{
 +	one.id = 0;

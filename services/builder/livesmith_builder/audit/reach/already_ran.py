@@ -45,7 +45,7 @@ def _judged(
         )
         return
     changes = [c for call in calls for c in call.lasting if _is_set_up_by(c, name)]
-    route, changes = _narrowed(name, route, changes)
+    route, changes = _narrowed(name, route, changes, calls)
     evidence = [str(route), *map(str, changes), *_other_answers(name, calls)]
     occasion, sets_up = route.occasion, len(evidence) > 1
     when, unfixed = occasion.when, occasion.unfixed
@@ -68,9 +68,13 @@ def _judged(
         yield _SETUP.caveat(summary, evidence, path, name)
 
 
-def _narrowed(name: str, route: Route, changes: list[Change]) -> tuple[Route, list[Change]]:
+def _narrowed(
+    name: str, route: Route, changes: list[Change], calls: Sequence[Difference]
+) -> tuple[Route, list[Change]]:
     """A function may run often, and its changed statements once for the host or for an object."""
-    once = [change for change in changes if _is_for_the_first_use(change.effect)]
+    once = [
+        c for c in changes if _is_for_the_first_use(c.effect) and not _has_its_own_flag(c, calls)
+    ]
     if once and route.occasion.often > Often.FOR_THE_HOST:
         return Route(occasions.FIRST_USE, (f"{name} tests a global variable first",)), once
     making = [change for change in changes if change.effect.makes]
@@ -96,6 +100,12 @@ def _is_for_the_first_use(effect: Effect) -> bool:
         is_first_use_only(frame.body, frame.branches, frame.branches.block_of[id(statement)])
         for frame, statement in effect.frame.calls_to(effect.statement)
     )
+
+
+def _has_its_own_flag(change: Change, calls: Sequence[Difference]) -> bool:
+    """If it is new, and so is every condition that it has, then its flag is not set yet."""
+    known = {guard.test.signature for call in calls for guard in call.old.guards}
+    return change.old is None and known.isdisjoint(change.effect.guards)
 
 
 def _other_answers(name: str, calls: Sequence[Difference]) -> Iterator[str]:
