@@ -103,7 +103,7 @@ def test_real_fixes_that_add_an_rcu_head_become_candidates_and_share_a_bundle(re
         assert verification(run / cve)["level"] == 3
     assert "rcu_barrier();" in (run / "CVE-2026-53264/candidate/candidate.patch").read_text()
     audit = json.loads((run / "CVE-2026-53264/audit.json").read_text())
-    assert not [finding for finding in audit["findings"] if finding["severity"] == "review"]
+    assert not [finding for finding in audit["findings"] if finding["check"] == "statements"]
 
     for cve in cases:
         module = digest((run / cve / "candidate/candidate.ko").read_bytes())

@@ -590,6 +590,14 @@ void mode(struct item *i, int bits) {
 +	i->flags = (i->flags & ~07777) | (bits & 07777);
 }
 """,
+    "a free moves into a new function that runs later": """
+void later(struct item *, void (*)(struct item *));
++static void gone(struct item *i) { kfree(i); }
+void drop(struct item *i) {
+-	kfree(i);
++	later(i, gone);
+}
+""",
     "two twins copy a member from one object to another": """
 static inline void set_key(struct item *i, unsigned long key) { i->key = key; }
 void send(struct item *i, struct item *inner) {

@@ -60,6 +60,8 @@ def _conflicts_among(calls: Sequence[Difference], sources: Sources) -> Iterator[
         yield from own_past.conflicts(call, sources)
         yield from safeguards.conflicts_with_itself(call)
     for one, other in combinations(calls, 2):
+        if one.continues(other) or other.continues(one):
+            continue
         yield from two_sides.conflicts(one, other)
         yield from safeguards.conflicts(one, other)
         yield from safeguards.conflicts(other, one)

@@ -145,6 +145,11 @@ class Difference:
         """A caller and its callee are switched together."""
         return other.name not in self.functions and self.name not in other.functions
 
+    def continues(self, other: "Difference") -> bool:
+        """Whether it is new, and gets only what the other's new code hands it, as by call_rcu()."""
+        users = (frame.body.function for frame in other.new.frames)
+        return not self.old.frames and any(user.mentions(self.name) for user in users)
+
     def set_apart(self, calls: Iterable["Difference"], private: Collection[str]) -> None:
         """`private` are the structs that only new code has objects of."""
         helpers = [call for call in calls if call is not self and call.name in self.functions]
