@@ -539,6 +539,26 @@ int give(struct item *i, void *user) {
 }
 """,
     ),
+    "the words of a handle change places": (
+        """
+void encode(struct item *i, unsigned *words) {
+-	words[0] = i->key >> 32;
+-	words[1] = i->key;
++	words[0] = i->key;
++	words[1] = i->key >> 32;
+}
+_Bool matches(struct item *i, unsigned *words) {
+-	return i->key == ((unsigned long)words[0] << 32 | words[1]);
++	return i->key == ((unsigned long)words[1] << 32 | words[0]);
+}
+""",
+        """
+_Bool matches(struct item *i, unsigned *words) {
+-	return i->key == ((unsigned long)words[0] << 32 | words[1]);
++	return i->key == ((unsigned long)words[1] << 32 | words[0]);
+}
+""",
+    ),
     "a value moves to another member": (
         """
 void set(struct item *i, int n) {

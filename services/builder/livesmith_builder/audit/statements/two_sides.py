@@ -7,7 +7,7 @@ old code and the other in new. No kernel has had that history, so nothing says t
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 
 from livesmith_builder.audit.statements.conflict import Conflict, cited
@@ -209,8 +209,9 @@ def _other_format(writer: Difference, reader: Difference) -> Iterator[Conflict]:
     is_answering = writer.is_called_unseen and writer.recomputes_its_result
     answers = writer.result_causes if is_answering else []
     causes = [*(node for change in altered for node in change.causes), *answers]
-    lost = _encoding(_unlike(reader.lost, reader.new.nodes))
-    gained = _encoding(_unlike(reader.gained, reader.old.nodes))
+    lost, gained = _encoding(reader.lost), _encoding(reader.gained)
+    if _hands_out_the_same(reader, writer):
+        return
     if writer.is_apart_from(reader) and _encoding(causes) and (lost or gained) and reader.lost:
         yield Conflict(
             (writer, reader),
@@ -225,10 +226,12 @@ def _other_format(writer: Difference, reader: Difference) -> Iterator[Conflict]:
         )
 
 
-def _unlike(nodes: list[Node], others: Iterable[Node]) -> list[Node]:
-    """Those that differ themselves, and not only in what they are given."""
-    known = {node.label for node in others}
-    return [node for node in nodes if node.label not in known]
+def _hands_out_the_same(call: Difference, other: Difference) -> bool:
+    """Whether it changes only in a helper that both have, and writes raw data as well."""
+    old, new = ({node.label for node in side.nodes} for side in (call.old, call.new))
+    changed = [node for node in (*call.lost, *call.gained) if node.label in old ^ new]
+    homes = {node.frame.body.name for node in changed if node.frame}
+    return bool(homes) and homes <= other.functions and any(c.is_raw for c in call.own)
 
 
 def _encoding(nodes: list[Node]) -> list[Node]:
