@@ -55,9 +55,10 @@ class Witness:
 
     async def is_borne_out(self) -> bool:
         """Whether the log still has the newest message that was seen of it."""
+        seen = self.seen  # another task may advance it while this one waits for the log
         for _ in range(_REPLICA_TRIES):
-            stored = await self._log.at(self.seen.sequence) if self.seen.sequence else None
-            if (digest(stored.data) if stored else None) == self.seen.message_sha256:
+            stored = await self._log.at(seen.sequence) if seen.sequence else None
+            if (digest(stored.data) if stored else None) == seen.message_sha256:
                 return True
             if not await self._log.is_replicated():
                 break

@@ -11,6 +11,7 @@ from livesmith.session import open_session, open_unguarded
 from livesmith_contracts import subjects
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings
+from livesmith_runtime.witness import Witness
 from tests.support.ledger import FIXES, GOOD, decided
 from tests.support.processes import snapshot
 
@@ -223,3 +224,20 @@ async def test_a_loss_under_a_reporter_stops_it_and_those_that_cannot_see_it(
     for home in ("reporter", "api"):
         async with open_session(of(home)) as session:
             assert (await session.find_run("latest")).members
+
+
+async def test_two_tasks_that_note_a_growing_log_see_no_loss(bus, settings, toy, tmp_path):
+    """One takes in new messages while the other waits for the log's answer about the old."""
+    witness, at = Witness(bus.log, tmp_path, embedded=True), bus.log.at
+    await decided(bus, settings, {GOOD: FIXES[GOOD]})
+    assert await witness.advance()
+    await decided(bus, settings, {GOOD: FIXES[GOOD]})
+
+    async def overtaken(sequence):
+        bus.log.at = at
+        assert await witness.advance()
+        return await at(sequence)
+
+    bus.log.at, before = overtaken, witness.seen.sequence
+    assert await witness.is_borne_out()
+    assert witness.seen.sequence > before
