@@ -77,7 +77,9 @@ def walk(tree: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     """As os.walk, which would take a folder that it cannot read for an empty one."""
 
     def fail(error: OSError) -> None:
-        raise error
+        # Kbuild makes and removes temporary folders in a tree while it is being indexed.
+        if not isinstance(error, FileNotFoundError) or error.filename == str(tree):
+            raise error
 
     return os.walk(tree, onerror=fail)
 

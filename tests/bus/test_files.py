@@ -29,3 +29,13 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(tmp_path):
     (tmp_path / "net").rmdir()
     with pytest.raises(FileNotFoundError):
         next(folders)
+
+
+def test_a_walk_passes_over_a_folder_that_goes_away_but_not_over_a_missing_tree(tmp_path):
+    (tmp_path / "brief").mkdir()
+    walking = walk(tmp_path)
+    assert next(walking)[1] == ["brief"]
+    (tmp_path / "brief").rmdir()
+    assert list(walking) == []
+    with pytest.raises(FileNotFoundError):
+        list(walk(tmp_path / "brief"))
