@@ -27,7 +27,8 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(tmp_path):
     folders = walk(tmp_path)
     assert next(folders)[1] == ["net"]
     (tmp_path / "net").rmdir()
-    with pytest.raises(FileNotFoundError):
+    (tmp_path / "net").touch()
+    with pytest.raises(NotADirectoryError):
         next(folders)
 
 
