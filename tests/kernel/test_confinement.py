@@ -106,8 +106,10 @@ async def test_bubblewrap_hides_that_a_file_exists(confined_by, keys, tmp_path):
 
 async def test_nothing_of_the_worker_or_the_machine_is_in_proc(confined_by, tmp_path, monkeypatch):
     monkeypatch.setenv("LIVESMITH_SIGNING_PASSWORD", SECRET)
-    with subprocess.Popen(["sleep", "600"]) as worker:
+    waits = ["sh", "-c", "echo; read -r _"]
+    with subprocess.Popen(waits, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
         try:
+            worker.stdout.readline()  # until then, its environment may read as empty
             assert SECRET.encode() in Path(f"/proc/{worker.pid}/environ").read_bytes()
             names = [f"{pid}/environ" for pid in ("self", 1, worker.pid)] + ["version", "cmdline"]
             argv = ["cat", *(f"/proc/{name}" for name in names)]
