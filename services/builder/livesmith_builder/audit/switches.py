@@ -101,6 +101,7 @@ def acts(subject: Subject) -> bool:
 
 def check(subject: Subject) -> Iterator[AuditFinding]:
     objects = of_objects(subject, Program([pair.new for pair in subject.pairs])).values()
+    stays = not any(callbacks.run_if_replaced for callbacks in objects)
     for pair, table, own, found in _by_table(subject):
         path, evidence = pair.unit.path, [f"{write.act} into {table}" for write in own]
         if folded := _compiled_in(pair, table):
@@ -114,7 +115,6 @@ def check(subject: Subject) -> Iterator[AuditFinding]:
             )
         restored = all(restoring(write, found) for write in own)
         end = "one writes the same slots on unloading" if restored else "not all of it is restored"
-        stays = not any(callbacks.run_if_replaced for callbacks in objects)
         yield _DATA.review(
             ReasonCode.STRUCT_OR_DATA_CHANGE,
             f"A callback writes to the kernel's {table} on loading, and {end}."

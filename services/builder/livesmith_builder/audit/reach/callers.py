@@ -80,8 +80,9 @@ class Callers:
         if pair := self._pair_of(function):
             symbol = pair.new.symbol_of(function.name)
             return symbol is not None and symbol.is_global
-        own = self._definition(function)
-        return not (function.path.endswith(".c") and own and "static" in own.head)
+        return not (
+            function.path.endswith(".c") and self._has_its_own(function.path, function.name)
+        )
 
     def is_exported(self, function: Named) -> bool:
         return self._sources.exports(function.path, function.name)

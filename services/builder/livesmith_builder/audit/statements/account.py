@@ -56,15 +56,16 @@ class Account:
 
 
 def _conflicts_among(calls: Sequence[Difference], sources: Sources) -> Iterator[Conflict]:
+    dropped = {call: safeguards.dropped_by(call) for call in calls}
     for call in calls:
         yield from own_past.conflicts(call, sources)
-        yield from safeguards.conflicts_with_itself(call)
+        yield from safeguards.conflicts_with_itself(call, dropped[call])
     for one, other in combinations(calls, 2):
         if one.continues(other) or other.continues(one):
             continue
         yield from two_sides.conflicts(one, other)
-        yield from safeguards.conflicts(one, other)
-        yield from safeguards.conflicts(other, one)
+        yield from safeguards.conflicts(one, other, dropped[one])
+        yield from safeguards.conflicts(other, one, dropped[other])
 
 
 def _of_conflicts(conflicts: Iterable[Conflict]) -> Iterator[AuditFinding]:

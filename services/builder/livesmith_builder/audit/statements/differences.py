@@ -256,6 +256,10 @@ class Difference:
         return any(guard.is_check for guard in self.new.guards if _is_at_the_top(guard))
 
     @property
+    def _acts_and_may_fail(self) -> bool:
+        return self.returns_a_status and bool(self.new.effects)
+
+    @property
     def refuses_more(self) -> bool:
         old, new = (sum(guard.is_check for guard in side.guards) for side in (self.old, self.new))
         return new > old or any(guard.is_check for guard in self.old_guards)
@@ -263,9 +267,8 @@ class Difference:
     @property
     def recomputes_its_result(self) -> bool:
         """As opposed to giving the same results, and some of them under other conditions."""
-        passes_on = self.returns_a_status and bool(self.new.effects)
         old, new = (
-            {node.name() for node in side.computing(into_calls=not passes_on)}
+            {node.name() for node in side.computing(into_calls=not self._acts_and_may_fail)}
             for side in (self.old, self.new)
         )
         return bool(old - new and new - old)
@@ -273,8 +276,9 @@ class Difference:
     @property
     def answers_otherwise(self) -> bool:
         """A function that acts, and then succeeds or fails, tells its callers nothing new."""
-        acts_and_fails = self.returns_a_status and bool(self.new.effects)
-        return bool(self.result_causes) and (self.recomputes_its_result or not acts_and_fails)
+        return bool(self.result_causes) and (
+            self.recomputes_its_result or not self._acts_and_may_fail
+        )
 
     @cached_property
     def result_causes(self) -> list[Node]:

@@ -70,7 +70,7 @@ class Effect:
     @property
     def initialises(self) -> bool:
         """Whether it sets a member of an object that is being made, and may be uninitialised."""
-        return self.action == STORE and bool(self.frame.making.being_made(self.statement))
+        return self.action == STORE and bool(self.makes)
 
     @property
     def makes(self) -> str:

@@ -4,7 +4,7 @@ Old code does not make them needless, and it runs beside the new, or made the ob
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
 
 from livesmith_builder.audit.resources import Family, operation
@@ -24,8 +24,10 @@ _WAITS = (
 )
 
 
-def conflicts(call: Difference, other: Difference) -> Iterator[Conflict]:
-    """Where the first may rely on the second."""
+def conflicts(
+    call: Difference, other: Difference, dropped: Mapping[str, Statement]
+) -> Iterator[Conflict]:
+    """Where the first, which has dropped these safeguards, may rely on the second."""
     if not call.is_apart_from(other):
         return
     twins = {guard.test.name(2) for guard in _weakened_checks(other)}
@@ -39,7 +41,7 @@ def conflicts(call: Difference, other: Difference) -> Iterator[Conflict]:
             list(cited(weakened, f"in {call.name}, only old code has the check at {{}}")),
             nodes=weakened,
         )
-    for name, statement in _dropped(call).items():
+    for name, statement in dropped.items():
         yield Conflict(
             (call, other),
             f"{call.name} does without {name}, and the fix also changes {other.name}. If one "
@@ -50,9 +52,9 @@ def conflicts(call: Difference, other: Difference) -> Iterator[Conflict]:
     yield from _relies_on_a_tighter_limit(call, other)
 
 
-def conflicts_with_itself(call: Difference) -> Iterator[Conflict]:
+def conflicts_with_itself(call: Difference, dropped: Mapping[str, Statement]) -> Iterator[Conflict]:
     """Two tasks may be in one function, one in its old code and one in its new."""
-    for name, statement in _dropped(call).items() if call.own else ():
+    for name, statement in dropped.items() if call.own else ():
         if name.startswith("the lock"):
             yield Conflict(
                 (call,),
@@ -63,7 +65,7 @@ def conflicts_with_itself(call: Difference) -> Iterator[Conflict]:
             )
 
 
-def _dropped(call: Difference) -> dict[str, Statement]:
+def dropped_by(call: Difference) -> dict[str, Statement]:
     kept = _safeguards(call.new)
     return {name: found for name, found in _safeguards(call.old).items() if name not in kept}
 

@@ -230,7 +230,6 @@ class Frame:
 
     def choosing(self, text: str, place: Place) -> list[str]:
         """The values that say where a place is. A struct's member is known by its name alone."""
-        inner = self.body.origin(place.pointer)[0] if place.pointer else ""
         names = SSA_NAME.findall(text)
         if text.startswith(("MEM", "*")) and names and self.body.addressed(names[0]):
             inner = self.body.origin(names[0])[0]
@@ -271,8 +270,7 @@ class Frame:
                 group = [a for a in arms if (a[1] in branches.reachable(block)) is loops]
                 ways = branches.telling_apart([source for _, source in group], block)
                 for (value, _), way in zip(group, ways, strict=True):
-                    own = sorted(way)
-                    tests = (self._test(edge) for edge in own if not branches.is_check(edge.block))
+                    tests = (self._test(e) for e in sorted(way) if not branches.is_check(e.block))
                     yield self._value(value), self._choice("if", None, ((t,) for t in tests))
 
         return self._choice("choice", statement, choices())

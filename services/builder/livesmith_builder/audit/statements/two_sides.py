@@ -210,9 +210,8 @@ def _other_format(writer: Difference, reader: Difference) -> Iterator[Conflict]:
     answers = writer.result_causes if is_answering else []
     causes = [*(node for change in altered for node in change.causes), *answers]
     lost, gained = _encoding(reader.lost), _encoding(reader.gained)
-    if _hands_out_the_same(reader, writer):
-        return
-    if writer.is_apart_from(reader) and _encoding(causes) and (lost or gained) and reader.lost:
+    both_encode = _encoding(causes) and (lost or gained) and reader.lost
+    if both_encode and writer.is_apart_from(reader) and not _hands_out_the_same(reader, writer):
         yield Conflict(
             (writer, reader),
             f"The fix changes both how {writer.name} encodes {RAW_DATA} and how {reader.name} "

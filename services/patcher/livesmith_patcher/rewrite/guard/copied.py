@@ -91,7 +91,7 @@ class Copies:
         def is_ordinary(site: Site) -> bool:
             head, copies = site.item.head, survey_of(self.target).copies(*site.key)
             marked = any("notrace" in word or word in IDLE_SECTIONS for word in head)
-            if copies is None or marked or special_section(site.item):
+            if marked or special_section(site.item):
                 return False
             return "inline" in head or all(c.hookable for c in copies if c.name == site.name)
 
