@@ -35,13 +35,13 @@ async def reach_of(space: Workspace, application: Application) -> Reach:
     certain = [u for u in running if u.path in changed or u.kind is UnitKind.VDSO]
     doubtful = [unit for unit in running if unit not in certain]
     space.patched.write(application.after)
-    reached = certain + await _may_differ(space, doubtful)
+    reached = certain + await may_differ(space, doubtful)
     fixed = [unit for unit in reached if unit.kind is not UnitKind.PATCHABLE]
     beyond = await _compile_differently(space, fixed)
     to_build = sorted(set(reached) - set(fixed), key=lambda unit: unit.source)
     if not to_build and not beyond:
         # Before we say that the patch changes nothing, boot code has to be cleared as well.
-        beyond = await _may_differ(space, [u for u in candidates if u.kind is UnitKind.BOOT])
+        beyond = await may_differ(space, [u for u in candidates if u.kind is UnitKind.BOOT])
     space.patched.write(application.before)
     space.note(
         f"livesmith: {len(running)} objects are built from the patched files or may include one; "
@@ -89,7 +89,8 @@ def _added_names(before: str | None, after: str | None) -> set[str] | None:
     return None
 
 
-async def _may_differ(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
+async def may_differ(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
+    """Those that the preprocessor cannot clear. The patched tree must hold the patch."""
     differing = []
     for start in range(0, len(units), _BATCH):
         batch = units[start : start + _BATCH]
