@@ -1,0 +1,25 @@
+"""What a step is doing now, for whoever watches it. None of this goes into the log."""
+
+from contextvars import ContextVar
+from typing import Protocol
+
+
+class Watcher(Protocol):
+    def report(self, what: str, done: int | None, total: int | None) -> None: ...
+
+    async def step_aside(self) -> None: ...
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def report(what: str, done: int | None = None, total: int | None = None) -> None:
+    """`what` is a phrase such as "preprocessing units". It stands until the next report."""
+    if current := watcher.get():
+        current.report(what, done, total)
+
+
+async def step_aside() -> None:
+    """Call before work that will take minutes, so that the worker takes other cases meanwhile."""
+    if current := watcher.get():
+        await current.step_aside()
