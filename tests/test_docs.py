@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from livesmith.main import app
+from livesmith.commands.table import COMMANDS
 from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason
 from livesmith_runtime.settings import Settings
 
@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_manual_names_every_setting_command_and_code():
     manual = "".join(page.read_text() for page in PAGES)
     names = [f"LIVESMITH_{name.upper()}" for name in Settings.model_fields]
-    names += [command.callback.__name__ for command in app.registered_commands]
+    names += COMMANDS
     names += [*ReasonCode, *FailureCategory, *SkipReason]
     assert [name for name in names if f"`{name}" not in manual] == []
 

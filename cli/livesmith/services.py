@@ -1,10 +1,6 @@
 """Wires up the services. Embedded mode and `livesmith serve` run the very same workers."""
 
-from livesmith_advisor.service import AdvisorService
-from livesmith_builder.service import BuilderService
 from livesmith_contracts.codes import Service
-from livesmith_patcher.service import PatcherService
-from livesmith_resolver.service import ResolverService
 from livesmith_runtime.job import Handler
 from livesmith_runtime.settings import Settings
 
@@ -12,17 +8,25 @@ WORKERS = tuple(service for service in Service if service is not Service.REPORTE
 
 
 def handler(service: Service, settings: Settings) -> Handler:
+    """A process imports only the services that it runs."""
     match service:
         case Service.RESOLVER:
+            from livesmith_resolver.service import ResolverService
+
             return ResolverService(settings)
         case Service.PATCHER:
+            from livesmith_patcher.service import PatcherService
+
             return PatcherService(settings)
         case Service.BUILDER:
+            from livesmith_builder.service import BuilderService
+
             return BuilderService(settings)
         case Service.ADVISOR:
+            from livesmith_advisor.service import AdvisorService
+
             return AdvisorService(settings)
         case Service.VERIFIER:
-            # Loading asyncssh takes longer than `livesmith status` does.
             from livesmith_verifier.service import VerifierService
 
             return VerifierService(settings)

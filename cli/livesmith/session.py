@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import getpass
 import os
 import signal
@@ -148,8 +147,6 @@ def execute(work: Coroutine[Any, Any, T], interrupted: int = INTERRUPTED) -> T:
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await work
 
-    # Folding a log makes many objects and no cycles. By default, a fifth of its time is collecting.
-    gc.set_threshold(20_000)
     try:
         return asyncio.run(until_signalled())
     except asyncio.CancelledError:

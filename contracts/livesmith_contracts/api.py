@@ -62,7 +62,8 @@ class Asked(Model):
     """A request. What it does not name is refused, never passed over."""
 
     # Each error costs about a kilobyte, so every list and object of a request stops at its first.
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # FastAPI hides a warning of pydantic's only while it makes its routes, so these are built now.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=False)
 
     @model_validator(mode="before")
     @classmethod

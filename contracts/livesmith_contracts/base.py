@@ -23,7 +23,8 @@ def digest(data: bytes) -> str:
 class Model(BaseModel):
     """An immutable record."""
 
-    model_config = ConfigDict(frozen=True)
+    # A command uses few of the models, so each one's validator is built on first use.
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     def to_json(self) -> bytes:
         """The form that is stored as a blob or written to a run folder."""

@@ -167,6 +167,3 @@ def _place(chunk: Chunk) -> dict[str, Any]:
 def _tell(notes: Sequence[str]) -> None:
     for note in notes:
         console.say(note, "dim")
-
-
-COMMANDS = (index, search, ask)

@@ -1,4 +1,4 @@
-"""`livesmith status`, `cancel`, `retry` and `replay`"""
+"""`livesmith cancel`, `retry` and `replay`"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from livesmith import console, views
+from livesmith import console
 from livesmith.case_inputs import Sources
 from livesmith.commands import options
 from livesmith.commands.run import conclude, show
@@ -15,80 +15,18 @@ from livesmith.ledger import past
 from livesmith.ledger.archive import Archive
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.session import DEFAULT_WORKDIR, execute, open_session
 from livesmith.submit import gathering
-from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_contracts.history import Stored
 from livesmith_contracts.report import Summary
 from livesmith_reporter.folder import RunFolder
-from livesmith_reporter.summary import summarize, tally
+from livesmith_reporter.summary import summarize
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.choosing import named_members, to_retry
-from livesmith_runtime.errors import Fault
-from livesmith_runtime.presence import roll_call
-from livesmith_runtime.runs import Run, run_ids
+from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import load_settings
 
-_RUNS_LISTED = 20
 Cves = Annotated[list[str] | None, typer.Argument(metavar="[CVE]...", help="Only these cases.")]
-
-
-def status(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Without it, the latest runs are listed.")
-    ] = None,
-    nats_url: options.NatsUrl = None,
-    as_json: options.Json = False,
-    server: options.Server = None,
-) -> None:
-    """Show where each case of a run stands, and what no worker can take."""
-
-    async def work() -> None:
-        async with open_session(load_settings(nats_url)) as session:
-            await (_show_run(session, run, as_json) if run else _list_runs(session, as_json))
-
-    if (remote := chosen_server(server, nats_url)) is None:
-        execute(work())
-    elif run:
-        _print_run(*through.status(remote, run), "livesmith serve NAME", as_json)
-    else:
-        _print_runs(through.latest_runs(remote, _RUNS_LISTED), as_json)
-
-
-async def _show_run(session: Session, name: str, as_json: bool) -> None:
-    run = await session.find_run(name)
-    waiting = {} if run.finished else views.unserved(run, await roll_call(session.bus.client))
-    command = f"livesmith run --resume {run.id}" if session.embedded else "livesmith serve NAME"
-    _print_run(summarize(run), waiting, command, as_json)
-
-
-def _print_run(summary: Summary, waiting: dict[str, str], command: str, as_json: bool) -> None:
-    if as_json:
-        console.print_json(summary.model_dump(mode="json") | {"unserved": waiting})
-        return
-    views.print_summary(summary, waiting=waiting)
-    if waiting:
-        print(f"Some work has no worker. Start one with: {command}")
-
-
-async def _list_runs(session: Session, as_json: bool) -> None:
-    runs = []
-    for run_id in (await run_ids(session.bus))[-_RUNS_LISTED:]:
-        try:
-            runs.append(summarize(await Run.load(session.bus, run_id)))
-        except (NewerEvent, UnreadableEvent, Fault) as error:
-            console.say(f"Cannot read the run {run_id}: {error}", "yellow")
-    _print_runs(runs, as_json)
-
-
-def _print_runs(runs: Sequence[Summary], as_json: bool) -> None:
-    if as_json:
-        console.print_json([run.model_dump(mode="json", exclude={"cases"}) for run in runs])
-    elif runs:
-        rows = ((run.run_id, ", ".join(run.kernel_versions), tally(run)) for run in runs)
-        console.print_table(("Run", "Kernel", "Cases"), rows)
-    else:
-        print("There are no runs yet. Start one with `livesmith run` or `livesmith demo`.")
 
 
 def cancel(

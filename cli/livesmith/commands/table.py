@@ -1,0 +1,105 @@
+"""Every command by name. A command's module is imported only when the command is asked for."""
+
+import importlib
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from livesmith.repeats import RefusingRepeats
+
+# The module of each command, and its line in `livesmith --help`. A test holds that line to the
+# first sentence of the command's own help.
+COMMANDS = {
+    "run": ("run", "Build and verify a livepatch for each CVE of a list."),
+    "status": ("status", "Show where each case of a run stands, and what no worker can take."),
+    "cancel": ("manage", "End a run's open cases."),
+    "retry": (
+        "manage",
+        "Start the failed, manual and cancelled cases of a run again, perhaps with new files.",
+    ),
+    "replay": (
+        "manage",
+        "Write a run's folder again from the log or an archive alone, as DIR/RUN.",
+    ),
+    "serve": ("serve", "Run one service, or all of them, until it is stopped."),
+    "resolve": ("resolve", "Find the commits that fix each CVE on a kernel's branch."),
+    "triage": (
+        "triage",
+        "Say what each CVE of a list needs on each kernel, without building anything.",
+    ),
+    "inspect": (
+        "inspect",
+        "Show what a patch changes in a target, and whether a livepatch can carry it.",
+    ),
+    "adapt": (
+        "adapt",
+        "Print a patch as adapted to a target's source, by the rules alone and without a build.",
+    ),
+    "explain": ("explain", "Say why a kpatch-build failed."),
+    "approve": ("review", "Make a candidate that you have read a success."),
+    "reject": ("review", "Turn a candidate down."),
+    "revoke": ("revoke", "Withdraw a success, its patch in every run, and all that rests on it."),
+    "reinstate": (
+        "reinstate",
+        "Let a patch that was revoked or rejected by mistake be tried again.",
+    ),
+    "recover": ("recover", "Show what the log has lost."),
+    "timeline": (
+        "timeline",
+        "Tell the story of a CVE across runs, or of a module that you found on a host.",
+    ),
+    "page": ("page", "Write a run's web pages as files that need no server."),
+    "export": (
+        "audit",
+        "Write a run's events and blobs as an archive, with a manifest to keep elsewhere.",
+    ),
+    "audit": ("audit", "Check an archive, and make its decisions again."),
+    "memory": (
+        "memory",
+        "Show what verified cases have taught, as a run that started now would have it.",
+    ),
+    "index": (
+        "knowledge",
+        "Index a target's source, CVE records, fixes and past cases, as far as they have changed.",
+    ),
+    "search": (
+        "knowledge",
+        "Find source, documentation, records and past cases, by name or by description.",
+    ),
+    "ask": ("knowledge", "Answer a question about a target from the index, citing file and line."),
+    "bundle": (
+        "bundle",
+        "Make one cumulative module and its RPM from successes, and verify it as an upgrade.",
+    ),
+    "demo": ("demo", "Set everything up, and take six real CVEs through an ordinary run."),
+    "doctor": ("doctor", "Check this machine, and say what to do about whatever is wrong."),
+    "provision": ("provision", "Create a cluster's streams, as its administrator."),
+    "bench": ("bench", "Measure builds, and the services on a long log."),
+    "eval": ("evaluate", "Run a folder of cases, and score what comes of them."),
+    "target": ("target", "Prepare and list the kernels that can be patched."),
+    "token": ("token", "Make, list and remove the API's tokens."),
+}
+
+
+def load(name: str) -> Any:
+    """The module's function of that name or, for a group of commands, the module's `app`."""
+    module = importlib.import_module(f"livesmith.commands.{COMMANDS[name][0]}")
+    holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+    if hasattr(module, name):
+        holder.command(name)(getattr(module, name))
+    else:
+        holder.add_typer(module.app, name=name)
+    return typer.main.get_group(holder).commands[name]
+
+
+class LazyCommands(RefusingRepeats):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(load(args[0]))
+        return super().resolve_command(ctx, args)
