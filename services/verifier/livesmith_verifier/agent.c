@@ -7,26 +7,34 @@
  *   agent peek OBJECT NAME SIZE
  *                           Print a variable of vmlinux or of a module, in hexadecimal.
  *   agent follow            Print the kernel's records as they come.
+ *   agent resume            In our own VM, wait for the time, a random seed and the SSH keys.
+ *   agent receive FILE SIZE...
+ *                           In our own VM, copy files from the memory that the host shares.
  */
 #define _GNU_SOURCE
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/random.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <termios.h>
+#include <time.h>
 #include <unistd.h>
 
 #define WORKERS 2
 #define PAGE 4096
+#define WINDOW "/sys/bus/pci/devices/0000:00:10.0"
 /* A busy guest may be short of something for a moment. */
 #define FAILURES_IN_A_ROW 3
 /* An idle task changes sides only in the idle loop, so no CPU is kept busy all the time. */
@@ -277,8 +285,104 @@ static int peek(unsigned long address, size_t size)
 	return 1;
 }
 
+static int failed(const char *what)
+{
+	perror(what);
+	return 1;
+}
+
+/* A line of hexadecimal from the console. Returns the number of bytes. */
+static size_t typed(void *bytes, size_t most)
+{
+	char line[1024], pair[3] = "";
+	size_t count = 0;
+
+	if (!fgets(line, sizeof(line), stdin))
+		return 0;
+	for (; count < most && 2 * count + 2 < strlen(line); count++)
+		((char *)bytes)[count] = strtoul(memcpy(pair, line + 2 * count, 2), NULL, 16);
+	return count;
+}
+
+static int typed_into(const char *path)
+{
+	char bytes[512];
+	ssize_t size = typed(bytes, sizeof(bytes));
+	int file = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+	return size && file >= 0 && write(file, bytes, size) == size && !close(file);
+}
+
+static int resume(void)
+{
+	struct {
+		int bits, size;
+		char bytes[32];
+	} seed = { 8 * sizeof(seed.bytes), sizeof(seed.bytes), "" };
+	int random = open("/dev/urandom", O_WRONLY);
+	struct termios console;
+	struct timespec now;
+
+	/* An echo would put the keys in the console's log. */
+	if (tcgetattr(0, &console))
+		return failed("console");
+	console.c_lflag &= ~ECHO;
+	if (tcsetattr(0, TCSANOW, &console))
+		return failed("console");
+	dprintf(1, "livesmith: guest has booted\n");
+	if (typed(&now, sizeof(now)) != sizeof(now) || clock_settime(CLOCK_REALTIME, &now))
+		return failed("clock");
+	if (typed(seed.bytes, seed.size) != sizeof(seed.bytes) ||
+	    ioctl(random, RNDADDENTROPY, &seed) || ioctl(random, RNDRESEEDCRNG))
+		return failed("random seed");
+	if (!typed_into("/etc/host_key") || !typed_into("/root/.ssh/authorized_keys"))
+		return failed("keys");
+	return 0;
+}
+
+/* The memory of the ivshmem device, which a guest that was restored has yet to discover. */
+static int open_window(void)
+{
+	if (access(WINDOW, F_OK) && write(open("/sys/bus/pci/rescan", O_WRONLY), "1", 1) != 1)
+		return -1;
+	if (access(WINDOW "/resource2", F_OK) || write(open(WINDOW "/enable", O_WRONLY), "1", 1) != 1)
+		return -1;
+	return open(WINDOW "/resource2", O_RDWR);
+}
+
+/* The files lie end to end in the window's first half, and are read back into its second. */
+static int receive(char **words)
+{
+	int device = open_window(), file;
+	struct stat about;
+	char *window, *slash;
+	ssize_t size;
+
+	if (device < 0 || fstat(device, &about))
+		return failed("window");
+	window = mmap(NULL, about.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, device, 0);
+	if (window == MAP_FAILED)
+		return failed("window");
+	for (; words[0] && words[1]; words += 2, window += size) {
+		for (slash = words[0]; (slash = strchr(slash + 1, '/')); *slash = '/') {
+			*slash = 0;
+			mkdir(words[0], 0755);
+		}
+		size = atol(words[1]);
+		file = open(words[0], O_RDWR | O_CREAT | O_TRUNC, 0755);
+		if (file < 0 || write(file, window, size) != size ||
+		    pread(file, window + about.st_size / 2, size, 0) != size || close(file))
+			return failed(words[0]);
+	}
+	return 0;
+}
+
 int main(int argc, char **argv)
 {
+	if (argc == 2 && !strcmp(argv[1], "resume"))
+		return resume();
+	if (argc > 2 && !strcmp(argv[1], "receive"))
+		return receive(argv + 2);
 	if (argc > 2 && !strcmp(argv[1], "load"))
 		return load(argv + 2);
 	if (argc == 3 && !strcmp(argv[1], "log"))

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import posixpath
 import secrets
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,7 +23,7 @@ MAX_OUTPUT = 4 * 2**20
 _MAX_LOGGED = 8000
 # What a login script or sudo prints comes before this line, or on standard error.
 _START = b"livesmith: start\n"
-_PRELUDE = (
+PRELUDE = (
     "export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH LC_ALL=C; "
     f"echo {_START.decode().strip()}; exec 2>&1; "
 )
@@ -62,6 +63,8 @@ class Answer:
 
 
 class Guest:
+    own = False  # our own VM has a console, the agent and steps.sh, and only the target's modules
+
     def __init__(
         self,
         ssh: asyncssh.SSHClientConnection,
@@ -69,24 +72,20 @@ class Guest:
         seconds: float,
         *,
         sudo: bool = False,
-        packed: Collection[str] = (),
-        has_console: bool = False,
     ) -> None:
         self.ssh = ssh
         self.machine = machine
         self.seconds = seconds
-        self.packed = packed  # the target's module files that are in the guest already
         self.folder = f"{HOME}/{secrets.token_hex(4)}"
         self.transcript: list[str] = []
         self.lost = False
         self.left_behind: list[str] = []
-        self._has_console = has_console
         self._followed = bytearray()
         self._follower: asyncio.Task[None] | None = None
         self._sudo = ("sudo", "-n", "--") if sudo else ()
 
     def command_line(self, script: str, *arguments: str) -> str:
-        return shlex.join([*self._sudo, "sh", "-c", _PRELUDE + script, "sh", *arguments])
+        return shlex.join([*self._sudo, "sh", "-c", PRELUDE + script, "sh", *arguments])
 
     def program(self, *argv: str) -> str:
         """The variable marks every process of ours, so that none is left behind."""
@@ -100,12 +99,17 @@ class Guest:
         command = self.program("sh", f"{self.folder}/steps.sh", *words)
         return await self._ask(shlex.join(words), command, b"", quiet, seconds or self.seconds)
 
-    async def put(self, name: str, data: bytes, sha256: str | None = None) -> None:
-        script = 'cd "$1" && cat >"$2" && chmod 755 "$2" && sha256sum "./$2"'
-        command = self.command_line(script, self.folder, name)
-        answer = await self._ask(f"upload {name}", command, data, False, self.seconds)
-        if not answer.text.startswith(sha256 or digest(data)):
-            raise self.fault(f"{name} did not reach the VM whole: {one_line(answer.text)}")
+    async def put(self, name: str, data: bytes) -> None:
+        await self.put_all({name: data})
+
+    async def put_all(self, files: Mapping[str, bytes]) -> None:
+        """Each by its path from the guest's folder."""
+        script = 'cd "$1" && mkdir -p "$3" && cat >"$2" && chmod 755 "$2" && sha256sum <"$2"'
+        for name, data in files.items():
+            command = self.command_line(script, self.folder, name, posixpath.dirname(name) or ".")
+            answer = await self._ask(f"upload {name}", command, data, False, self.seconds)
+            if not answer.text.startswith(digest(data)):
+                raise self.fault(f"{name} did not reach the VM whole: {one_line(answer.text)}")
 
     def follow_log(self) -> None:
         """Where the kernel may have no console that we see, have it send its log as it goes."""
@@ -117,7 +121,7 @@ class Guest:
         def keep(piece: bytes) -> None:
             self._followed.extend(piece[: MAX_OUTPUT - len(self._followed)])
 
-        if not self._has_console:
+        if not self.own:
             self._follower = asyncio.create_task(follow())
 
     def last_words(self) -> tuple[str, str]:

@@ -1,27 +1,22 @@
-"""Packs the guest's whole file system: busybox, dropbear, throw-away keys and some modules."""
+"""The whole file system of our own VM: busybox, dropbear, the agent and its network's modules."""
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-import asyncssh
-
+from livesmith_contracts.base import digest
 from livesmith_kernel.target import Target
 from livesmith_kernel.tools import require
 from livesmith_runtime import process
+from livesmith_verifier import programs
+from livesmith_verifier.guest import HOME
 
+FOLDER = f"{HOME}/own"  # init.sh names it too
 _BOOT_MODULES = ("virtio_pci", "virtio_net")
 _FOLDERS = ("dev", "etc", "proc", "root/.ssh", "sys", "tmp", "var/run")
-
-
-@dataclass(frozen=True)
-class Initramfs:
-    file: Path
-    client_key: asyncssh.SSHKey
-    host_key: asyncssh.SSHKey
 
 
 async def load_order(target: Target, modules: Iterable[str]) -> list[str]:
@@ -36,42 +31,59 @@ async def load_order(target: Target, modules: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-async def pack(folder: Path, target: Target, busybox: Path, modules: Sequence[str]) -> Initramfs:
-    root = folder / "root"
-    for name in _FOLDERS:
-        (root / name).mkdir(parents=True)
-    dropbear = Path(process.which("dropbear") or "dropbear")
-    libraries = await process.run(["ldd", require(dropbear)], timeout=60)
-    boot_modules = await load_order(target, _BOOT_MODULES)
-    programs = {"/bin/busybox": require(busybox), "/bin/dropbear": dropbear}
-    programs |= {path: Path(path) for path in re.findall(r"(/\S+) \(0x", libraries.text)}
-    programs |= {path: target.root / path[1:] for path in (*boot_modules, *modules)}
-    for inside, outside in programs.items():
-        (root / inside[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(outside, root / inside[1:])
+@dataclass(frozen=True)
+class Initramfs:
+    """It holds no key, and nothing of any case."""
 
-    client_key = asyncssh.generate_private_key("ssh-ed25519")
-    made = await process.run(
-        ["dropbearkey", "-t", "ed25519", "-f", root / "etc/host_key"], timeout=60
-    )
-    public = next(line for line in made.text.splitlines() if line.startswith("ssh-ed25519 "))
-    contents = {
-        "init": resources.files(__package__).joinpath("init.sh").read_bytes(),
-        "etc/passwd": b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n",
-        "etc/group": b"root:x:0:\nnogroup:x:65534:\n",
-        "etc/boot-modules": "".join(f"{path}\n" for path in boot_modules).encode(),
-        "root/.ssh/authorized_keys": client_key.export_public_key(),
-    }
-    for name, content in contents.items():
-        (root / name).write_bytes(content)
-    entries = [root, *sorted(root.rglob("*"))]
-    for entry in entries:  # whatever our umask: dropbear refuses keys that others may write
-        entry.chmod(0o1777 if entry == root / "tmp" else 0o755)
-    file = folder / "initramfs.cpio"
-    await process.run(
-        ["cpio", "--create", "--quiet", "--format=newc", "--owner=+0:+0", "-O", file],
-        cwd=root,
-        stdin="".join(f"{entry.relative_to(root)}\n" for entry in entries).encode(),
-        timeout=120,
-    )
-    return Initramfs(file, client_key, asyncssh.import_public_key(public))
+    files: Mapping[str, Path | bytes]  # by their path in the guest
+
+    @classmethod
+    async def of(cls, target: Target, busybox: Path, agent: bytes) -> "Initramfs":
+        dropbear, own = programs.path_of("dropbear"), resources.files(__package__)
+        libraries = await programs.ask("dropbear", "ldd", dropbear)
+        boot_modules = await load_order(target, _BOOT_MODULES)
+        return cls(
+            {
+                "/bin/busybox": require(busybox),
+                "/bin/dropbear": dropbear,
+                **{path: Path(path) for path in re.findall(r"(/\S+) \(0x", libraries)},
+                **{path: target.root / path[1:] for path in boot_modules},
+                "/init": own.joinpath("init.sh").read_bytes(),
+                f"{FOLDER}/steps.sh": own.joinpath("steps.sh").read_bytes(),
+                f"{FOLDER}/agent": agent,
+                "/etc/passwd": b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n",
+                "/etc/group": b"root:x:0:\nnogroup:x:65534:\n",
+                "/etc/boot-modules": "".join(f"{path}\n" for path in boot_modules).encode(),
+            }
+        )
+
+    @property
+    def identity(self) -> list[str]:
+        return [
+            *_FOLDERS,
+            *(
+                f"{path} {programs.stamp(source) if isinstance(source, Path) else digest(source)}"
+                for path, source in self.files.items()
+            ),
+        ]
+
+    async def pack(self, folder: Path) -> Path:
+        root, file = folder / "root", folder / "initramfs.cpio"
+        for name in _FOLDERS:
+            (root / name).mkdir(parents=True)
+        for path, source in self.files.items():
+            (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+            (root / path[1:]).write_bytes(
+                source.read_bytes() if isinstance(source, Path) else source
+            )
+        entries = [root, *sorted(root.rglob("*"))]
+        for entry in entries:  # whatever our umask: dropbear refuses keys that others may write
+            entry.chmod(0o1777 if entry == root / "tmp" else 0o755)
+        await process.run(
+            ["cpio", "--create", "--quiet", "--format=newc", "--owner=+0:+0", "-O", file],
+            cwd=root,
+            stdin="".join(f"{entry.relative_to(root)}\n" for entry in entries).encode(),
+            timeout=120,
+        )
+        shutil.rmtree(root)
+        return file

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import cached_property
 
+from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Module
 from livesmith_kernel.elf import ObjectFile, callback_objects
@@ -53,7 +54,9 @@ class Livepatch:
         return float(self._guest.seconds + more)
 
     async def upload(self) -> None:
-        await self._guest.put(self._file, self._binary, self.module.blob.sha256)
+        if digest(self._binary) != self.module.blob.sha256:
+            raise self._guest.fault(f"{self._file} is not the module that was built.")
+        await self._guest.put(self._file, self._binary)
 
     def beside(self, hooks: Counter[Name]) -> None:
         """These functions were redirected before any livepatch was loaded."""

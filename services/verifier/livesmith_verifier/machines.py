@@ -1,6 +1,5 @@
 """Chooses the VM for a target: the operator's test VM or disk image, or else one of our own."""
 
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -9,19 +8,19 @@ from livesmith_kernel.target import Target
 from livesmith_kernel.tools import BUSYBOX_VERSION
 from livesmith_runtime import environment
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import image, outfit, qemu, remote, vm
+from livesmith_verifier import image, outfit, own_vm, programs, qemu, remote
 from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.observations import Observations
 
 
 def guest_for(
-    target: Target, modules: Sequence[str], folder: Path, settings: Settings
+    target: Target, folder: Path, settings: Settings
 ) -> AbstractAsyncContextManager[Guest]:
     if address := settings.vm_hosts.get(target.release):
         return remote.borrow(address, settings)
     if file := settings.vm_images.get(target.release):
         return image.boot(target, file, folder, settings)
-    return vm.boot(target, modules, folder, settings)
+    return own_vm.start(target, folder, settings)
 
 
 async def vm_environment(target: Target, settings: Settings | None = None) -> Environment:
@@ -29,12 +28,12 @@ async def vm_environment(target: Target, settings: Settings | None = None) -> En
     if settings and (address := settings.vm_hosts.get(target.release)):
         return Environment(os=f"Linux {target.release} in the test VM {address}", image=kernel)
     host = environment.operating_system()
-    tools = {"qemu": await environment.tool_version(qemu.QEMU, "--version")}
+    tools = {"qemu": await programs.version(qemu.QEMU, "--version")}
     if settings and (file := settings.vm_images.get(target.release)):
         system = f"from the disk image {file.name}"
     else:
         system = "with a busybox initramfs"
-        tools["dropbear"] = await environment.tool_version("dropbear", "-V")
+        tools["dropbear"] = await programs.version("dropbear", "-V")
         tools["busybox"] = BUSYBOX_VERSION
     return Environment(os=f"Linux {target.release} {system}, on {host}", image=kernel, tools=tools)
 

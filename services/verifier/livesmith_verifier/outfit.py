@@ -60,9 +60,9 @@ async def identify(guest: Guest, pin: TargetPin, seen: Observations) -> None:
 
 
 async def equip(guest: Guest, agent: bytes) -> None:
-    await guest.run("sh", "-c", 'umask 022; mkdir -p "$0"', guest.folder)
-    await guest.put("steps.sh", resource("steps.sh"))
-    await guest.put("agent", agent)
+    if not guest.own:
+        await guest.run("sh", "-c", 'umask 022; mkdir -p "$0"', guest.folder)
+        await guest.put_all({"steps.sh": resource("steps.sh"), "agent": agent})
     answer = await guest.step("prepare")
     if answer.status != 0 or transition.workload_failure(answer.text):
         raise guest.fault(
@@ -93,14 +93,16 @@ async def preload(guest: Guest, target: Target, needed: Sequence[str]) -> tuple[
         return ()
     loaded = (await guest.step("module_names", quiet=True)).text.split()
     words: list[str] = []
+    uploads = {}
     for path in needed:
         file = Path(path).name
         name = module_name(re.sub(r"\.ko\.\w+$", ".ko", file))
         if name in loaded:
             continue
-        if path not in guest.packed:
-            await guest.put(file, (target.root / path[1:]).read_bytes())
-        words += [name, path if path in guest.packed else file]
+        place = path if guest.own else file  # an operator's /lib/modules is left alone
+        uploads[place] = (target.root / path[1:]).read_bytes()
+        words += [name, place]
+    await guest.put_all(uploads)
     for start in range(0, len(words), _PRELOAD_BATCH):
         await guest.step("preload", *words[start : start + _PRELOAD_BATCH])
     return tuple(sorted((await guest.step("module_names")).text.split()))

@@ -13,6 +13,10 @@ from livesmith_runtime.settings import Settings
 QEMU = "qemu-system-x86_64"
 # Some distributions need x86-64-v2, which the CPU that is quickest to emulate lacks.
 CPU_V2 = "Nehalem,+rdrand"
+MEGABYTES = 512
+# The emulated CPUs read one counter. Without this word the kernel distrusts it, and each look at
+# the clock goes to an emulated HPET.
+FOR_EMULATION = "tsc=reliable"
 _PROBE_SECONDS = 4
 
 
@@ -27,7 +31,7 @@ def for_kernel(accelerator: str, release: str) -> str:
     return "tcg,thread=single" if accelerator == "tcg" and series >= (6, 4) else accelerator
 
 
-def machine(accelerator: str, megabytes: int = 512) -> list[str | Path]:
+def machine(accelerator: str, megabytes: int = MEGABYTES) -> list[str | Path]:
     """A machine whose console is QEMU's output, and whose reset ends QEMU."""
     return [
         QEMU,

@@ -41,6 +41,9 @@ health() {
 
 hooks() { cat $tracing/enabled_functions; }
 
+# FILE SIZE, for each file in the window
+receive() { exec ./agent receive "$@"; }
+
 # OBJECT NAME SIZE
 peek() { ./agent peek "$@"; }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import CheckVerdict, Finding
 from livesmith_kernel.target import VMLINUX
+from livesmith_runtime import activity
 from livesmith_verifier import functional, functions, outfit
 from livesmith_verifier.functional import Check
 from livesmith_verifier.guest import Guest, GuestLost
@@ -58,14 +59,14 @@ class Trial:
 
     async def _set_up(self, agent: bytes, needed: Sequence[str]) -> None:
         guest = self._guest
+        activity.report("setting the VM up")
         await outfit.identify(guest, self._job.target.pin, self.seen)
         await outfit.equip(guest, agent)
         for patch in self._patches:
             await patch.upload()
-        for check in self._checks:
-            await guest.put(check.file, check.program)
+        await guest.put_all({check.file: check.program for check in self._checks})
         self.seen.preloaded = await outfit.preload(guest, self._job.target, needed)
-        if not guest.packed:
+        if not guest.own:
             objects = {name for patch in self._patches for name in patch.module.objects}
             await outfit.identify_modules(guest, self._job.target, objects & {*self.seen.preloaded})
         await self._health.read()
@@ -96,7 +97,9 @@ class Trial:
             patch.beside(hooks)
         await self._tables.note()
         self._health.begin()
-        for cycle in range(1 if self._job.module.pinned else CYCLES):
+        cycles = 1 if self._job.module.pinned else CYCLES
+        for cycle in range(cycles):
+            activity.report("loading and unloading the livepatch", cycle, cycles)
             await self._cycle(first=cycle == 0)
             self.seen.cycles += 1
         if len(self.seen.rounds) < 2 or not all(self.seen.rounds):
@@ -141,13 +144,15 @@ class Trial:
     async def _upgrade(self) -> None:
         if self._previous and self._job.previous:
             shared = [check for check in self._checks if check.fix in self._job.previous.cves]
+            activity.report("upgrading from the previous bundle")
             self.seen.upgrade.started = True
             await try_upgrade(self._guest, self._previous, self._patch, shared, self.seen.upgrade)
             await self._health.judge()
             self.seen.upgrade.passed = True
 
     async def _run_checks(self, moment: str) -> None:
-        for check in self._checks:
+        for done, check in enumerate(self._checks):
+            activity.report(f"running the functional checks ({moment})", done, len(self._checks))
             seen = self.seen.checks[check.fix]
             seen.runs[moment], before, after = await functional.run(self._guest, check)
             if moment == "patched":

@@ -1,0 +1,66 @@
+"""Commands and uploads in our own VM, which can take shorter ways than an operator's."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import BinaryIO
+
+import asyncssh
+
+from livesmith_runtime.text import one_line
+from livesmith_verifier.guest import PRELUDE, Guest, Machine
+
+WINDOW_BYTES = 64 * 2**20
+_MOST_FILES = 40  # dropbear limits the length of a command
+
+
+class OwnGuest(Guest):
+    """`window` is memory that the guest sees as a PCI device's. It needs no driver for that."""
+
+    own = True
+
+    def __init__(
+        self,
+        ssh: asyncssh.SSHClientConnection,
+        machine: Machine,
+        seconds: float,
+        folder: str,
+        window: BinaryIO | None,
+    ) -> None:
+        super().__init__(ssh, machine, seconds)
+        self.folder = folder
+        self._window = window
+
+    def close(self) -> None:
+        self.ssh.abort()
+
+    def command_line(self, script: str, *arguments: str) -> str:
+        """Root's own shell will do, and a new process is costly under emulation."""
+        return f"{PRELUDE}set -- {shlex.join(arguments)}; {script}"
+
+    async def put_all(self, files: Mapping[str, bytes]) -> None:
+        """Encrypting and hashing a module in an emulated guest would cost more than loading it."""
+        batch: dict[str, bytes] = {}
+        for name, data in files.items():
+            if self._window is None or 2 * len(data) > WINDOW_BYTES:
+                await super().put_all({name: data})
+                continue
+            size = sum(map(len, batch.values())) + len(data)
+            if 2 * size > WINDOW_BYTES or len(batch) == _MOST_FILES:
+                await self._through_window(batch)
+                batch = {}
+            batch[name] = data
+        if batch:
+            await self._through_window(batch)
+
+    async def _through_window(self, files: Mapping[str, bytes]) -> None:
+        """The guest reads each file back into the window's second half, for us to compare."""
+        assert self._window is not None
+        window, sent = self._window.fileno(), b"".join(files.values())
+        os.pwrite(window, sent, 0)
+        os.pwrite(window, bytes(len(sent)), WINDOW_BYTES // 2)
+        words = [word for name, data in files.items() for word in (name, str(len(data)))]
+        answer = await self.step("receive", *words)
+        if answer.status != 0 or os.pread(window, len(sent), WINDOW_BYTES // 2) != sent:
+            names = ", ".join(files)
+            raise self.fault(f"{names} did not reach the VM whole: {one_line(answer.text)}")
