@@ -60,7 +60,7 @@ async def test_a_successor_takes_over_or_undoes_what_generated_code_has_set_up(d
     scenario = await functional.compile_static(SCENARIO.read_text(), tmp_path)
     settings = Settings()
     agent = await outfit.build_agent(settings.cache, tmp_path)
-    async with guest_for(debian, [], tmp_path, settings) as guest:
+    async with guest_for(debian, tmp_path, settings) as guest:
         await outfit.equip(guest, agent)
         for name, module in modules.items():
             await guest.put(f"{name}.ko", module)
