@@ -1,33 +1,53 @@
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 export PYTHON ?= python3
+# One more than the cores, since many tests wait for a server or a timer. Each may run a VM.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
+# The tests start Python hundreds of times, so they keep its bytecode even where that is turned off.
+# They also run make, which must not inherit -j.
+PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
-.PHONY: demo test test-source quick lint setup lock schemas
+.PHONY: demo test test-faults test-source quick lint setup lock schemas
+.PHONY: debian-target ruff mypy import-linter pytest
 
 demo: setup
 	$(BIN)/livesmith demo
 
-# All but test-source, with real builds and VMs.
-test: lint
-	$(BIN)/livesmith target prepare 6.1.0-47-cloud-amd64
+# Lint, and all tests but those of test-faults and test-source, with real builds and VMs.
+test: ruff
+	@$(MAKE) --jobs --no-print-directory mypy import-linter pytest
+
+pytest: debian-target
 	$(BIN)/python -m tests.support.browser
-	$(PYTEST) -m "not compiles_a_kernel"
+	$(PYTEST) -n $(WORKERS) -m "not faults and not compiles_a_kernel"
+
+# The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.
+test-faults: debian-target
+	$(PYTEST) -n $(WORKERS) -m faults
 
 # A kernel from source to a verified module. The first run compiles it, in about ten minutes.
-test-source: setup
-	$(BIN)/livesmith target prepare 6.1.0-47-cloud-amd64
-	$(BIN)/pytest -m compiles_a_kernel
+test-source: debian-target
+	$(PYTEST) -m compiles_a_kernel
 
 # The tests that are quick and need no kernel.
 quick: setup
 	$(BIN)/livesmith doctor --fix >/dev/null
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -n $(WORKERS) -m "not slow" --ignore tests/slow --ignore tests/deploy
 
-lint: setup
+lint: ruff
+	@$(MAKE) --jobs --no-print-directory --output-sync mypy import-linter
+
+ruff: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+
+mypy: setup
 	$(BIN)/mypy
+
+import-linter: setup
 	$(BIN)/lint-imports
+
+debian-target: setup
+	$(BIN)/livesmith target prepare 6.1.0-47-cloud-amd64
 
 setup:
 	@scripts/bootstrap

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,7 @@ from livesmith_kernel.tools import Tools
 from livesmith_runtime import confinement
 from livesmith_runtime.bus import connect
 from livesmith_runtime.settings import Settings
+from tests.support import scheduling
 from tests.support.model import ModelStandIn
 from tests.support.processes import Livesmith, nats_server
 from tests.support.toy import make_toy_target
@@ -26,6 +28,23 @@ hypothesis_settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lives to the end, so the garbage collector can skip it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        scheduling.arrange(items)
 
 
 @pytest.fixture(autouse=True)

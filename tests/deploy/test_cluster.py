@@ -105,6 +105,7 @@ def pods(manifests, real_cache, tmp_path_factory):
         yield pods
 
 
+@pytest.mark.faults
 def test_a_case_goes_through_the_services_as_they_are_deployed(pods, manifests, debian):
     served = {name: pods.start("Deployment", name) for name in Service}
     [*_, command] = re.findall(r"^CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.M)
@@ -264,6 +265,7 @@ def test_provisioning_can_be_repeated_and_tells_of_too_few_replicas(pods):
     assert more.wait() == 2 and "3 of 5 replicas" in more.said()
 
 
+@pytest.mark.faults
 async def test_a_new_reporter_pod_knows_that_the_log_was_longer(pods):
     async def serves(pod):
         reporter = pods.start("Deployment", "reporter", pod)

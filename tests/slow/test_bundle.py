@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import pytest
+
 from livesmith.demo.fixes import CHECKS
 from livesmith_contracts.base import digest
 from livesmith_runtime import process
@@ -23,6 +25,7 @@ def refusal(cli, *arguments):
     return cli("bundle", *arguments, status=2).stderr
 
 
+@pytest.mark.takes_minutes
 def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes):
     cli = real_cli
     shutil.copytree(demo_fixes, cli.folder / "fixes")

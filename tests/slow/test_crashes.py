@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 
 import psutil
+import pytest
 
 from tests.conftest import DEBIAN
 from tests.slow.test_demo import DEMO
@@ -42,6 +43,8 @@ def assert_one_outcome_a_step(events):
     assert set(Counter(json.dumps([e["case"], e["step"]]) for e in closing).values()) == {1}
 
 
+@pytest.mark.faults
+@pytest.mark.takes_minutes
 def test_six_processes_survive_a_killed_builder_and_a_paused_one(real_cli, demo_fixes, nats_url):
     cli = real_cli
     cli.env |= {
@@ -101,6 +104,7 @@ def test_ctrl_c_leaves_no_process_and_the_run_can_be_resumed(real_cli, demo_fixe
     assert_one_outcome_a_step(cli.events("runs/latest"))
 
 
+@pytest.mark.faults
 def test_two_runs_finish_when_the_one_that_started_the_server_ends_first(real_cli, demo_fixes):
     cli = real_cli
     first = cli.start(*run_of(cli, demo_fixes, "first", ["CVE-2026-53249"]))

@@ -163,6 +163,8 @@ def story(events):
     return told
 
 
+@pytest.mark.faults
+@pytest.mark.takes_minutes
 async def test_every_case_ends_once_and_as_on_a_calm_day(
     toy, debian, demo_fixes, cache, real_cache, tmp_path
 ):

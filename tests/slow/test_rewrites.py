@@ -38,6 +38,7 @@ def folders(request, tmp_path_factory, debian, real_cache):
         return {name: cli.folder / "runs/latest" / cve for name, cve in ids.items()}
 
 
+@pytest.mark.takes_minutes
 @pytest.mark.parametrize("name", CASES)
 def test_the_rewrite_is_built_and_verified(name, folders):
     case, folder = CASES[name], folders[name]

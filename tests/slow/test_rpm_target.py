@@ -35,6 +35,7 @@ def room(real_cache):
         yield Path(folder)
 
 
+@pytest.mark.takes_minutes
 async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
     rpms.install_tools()
     needed = await load_order(debian, ("virtio_pci", "virtio_net", "dummy"))

@@ -223,6 +223,7 @@ async def test_a_kprobe_that_blocks_a_function_is_not_the_modules_fault(
     assert "already redirects __x64_sys_sethostname" in words
 
 
+@pytest.mark.takes_minutes
 async def test_cases_take_turns_beside_a_harmless_kprobe_and_leave_nothing(debian, lab, hostnames):
     add = f"echo 'p:theirs/probe __x64_sys_sethostname' >>{TRACING}/kprobe_events"
     switch = f"{TRACING}/events/theirs/enable"
@@ -246,6 +247,7 @@ async def test_a_cancelled_case_leaves_nothing(debian, lab, hostnames):
             await case
 
 
+@pytest.mark.faults
 async def test_a_silent_holder_loses_the_vm_and_a_stall_is_undone(debian, lab, hostnames):
     sleeper = await livepatches.sleeper(debian)
     impatient = lab.but(vm_seconds=16)
