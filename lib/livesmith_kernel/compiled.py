@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from livesmith_kernel import gimple
+from livesmith_kernel.line_numbers import LineMap
 from livesmith_kernel.side_tables import SideTables
 from livesmith_kernel.symbols import Symbol, Symbols, source_name
 
@@ -21,8 +22,9 @@ def dumps_of(built: Path) -> list[Path]:
 
 
 class Compiled:
-    def __init__(self, built: Path) -> None:
+    def __init__(self, built: Path, lines: LineMap | None = None) -> None:
         self.file = built
+        self.lines = lines or LineMap()
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -35,7 +37,7 @@ class Compiled:
     @cached_property
     def functions(self) -> dict[str, gimple.Function]:
         """By their names in the source. Static functions that nothing uses are not among them."""
-        found = gimple.functions(self._dump(".ssa"))
+        found = gimple.functions(self._dump(".ssa"), self.lines)
         if not found and self.symbols.functions:
             raise ValueError(f"gcc left no SSA dump for {self.file.name}")
         return found

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from livesmith_kernel.line_numbers import LineMap
+
 STRING = r'"(?:\\.|[^"\\])*"'
 _FUNCTION = re.compile(r"^;; Function (\S+) \(.*\n", re.MULTILINE)
 _LOCATION = re.compile(r"\[(?:([^\s\[\]]+):)?(\d+):\d+(?: discrim \d+)?\] ")
@@ -68,15 +70,19 @@ class Code:
 
 
 class Function:
-    """Parsed when it is first looked into, since most of a unit is of no interest."""
+    """Parsed when it is first looked into, since most of a unit is of no interest.
 
-    def __init__(self, name: str, dump: str) -> None:
+    Its statements and its span are at lines of the source, whatever numbers the dump has for them.
+    """
+
+    def __init__(self, name: str, dump: str, lines: LineMap | None = None) -> None:
         self.name = name
         self.dump = dump
+        self.lines = lines or LineMap()
 
     @cached_property
     def code(self) -> Code:
-        return _parse(self.name, self.dump)
+        return _parse(self.name, self.dump, self.lines)
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -89,9 +95,9 @@ class Function:
     @cached_property
     def span(self) -> tuple[str, int, int]:
         """Its file, and the first and last line that any code comes from."""
-        places = [(_path(m[1]), int(m[2])) for m in _LOCATION.finditer(self.dump) if m[1]]
-        file = places[0][0] if places else ""
-        lines = [line for name, line in places if name == file] or [0]
+        places = [place for place in dict.fromkeys(_LOCATION.findall(self.dump)) if place[0]]
+        file = _path(places[0][0]) if places else ""
+        lines = [_line(self.lines, file, n) for name, n in places if _path(name) == file] or [0]
         return file, min(lines), max(lines)
 
     @cached_property
@@ -103,11 +109,10 @@ class Function:
         return name in self.dump and bool(re.search(rf"(?<![\w.>]){re.escape(name)}\b", self.shape))
 
 
-def functions(dump: str) -> dict[str, Function]:
+def functions(dump: str, lines: LineMap | None = None) -> dict[str, Function]:
     pieces = _FUNCTION.split(dump)
-    return {
-        name: Function(name, text) for name, text in zip(pieces[1::2], pieces[2::2], strict=True)
-    }
+    texts = zip(pieces[1::2], pieces[2::2], strict=True)
+    return {name: Function(name, text, lines) for name, text in texts}
 
 
 def split_arguments(text: str) -> list[str]:
@@ -126,6 +131,13 @@ def _path(name: str) -> str:
     return posixpath.normpath(name) if name else ""
 
 
+def _line(lines: LineMap, file: str, number: str) -> int:
+    line = lines.line(file, int(number)) if number != "0" else 0
+    if line is None:
+        raise ValueError(f"gcc's dump has code at {file}:{number}, and no line has that number")
+    return line
+
+
 def _one_line_asm(match: re.Match[str]) -> str:
     template = re.sub(r"\b\d+(?=[:bf]\b|:)", "0", " ".join(match[2].replace('"', "'").split()))
     return f'{match[1]}"{template.replace(chr(92), "/")}"{match[3]}'
@@ -138,7 +150,7 @@ def _plain_lines(dump: str) -> Iterator[str]:
             yield line
 
 
-def _parse(name: str, dump: str) -> Code:
+def _parse(name: str, dump: str, lines: LineMap) -> Code:
     code, block, opened = Code(), None, False
     number = 0
     for raw in _plain_lines(dump):
@@ -158,7 +170,10 @@ def _parse(name: str, dump: str) -> Code:
         elif text.startswith("goto "):
             block.successors += map(int, _BLOCK.findall(text))
         elif text != "else" and "{CLOBBER" not in text and ".DEFERRED_INIT" not in text:
-            block.statements.append(_statement(text.removesuffix(";"), _LOCATION.search(raw)))
+            place = _LOCATION.search(raw)
+            file = _path(place[1] or "") if place else ""
+            line = _line(lines, file, place[2]) if place else 0
+            block.statements.append(_statement(text.removesuffix(";"), file, line))
     inside = code.signature.partition(f"{name} (")[2].removesuffix(")")
     code.parameters = [_declare(code, parameter) for parameter in split_arguments(inside)]
     _link(code.blocks, code.labels)
@@ -175,8 +190,7 @@ def _declare(code: Code, text: str) -> str:
     return match[2]
 
 
-def _statement(text: str, place: re.Match[str] | None) -> Statement:
-    file, line = (_path(place[1] or ""), int(place[2])) if place else ("", 0)
+def _statement(text: str, file: str, line: int) -> Statement:
     target = ""
     if text.startswith("__asm__"):
         return Statement(file, line, text)

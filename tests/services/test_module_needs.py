@@ -1,23 +1,10 @@
-"""Line-numbered names, and the modules that a package loads before its livepatch."""
+"""The modules that a package loads before its livepatch."""
 
 import subprocess
 
 from livesmith_builder import rpm
-from livesmith_builder.line_names import with_old_numbers
 from livesmith_contracts.inputs import Bundle, BundledFix
 from tests.support.facts import BLOB, REF
-
-BEFORE = "int f(void)\n{\n\treturn 1;\n}\nTABLE(first,\n      a);\nTABLE(second, b);\n"
-AFTER = BEFORE.replace("\treturn", "\tcheck();\n\tcheck();\n\treturn")
-
-
-def test_only_a_definition_whose_name_moved_with_its_line_gets_its_old_number():
-    text = with_old_numbers(BEFORE, AFTER, {"table_first6"}, {"table_first8"})
-    table = "TABLE(first,\n      a);\n"
-    assert text == AFTER.replace(table, f"#line 5\n{table}#line 9\n")
-    assert with_old_numbers(BEFORE, AFTER, {"table_first6"}, {"table_first7"}) == AFTER
-    edited = AFTER.replace("  a)", "  c)")
-    assert with_old_numbers(BEFORE, edited, {"table_first6"}, {"table_first8"}) == edited
 
 
 async def test_a_package_loads_the_dependencies_first_and_at_each_boot(toy, settings, real_cache):

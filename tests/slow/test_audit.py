@@ -103,20 +103,20 @@ async def test_each_hunk_is_accounted_for_and_each_function_traced(debian):
     assert set(traces["fw_get"].hunks) == {f"{FW}#1", f"{FW}#2"}
 
 
-async def test_a_function_whose_line_numbers_move_is_traced_to_the_hunk_above(debian):
+async def test_a_function_below_a_hunk_keeps_its_line_numbers_and_is_not_replaced(debian):
     hunk = before(SYMLINK, "\tif (!dentry)\n\t\treturn ERR_PTR(-ECHILD);", "\tcond_resched();\n")
     moved = await build(debian, [hunk])
     causes = {trace.name: (trace.cause, trace.hunks) for trace in moved.audit.functions}
-    assert causes["ext4_encrypted_get_link"] == ("edited", (f"{SYMLINK}#1",))
-    assert causes["ext4_get_link"] == ("line_numbers", (f"{SYMLINK}#1",))
+    assert causes == {"ext4_encrypted_get_link": ("edited", (f"{SYMLINK}#1",))}
+    assert [function.name for function in elf.replaced_functions(moved.module)] == [*causes]
 
 
-async def test_a_module_of_moved_line_numbers_alone_is_no_fix(debian):
+async def test_a_patch_that_only_moves_lines_is_no_fix(debian):
     off = "#ifdef CONFIG_NO_SUCH_OPTION\n\treturn NULL;\n#endif\n"
     result = await build(
         debian, [before(SYMLINK, "\tif (!dentry)\n\t\treturn ERR_PTR(-ECHILD);", off)]
     )
-    assert "\nSUCCESS\n" in result.log
+    assert "no functional changes found" in result.log
     assert result.module is None and result.finding.objects_identical
 
 

@@ -36,7 +36,7 @@ async def test_data_that_is_named_by_its_line_may_move(debian):
     check = before(COUNTERS, "\tif (atomic_read(", "\tif (!counters)\n\t\treturn -EINVAL;\n")
     result = await build(debian, patch_of(debian, [check]))
     assert result.module is not None, result.log
-    assert "by #line" in result.log and "not selected" not in result.log
+    assert "#line keeps" in result.log and "not selected" not in result.log
     assert [f.name for f in elf.replaced_functions(result.module)] == ["uverbs_free_counters"]
 
 
@@ -47,4 +47,4 @@ async def test_data_that_changes_as_it_moves_is_still_refused(debian):
     ]
     result = await build(debian, patch_of(debian, edits))
     assert result.module is None
-    assert "by #line" in result.log and "not selected" in result.log
+    assert "#line keeps" in result.log and "not selected" in result.log

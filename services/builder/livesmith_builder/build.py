@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from livesmith_builder import checks, kpatch, untrusted
+from livesmith_builder import checks, gcc_messages, kpatch, untrusted
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.reach import reach_of
@@ -23,12 +23,14 @@ from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
 from livesmith_kernel.changes import changes
 from livesmith_kernel.compiled import Compiled
+from livesmith_kernel.line_numbers import LineMap, line_map
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.toolchain import HOST, Toolchain, for_target
 from livesmith_kernel.tools import KPATCH_VERSION
-from livesmith_runtime import environment, files, process
+from livesmith_runtime import activity, environment, files, process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
+from livesmith_runtime.text import first_few
 
 _TOOLS = ("gcc", "ld", "make", "readelf")
 _KEEP_SECONDS = 30 * 24 * 3600
@@ -125,7 +127,7 @@ class Builder:
 
     async def build(self, job: BuildJob) -> BuildResult:
         memo = await self.memo(job.target)
-        key = repr((self._auditor, job.name, job.for_review, job.accepted))
+        key = repr((self._auditor, job.name, job.for_review, job.accepted, job.fixes))
         entry = memo / "results" / digest(key.encode() + job.patch)
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
@@ -140,6 +142,7 @@ class Builder:
                 hint="Prepare the target again on this worker; its source has been altered.",
             )
         toolchain = await self._toolchain(job.target)
+        activity.report("setting up the kernel trees")
         async with workspace(job.target, self._settings, memo, toolchain) as space:
             result = await _build_in(space, job, application)
         if self._settings.result_cache:
@@ -148,6 +151,7 @@ class Builder:
 
 
 async def _build_in(space: Workspace, job: BuildJob, application: Application) -> BuildResult:
+    activity.report("finding the objects that the patch reaches")
     reach = await reach_of(space, application)
     units = reach.to_build
     if reach.beyond_kpatch:
@@ -165,16 +169,30 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
         return _refused(
             space, _identical("No object's preprocessed source changes where it counts")
         )
-    run = await kpatch.run(space, units, patches.to_bytes(application.diff()), job.name)
-    finding, verdict = await _judge(space, job, units, application, run)
+    objects = tuple(unit.object for unit in units)
+    activity.report(f"running kpatch-build on {first_few(objects, 2)}")
+    lines, patch = await process.in_thread(_keeping_line_numbers, application)
+    if lines.files:
+        space.note(f"livesmith: #line keeps the line numbers of {', '.join(lines.files)}")
+    since = len(space.log)
+    run = await kpatch.run(space, units, patch, job.name)
+    said = await gcc_messages.restated(space, units, application, lines, since)
+    if said.return_code != 0:
+        return BuildResult(said.log, objects, return_code=run.return_code or said.return_code)
+    finding, verdict = await _judge(space, job, units, application, run, lines, said.log)
     return BuildResult(
-        (_refused(space, finding) if finding else space).log,
-        tuple(unit.object for unit in units),
+        said.log + (space.settings.scrub(_said(finding)) if finding else ""),
+        objects,
         None if finding else run.module,
         finding,
         run.return_code,
         audit=verdict,
     )
+
+
+def _keeping_line_numbers(application: Application) -> tuple[LineMap, bytes]:
+    lines = line_map(application)
+    return lines, patches.to_bytes(lines.with_directives(application).diff())
 
 
 async def _judge(
@@ -183,13 +201,16 @@ async def _judge(
     units: Sequence[Unit],
     application: Application,
     run: kpatch.KpatchRun,
+    lines: LineMap,
+    log: str,
 ) -> tuple[Finding | None, Audit | None]:
     """Without a module too: a changed layout is the cause of many of kpatch's own refusals."""
     if not all((space.patched.folder / unit.object).exists() for unit in units):
         return None, None
     if run.module is not None or run.nothing_extracted:
         checks.confirm_complete(space, units)
-    pairs = [await _pair(space, unit) for unit in units]
+    activity.report("auditing the objects")
+    pairs = [await _pair(space, unit, lines) for unit in units]
     subject = Subject(
         space.target,
         application,
@@ -198,8 +219,8 @@ async def _judge(
         run.nothing_extracted,
         job.for_review,
         job.accepted,
-        space.log,
-        [_changed_names(job.target, fix) for fix in job.fixes],
+        log,
+        [await process.in_thread(_changed_names, job.target, fix) for fix in job.fixes],
     )
     verdict = await process.in_thread(audit, subject)
     if verdict.blocks:
@@ -239,11 +260,11 @@ def _pointless(verdict: Audit) -> Finding | None:
     return _identical("Only line numbers differ in the objects")
 
 
-async def _pair(space: Workspace, unit: Unit) -> Pair:
+async def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
     old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
     before, after = await process.together(dwarf.listing(old), dwarf.listing(new))
     extract = space.folder / "kpatch/tmp/output" / unit.object
-    return Pair(unit, Compiled(old), Compiled(new), (before, after), extract)
+    return Pair(unit, Compiled(old), Compiled(new, lines), (before, after), extract)
 
 
 def _identical(evidence: str) -> Finding:

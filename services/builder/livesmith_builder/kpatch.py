@@ -3,19 +3,15 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 from livesmith_builder import original_objects
-from livesmith_builder.line_names import with_old_numbers
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import compiled, kbuild
-from livesmith_kernel.apply import Application, apply
-from livesmith_kernel.patch import parse, to_bytes, to_text
-from livesmith_kernel.symbols import Symbols
 from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_kernel.tools import Tools, require
 from livesmith_runtime import files, process
@@ -29,7 +25,6 @@ _TUNING = {
     "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
 }
-_DATA_REFUSED = re.compile(r"changed section \S+ not selected|reference to static local variable")
 _FACTS = ("symtab", "struct-sizes", "cflags")
 HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
 _REPLACING = resources.files(__package__).joinpath("replacing.c").read_text()
@@ -62,33 +57,22 @@ class KpatchRun:
 async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
     if failed := await _record_facts(space):
         return failed
-    done, log = await _run_once(space, units, patch, name)
-    if done.module is None and _DATA_REFUSED.search(log):
-        application = apply(parse(to_text(patch)), space.target.read)
-        renumbered = await process.in_thread(_keeping_names, space, units, application)
-        if renumbered is not None:
-            space.note("livesmith: data that is named by its line keeps that name, by #line")
-            space.patched.write(application.before | dict.fromkeys(u.object for u in units))
-            done, log = await _run_once(space, units, renumbered, name)
-    space.note(log)
-    return done
-
-
-def _keeping_names(space: Workspace, units: Sequence[Unit], fix: Application) -> bytes | None:
-    """The patch with #line directives, if it has renamed any variable by moving its line."""
-    old, new = (
-        {
-            variable.name
-            for unit in units
-            for variable in Symbols((tree.folder / unit.object).read_bytes()).variables
-        }
-        for tree in (space.pristine, space.patched)
+    folder = space.folder
+    uncached = await process.in_thread(original_objects.restore, space, units)
+    (folder / "replacing.c").write_text(_REPLACING)
+    hooks = _variables(space, folder, units, len(uncached)) + HOOKS
+    options = ["-n", name, "-j", str(space.settings.build_jobs)]
+    options += [word for unit in units for word in ("-t", unit.object)]
+    argv, env = _command(space, folder, space.patched.folder, patch, hooks, options)
+    space.note(f"$ kpatch-build {shlex.join(argv[1:])}")
+    done = await original_objects.compile_beside(
+        space, uncached, space.run_on_patch(argv, folder, env)
     )
-    texts = {
-        path: after and with_old_numbers(fix.before[path] or "", after, old - new, new - old)
-        for path, after in fix.after.items()
-    }
-    return None if texts == fix.after else to_bytes(replace(fix, after=texts).diff())
+    space.note(_log_of(space, folder, done))
+    module = folder / f"{name}.ko"
+    built = done.return_code == 0 and module.exists()
+    unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
+    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
 
 
 async def _record_facts(space: Workspace) -> KpatchRun | None:
@@ -106,28 +90,6 @@ async def _record_facts(space: Workspace) -> KpatchRun | None:
     for name in _FACTS:
         files.write_atomically(space.facts / name, (folder / name).read_bytes())
     return None
-
-
-async def _run_once(
-    space: Workspace, units: Sequence[Unit], patch: bytes, name: str
-) -> tuple[KpatchRun, str]:
-    """Also gives the tools' output, since only that of the last run says why a build failed."""
-    folder = space.folder
-    uncached = await process.in_thread(original_objects.restore, space, units)
-    (folder / "replacing.c").write_text(_REPLACING)
-    hooks = _variables(space, folder, units, len(uncached)) + HOOKS
-    options = ["-n", name, "-j", str(space.settings.build_jobs)]
-    options += [word for unit in units for word in ("-t", unit.object)]
-    argv, env = _command(space, folder, space.patched.folder, patch, hooks, options)
-    space.note(f"$ kpatch-build {shlex.join(argv[1:])}")
-    done = await original_objects.compile_beside(
-        space, uncached, space.run_on_patch(argv, folder, env)
-    )
-    log = _log_of(space, folder, done)
-    module = folder / f"{name}.ko"
-    built = done.return_code == 0 and module.exists()
-    unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
-    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged)), log
 
 
 def _command(

@@ -261,7 +261,8 @@ def _same_but_for_lines(pair: Pair, before: Symbol, after: Symbol, hunks: list[_
         file, first, last = pair.old.functions[name].span
         for line in range(first, last + 1):
             above = [hunk for hunk in hunks if hunk.file == file and hunk.old[1] < line]
-            moves.add((line, line + (above[-1].new[1] - above[-1].old[1] if above else 0)))
+            moved = line + (above[-1].new[1] - above[-1].old[1] if above else 0)
+            moves.add((line, pair.new.lines.number(file, moved)))
 
     def is_a_line(start: int) -> bool:
         return tuple(int.from_bytes(c[start : start + 4], "little") for c in (old, new)) in moves

@@ -18,14 +18,16 @@ from livesmith_kernel.symbols import Symbol
 
 class _Renamed(Compiled):
     def __init__(self, unit: Compiled, copy_name: re.Pattern[str], hidden: set[str]) -> None:
-        super().__init__(unit.file)
+        super().__init__(unit.file, unit.lines)
         self._unit, self._copy_name = unit, copy_name
         self.symbols = unit.symbols
         self.functions = {}
         # A copy comes last, and so takes the place of its original.
         for given in sorted(unit.functions.keys() - hidden, key=lambda n: n != self._plain(n)):
             name = self._plain(given)
-            self.functions[name] = Function(name, self._plain(unit.functions[given].dump))
+            self.functions[name] = Function(
+                name, self._plain(unit.functions[given].dump), unit.lines
+            )
 
     def _plain(self, text: str) -> str:
         return self._copy_name.sub(r"\1", text) if COPY_PREFIX in text else text

@@ -93,7 +93,11 @@ def _only_lines_move(old: gimple.Function, new: gimple.Function) -> bool:
     before, after = _NUMBER.split(old.shape), _NUMBER.split(new.shape)
     if before[::2] != after[::2]:
         return False
-    shifts = {b.line - a.line for a, b in zip(old.statements, new.statements, strict=True)}
+    # By gcc's numbers, so that no constant passes for __LINE__ where every line keeps its number.
+    shifts = {
+        (new.lines.number(b.file, b.line) or 0) - a.line
+        for a, b in zip(old.statements, new.statements, strict=True)
+    }
     _, first, last = old.span
     return all(
         int(b) - int(a) in shifts and first - _MACRO_LINES <= int(a) <= last + _MACRO_LINES

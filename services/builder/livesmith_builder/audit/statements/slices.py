@@ -17,6 +17,7 @@ from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.values import SSA_NAME, Body, Place, Program
 from livesmith_kernel.compiled import Compiled
 from livesmith_kernel.gimple import STRING, Statement
+from livesmith_kernel.line_numbers import LineMap
 
 MAX_FRAMES = 2000
 _LINES_OF_A_CALL = 16
@@ -25,14 +26,13 @@ _BIT_FIELD = re.compile(r"BIT_FIELD_REF <(.+), \d+, \d+>")
 _ZERO = ("0", "0B", "{}", '""')
 
 
-def _is_a_line(value: str, statement: Statement) -> bool:
+def _is_a_line(value: str, statement: Statement, lines: LineMap) -> bool:
     """Whether it is __LINE__, which in a call of several lines may be any of them."""
     names_its_place = "&__func__" in statement.arguments or '.c"' in statement.text
     slack = _LINES_OF_A_CALL if names_its_place else 0
+    line = lines.line(statement.file, int(value)) if value.isdigit() else None
     return (
-        value.isdigit()
-        and int(value) > _LINES_OF_A_CALL
-        and abs(int(value) - statement.line) <= slack
+        line is not None and int(value) > _LINES_OF_A_CALL and abs(line - statement.line) <= slack
     )
 
 
@@ -168,7 +168,8 @@ class Frame:
         return node
 
     def _operands(self, statement: Statement, values: Iterable[str]) -> Iterator[Node]:
-        return (self._value(value) for value in values if not _is_a_line(value, statement))
+        lines = self.unit.lines
+        return (self._value(value) for value in values if not _is_a_line(value, statement, lines))
 
     def _value(self, text: str) -> Node:
         if text not in self._nodes:
@@ -197,7 +198,7 @@ class Frame:
         cast = _CAST.fullmatch(statement.value)
         if cast and ("*" in cast[1] or self.body.type_of(text) == self.body.type_of(cast[2])):
             return self._value(cast[2])
-        if _is_a_line(statement.value, statement):
+        if _is_a_line(statement.value, statement, self.unit.lines):
             return Node("__LINE__")
         if self.body.is_value(statement.value):
             return self._value(statement.value)

@@ -1,0 +1,115 @@
+"""Gives the build log gcc's messages about the patched files as they are, without our `#line`.
+
+With those directives gcc names other lines, quotes whatever stands at that number, and turns
+-Wmisleading-indentation off. So whenever it has or may have something to say, it is asked again.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from livesmith_builder.workspace import Workspace
+from livesmith_kernel import compiled
+from livesmith_kernel.apply import Application
+from livesmith_kernel.changes import changes
+from livesmith_kernel.csource import Kind, spans
+from livesmith_kernel.line_numbers import LineMap
+from livesmith_kernel.patch import split_lines
+from livesmith_kernel.target import Unit
+from livesmith_runtime import activity
+
+_COMPLAINT = re.compile(r"^\S+:\d+(:\d+)?: (warning|note|(fatal )?error): ", re.MULTILINE)
+_MESSAGE = re.compile(
+    r"^(?:\S+:\d+(?::\d+)?: (?:warning|note|(?:fatal )?error): |In file included from "
+    r"| +(?:inlined )?from \S|(?:\S+: )?(?:In function|At top level)| *(?:\d+|\+\+\+)? \|"
+    r"|\.{3,}$|cc1: \w+ warnings being|compilation terminated).*\n",
+    re.MULTILINE,
+)
+_ASSEMBLER = re.compile(r"^([^\s:]+):(\d+)(?=: (?:Error|Warning|Fatal error): )", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Restated:
+    log: str
+    # Of the compiler, if the patch fails without the directives, as it may under CONFIG_WERROR.
+    return_code: int = 0
+
+
+async def restated(
+    space: Workspace, units: Sequence[Unit], fix: Application, lines: LineMap, since: int
+) -> Restated:
+    """The workspace's log, of which kpatch-build wrote the part from `since` on."""
+    whole = space.log
+    earlier, log = whole[:since], with_assembler_lines(whole[since:], lines)
+    doubts = (may_mislead(fix.before[path], fix.after[path] or "") for path in lines.files)
+    if not (lines.files and (_COMPLAINT.search(log) or any(doubts))):
+        return Restated(earlier + log)
+    activity.report("compiling again for gcc's warnings")
+    space.patched.write(fix.after)
+    # Assembly, and no dumps, so that what the audit reads stays as it is.
+    flags = (space.facts / "cflags").read_text().replace(compiled.DUMP_FLAGS, "")
+    goals = [f"{unit.object.removesuffix('.o')}.s" for unit in units]
+    make = [space.launcher, f"-j{space.settings.build_jobs}", *goals]
+    done = await space.run_on_patch(make, space.patched.folder, {"KCFLAGS": flags})
+    if done.return_code == 0 and ": error: " in log:
+        return Restated(f"{earlier}{log}livesmith: these errors arise only with #line directives\n")
+    space.note(done.text)
+    said = "".join(found[0] for found in _MESSAGE.finditer(space.log, len(whole)))
+    if done.return_code != 0 and not said:
+        said = space.log[len(whole) :]
+    return Restated(earlier + with_messages(log, said), done.return_code)
+
+
+def with_messages(log: str, said: str) -> str:
+    """The log with `said` in place of all that gcc says in it."""
+    first = _MESSAGE.search(log)
+    at = first.start() if first else len(log)
+    return log[:at] + said + _MESSAGE.sub("", log[at:])
+
+
+def with_assembler_lines(log: str, lines: LineMap) -> str:
+    def moved(found: re.Match[str]) -> str:
+        return f"{found[1]}:{lines.line(posixpath.normpath(found[1]), int(found[2])) or found[2]}"
+
+    return _ASSEMBLER.sub(moved, log)
+
+
+def may_mislead(before: str | None, after: str) -> bool:
+    """Whether -Wmisleading-indentation may apply to a changed function. It errs towards yes."""
+    lines = split_lines(after)
+    items = (change.new for change in changes(before, after))
+    return any(
+        _steps_in("".join(lines[item.first_line - 1 : item.last_line]))
+        for item in items
+        if item and item.kind is Kind.FUNCTION
+    )
+
+
+def _steps_in(function: str) -> bool:
+    """Whether a statement starts further right than one before it that has `if` or the like."""
+    # The column of the last statement, whether it guards another, and the open parentheses.
+    outer: list[tuple[int, bool, int]] = []
+    start, guards, depth, last = 0, False, 0, "{"
+    for token, column in _columns(function):
+        if depth == 0 and last in (";", "{", "}", ":") and token not in ("}", "else", ";"):
+            if guards and last != ":" and (column > start or token == "{"):
+                return True
+            start, guards = column, False
+        if token in ("(", ")"):
+            depth += 1 if token == "(" else -1
+        elif token == "{":
+            outer.append((start, guards, depth))
+            guards, depth = False, 0
+        elif token == "}" and outer:
+            start, guards, depth = outer.pop()
+        # A word after a closing parenthesis is the body of a macro such as list_for_each.
+        guards |= token in ("if", "else", "for", "while") or (last == ")" and token.isidentifier())
+        last = token
+    return False
+
+
+def _columns(text: str) -> Iterator[tuple[str, int]]:
+    for start, end in spans(text):
+        if not text[start:end].lstrip().startswith("#"):
+            yield text[start:end], len(text[text.rfind("\n", 0, start) + 1 : start].expandtabs())
