@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from livesmith_builder.workspace import Workspace
-from livesmith_kernel import compiled
 from livesmith_kernel.apply import Application
 from livesmith_kernel.changes import changes
 from livesmith_kernel.csource import Kind, spans
 from livesmith_kernel.line_numbers import LineMap
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.target import Unit
+from livesmith_kernel.tools import Tools
 from livesmith_runtime import activity
 
 _COMPLAINT = re.compile(r"^\S+:\d+(:\d+)?: (warning|note|(fatal )?error): ", re.MULTILINE)
@@ -48,7 +48,8 @@ async def restated(
     activity.report("compiling again for gcc's warnings")
     space.patched.write(fix.after)
     # Assembly, and no dumps, so that what the audit reads stays as it is.
-    flags = (space.facts / "cflags").read_text().replace(compiled.DUMP_FLAGS, "")
+    headers = Tools(space.settings.cache).kpatch_prefix / "share/kpatch/patch"
+    flags = f"-I{headers} -Werror=int-conversion"
     goals = [f"{unit.object.removesuffix('.o')}.s" for unit in units]
     make = [space.launcher, f"-j{space.settings.build_jobs}", *goals]
     done = await space.run_on_patch(make, space.patched.folder, {"KCFLAGS": flags})
