@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from livesmith_kernel import target as targets
-from livesmith_kernel.prepare import anolis, debian
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_kernel.target import Target
 from livesmith_resolver.resolve import Question, Resolver
@@ -49,6 +48,8 @@ def prepared(release: str, settings: Settings) -> Target:
 
 
 def not_prepared(release: str, settings: Settings, served: Iterable[str] = ()) -> InputError:
+    from livesmith_kernel.prepare import anolis, debian
+
     ready = {target.release for target in targets.installed(settings.cache)} | set(served)
     others = f" Or name a prepared one with --kernel-version: {', '.join(sorted(ready))}."
     if debian.is_debian_release(release) or anolis.is_anolis_release(release):
@@ -65,11 +66,13 @@ async def each(
 ) -> list[R]:
     results: dict[int, R] = {}
     pending = iter(enumerate(items))
+    step = len(items) // 500 + 1
 
     async def take() -> None:
         for index, item in pending:
             results[index] = await work(item)
-            advance(len(results))
+            if len(results) % step == 0:
+                advance(len(results))
             await asyncio.sleep(0)  # local sources never wait, and Ctrl-C needs a turn
 
     await process.together(*(take() for _ in range(_AT_ONCE)))

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from livesmith import long_table
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_runtime.text import one_line
 
@@ -18,6 +19,7 @@ from livesmith_runtime.text import one_line
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _PIPE_WIDTH = 200
+_LONG_TABLE = 20
 
 
 def say(message: str, style: str = "") -> None:
@@ -46,9 +48,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
     if not out.is_terminal:
         out.width = _PIPE_WIDTH
+    rows = list(rows)
+    plain = [[str(cell) for cell in row] for row in rows]
+    coloured = out.is_terminal and any(isinstance(cell, Text) for row in rows for cell in row)
+    is_long = len(rows) > _LONG_TABLE and not coloured
+    widths = long_table.column_widths([headers, *plain], out.width) if is_long else None
+    drawn = table(headers, () if widths else rows)
+    for column, width in zip(drawn.columns, widths or (), strict=False):
+        column.width = width
     with out.capture() as captured:
-        out.print(table(headers, rows))
+        out.print(drawn)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    if widths:
+        print("\n".join(long_table.lines(plain, widths, out)))
 
 
 class Bars:

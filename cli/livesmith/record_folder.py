@@ -1,10 +1,11 @@
 """Finds a CVE's records in the operator's folder, and those of the CVEs that its fix brought."""
 
-import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from livesmith import console
@@ -21,7 +22,7 @@ _VULNS = [
     for state in ("published", "rejected")
 ]
 _OTHERS = ["cves/{year}/{thousands}xxx/", "cvelist/", "nvd/", "{year}/", ""]
-_NAME = re.compile(r"CVE-\d{4}-\d+")
+_RECORD = re.compile(r"CVE-\d{4}-\d+\.(dyad|json|mbox)")
 _COMMIT_START = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{0,28}\b")
 
 
@@ -31,33 +32,39 @@ class RecordFolder:
         # The parts that the folder has, with the kernel team's own first.
         self._patterns = [p for p in _VULNS + _OTHERS if (path / p.partition("{")[0]).is_dir()]
         self._citing: dict[int, dict[str, list[str]]] = {}
+        self._listings: dict[str, frozenset[str]] = {}
+        self._folders = cache(self._filled_folders)
+        self._this_year = datetime.now(UTC).year
 
     def read(self, cve_id: str) -> tuple[list[File], list[tuple[str, str]]]:
         """Its records, and the name of each that cannot be read, with the reason."""
         _, year, number = cve_id.split("-")
+        own = [f"{cve_id}{suffix}" for suffix in _SUFFIXES]
         found, unread = [], []
-        for pattern in self._patterns:
-            folder = pattern.format(year=year, thousands=int(number) // 1000)
-            for name in (f"{folder}{cve_id}{suffix}" for suffix in _SUFFIXES):
-                if (self._path / name).exists():
-                    try:
-                        found.append((name, self._read(name)))
-                    except InputError as error:
+        for folder in self._folders(year, int(number) // 1000):
+            for file in filter(self._listing(folder).__contains__, own):
+                name = f"{folder}{file}"
+                try:
+                    found.append((name, self._read(name)))
+                except InputError as error:
+                    if (self._path / name).exists():  # a dangling link is no record
                         unread.append((name, str(error).removesuffix(".")))
         return found, unread
 
     def brought_by(self, cve_id: str, own: Iterable[File], commits: Iterable[str]) -> list[File]:
         """The records that blame this CVE's fixes or these commits, or the fixes of those."""
-        pending = [[*commits, *(c for file in own for c in _fixes_in(_said(cve_id, file)))]]
+        pending = [{*commits}.union(*(_fixes_in(_said(cve_id, file)) for file in own))]
         # An id has the year of its commit or that of its assignment, so a later one may be lower.
         year = int(cve_id.split("-")[1])
-        years = range(year - 1, max(year, datetime.now(UTC).year) + 1)
+        years = range(year - 1, max(year, self._this_year) + 1)
         found: dict[str, File] = {}
         while pending:
             ids = pending.pop()
-            names = {n for y in years for c in ids for n in self._index(y).get(c[:12], ())}
+            starts = {commit[:12] for commit in ids}
+            indexes = map(self._index, years if ids else ())
+            names = {n for index in indexes for c in index.keys() & starts for n in index[c]}
             for name in sorted(names):
-                if (other := Path(name).stem) != cve_id and other not in found:
+                if (other := _cve_of(name)) != cve_id and other not in found:
                     said = _said(other, file := (name, self._read(name)))
                     # One that has the id and is damaged is for the resolver to report.
                     if said is None or overlap(said.introducers, ids):
@@ -66,7 +73,20 @@ class RecordFolder:
         return list(found.values())
 
     def _read(self, name: str) -> bytes:
-        return read_plain_file(self._path / name, records.MAX_RECORD_BYTES, "record")
+        return read_plain_file(f"{self._path}/{name}", records.MAX_RECORD_BYTES, "record")
+
+    def _filled_folders(self, year: str, thousands: int) -> list[str]:
+        folders = (pattern.format(year=year, thousands=thousands) for pattern in self._patterns)
+        return [folder for folder in folders if self._listing(folder)]
+
+    def _listing(self, folder: str) -> frozenset[str]:
+        if folder not in self._listings:
+            try:
+                names = os.listdir(self._path / folder)  # noqa: PTH208
+            except (FileNotFoundError, NotADirectoryError):
+                names = []
+            self._listings[folder] = frozenset(n for n in names if n.endswith(_SUFFIXES))
+        return self._listings[folder]
 
     def _index(self, year: int) -> dict[str, list[str]]:
         """By the start of a commit's id, the records of that year that have it."""
@@ -84,23 +104,33 @@ class RecordFolder:
         """vulns.git has all that the kernel's team issued, and is far smaller than cvelistV5."""
         seen = set()
         for pattern in [p for p in self._patterns if p in _VULNS] or self._patterns:
-            folder = pattern.format(year=year, thousands="*")
-            paths = [] if "rejected" in folder else self._path.glob(f"{folder}CVE-{year}-*")
-            for path in sorted(paths, key=str):  # a .dyad comes first
-                is_record = path.suffix in (".dyad", ".json", ".mbox") and _NAME.fullmatch(
-                    path.stem
-                )
-                if is_record and path.stem not in seen:
-                    seen.add(path.stem)
-                    yield path.relative_to(self._path).as_posix()
+            wanted = pattern.format(year=year, thousands="*")
+            folders = [] if "rejected" in wanted else [wanted]
+            if "*" in wanted:
+                folders = [f"{p.relative_to(self._path)}/" for p in self._path.glob(wanted)]
+            names = (
+                f"{folder}{file}"
+                for folder in folders
+                for file in self._listing(folder)
+                if file.startswith(f"CVE-{year}-") and _RECORD.fullmatch(file)
+            )
+            for name in sorted(names):  # a .dyad comes first
+                if (cve_id := _cve_of(name)) not in seen:
+                    seen.add(cve_id)
+                    yield name
+
+
+def _cve_of(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(".")[0]
 
 
 def _said(cve_id: str, file: File) -> Statement | None:
     """None for a damaged record."""
-    with contextlib.suppress(RecordError):
+    try:
         return records.read(cve_id, *file)[1]
-    return None
+    except RecordError:
+        return None
 
 
-def _fixes_in(said: Statement | None) -> list[str]:
-    return [*said.fixes, *said.assigned] if said else []
+def _fixes_in(said: Statement | None) -> set[str]:
+    return {*said.fixes, *said.assigned} if said else set()

@@ -93,6 +93,7 @@ class Target(Layout):
         self.pin = self.info.pin
         self.release = self.pin.release
         self._identity = secrets.token_bytes(8)
+        self._real_path = lru_cache(maxsize=4096)(os.path.realpath)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process opens it once, and so keeps what it has worked out about it."""
@@ -132,14 +133,34 @@ class Target(Layout):
         return frozenset(self._graph.files)
 
     def compiles_under(self, folder: str) -> bool:
-        return not folder or any(path.startswith(f"{folder}/") for path in self._units_by_path)
+        return not folder or folder in self._unit_folders
+
+    @cached_property
+    def _unit_folders(self) -> set[str]:
+        folders = set()
+        for folder in self._units_by_path:
+            while (folder := folder.rpartition("/")[0]) and folder not in folders:
+                folders.add(folder)
+        return folders
 
     def read(self, path: str) -> str | None:
         """A source file, or None if there is no such plain file inside the tree."""
-        file = os.path.realpath(f"{self._root}{path}")
-        if not file.startswith(self._root) or not Path(file).is_file() or Path(file) in self.keys:
+        if (file := self._plain_file(path)) is None:
             return None
-        return to_text(Path(file).read_bytes())
+        with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
+            return to_text(opened.readall())
+
+    def has(self, path: str) -> bool:
+        """Whether `read` would give its text."""
+        return self._plain_file(path) is not None
+
+    def _plain_file(self, path: str) -> str | None:
+        folder, _, name = path.rpartition("/")
+        file = f"{self._real_path(self._root + folder)}/{name}"
+        if os.path.islink(file):  # noqa: PTH114
+            file = os.path.realpath(file)
+        is_plain = file.startswith(self._root) and os.path.isfile(file)  # noqa: PTH113
+        return file if is_plain and not (self.keys and Path(file) in self.keys) else None
 
     @cached_property
     def keys(self) -> tuple[Path, ...]:

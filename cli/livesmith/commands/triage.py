@@ -59,15 +59,17 @@ def triage(
     manifest, list_file = read_list(cves)
     releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
     targets, ratings = [asking.prepared(r, settings) for r in releases], severities(list_file)
+    form = Format.JSON if as_json else form
+    kept = _MAX_CANDIDATES if form is Format.JSON else 0  # they are most of the memory
 
     async def work() -> list[list[Triaged]]:
         async with asking.open_resolver(settings, stable_git) as resolver:
-            assessor = _Assessor(resolver, sources, targets, offline or confidential, ratings)
+            assessor = _Assessor(resolver, sources, targets, offline or confidential, ratings, kept)
             with console.Bars().task("triage", len(manifest.entries)) as bar:
                 return await asking.each(manifest.entries, assessor.assess, bar)
 
     rows = triage_views.most_severe_first(execute(work()))
-    match Format.JSON if as_json else form:
+    match form:
         case Format.JSON:
             _print_list(rows)
         case Format.CSV:
@@ -94,9 +96,11 @@ class _Assessor:
         targets: Sequence[Target],
         offline: bool,
         ratings: Mapping[str, str],
+        most_candidates: int,
     ) -> None:
         self._resolver, self._sources, self._targets = resolver, sources, targets
-        self._offline, self._ratings = offline, ratings
+        self._offline, self._ratings, self._most_candidates = offline, ratings, most_candidates
+        self._kernels = {target: Kernel.of_pin(target.pin) for target in targets}
 
     async def assess(self, entry: ListEntry) -> list[Triaged]:
         if entry.invalid_text is not None:
@@ -127,12 +131,12 @@ class _Assessor:
         ]
 
     async def _on(self, target: Target, cve_id: str, found: Found) -> Triaged:
-        kernel = Kernel.of_pin(target.pin)
+        kernel = self._kernels[target]
         answer = await self._resolver.resolve(asking.question(cve_id, kernel, found, self._offline))
         resolution, metadata = answer.resolution, answer.resolution.metadata
         seen = outlook(resolution, answer.patch, answer.blobs, target)
         return Triaged(
-            **dict(seen),
+            **vars(seen),
             cve_id=cve_id,
             kernel_version=target.release,
             severity=metadata.severity or self._ratings.get(cve_id),
@@ -140,5 +144,5 @@ class _Assessor:
             title=metadata.title or next((c.title for c in resolution.selected if c.title), None),
             by_version=resolution.by_version,
             commits=tuple(resolution.commit_ids),
-            candidates=resolution.candidates[:_MAX_CANDIDATES],
+            candidates=resolution.candidates[: self._most_candidates],
         )

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import lru_cache
 
 from livesmith_contracts import unresolved
 from livesmith_contracts.codes import SkipReason
@@ -11,6 +12,8 @@ from livesmith_kernel.target import Target
 from livesmith_patcher.relevance import NEVER_COMPILED, is_compiled, may_be_elsewhere
 
 _PLAIN_PATH = re.compile(r"\w[\w.,+@-]*(/\w[\w.,+@-]*)*", re.ASCII)
+_FUNCTION = re.compile(r"\b[a-z_]\w*_\w+")
+_HEAD = re.compile(r"\n\w.*")
 
 
 def without_patch(resolution: Resolution, target: Target, run_id: str) -> CaseSkipped | CaseHeld:
@@ -31,12 +34,29 @@ def _is_left_out(path: str, title: str, target: Target) -> bool:
         return False
     if NEVER_COMPILED.match(path):
         return True
-    text = target.read(path)
-    if text is None:
+    if not target.has(path):
         return not may_be_elsewhere(path, target)
     # The record names mainline's file. In this kernel its function may still be in a neighbour.
-    functions = [name for name in re.findall(r"\b[a-z_]\w*_\w+", title) if name not in text]
-    folder = posixpath.dirname(path)
-    neighbours = (f for f in target.compiled_files if functions and posixpath.dirname(f) == folder)
-    defined = re.compile(rf"^(\w.*\b)?({'|'.join(functions)})\(.*[^;\n]$", re.MULTILINE)
-    return not any(defined.search(target.read(file) or "") for file in neighbours)
+    functions = _FUNCTION.findall(title)
+    heads = _function_heads(posixpath.dirname(path), target) if functions else ""
+    return not any(
+        f"{name}(" in heads
+        and name not in (target.read(path) or "")
+        and re.search(rf"^(\w.*\b)?{name}\(.*[^;\n]$", heads, re.MULTILINE)
+        for name in functions
+    )
+
+
+@lru_cache(maxsize=1024)
+def _function_heads(folder: str, target: Target) -> str:
+    """The lines of a folder's compiled files that begin with a word."""
+    files = _compiled_by_folder(target).get(folder, ())
+    return "".join("".join(_HEAD.findall(f"\n{target.read(file) or ''}")) for file in files)
+
+
+@lru_cache(maxsize=16)
+def _compiled_by_folder(target: Target) -> dict[str, list[str]]:
+    by_folder: dict[str, list[str]] = {}
+    for file in target.compiled_files:
+        by_folder.setdefault(file.rpartition("/")[0], []).append(file)
+    return by_folder

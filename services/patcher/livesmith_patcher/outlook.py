@@ -69,7 +69,8 @@ def with_doubts(found: Outlook, resolution: Resolution) -> Outlook:
             "summary": f"The fix applies, and its module would wait for review. {doubts.pop(0)}",
         }
         found = found.model_copy(update=review)
-    return found.model_copy(update={"caveats": (*doubts, *resolution.caveats, *found.caveats)})
+    caveats = (*doubts, *resolution.caveats, *found.caveats)
+    return found if caveats == found.caveats else found.model_copy(update={"caveats": caveats})
 
 
 def _outlook(

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from livesmith_kernel.changes import C_SUFFIXES
 from livesmith_kernel.includes import included_names
@@ -73,13 +74,23 @@ def relevance(patches: Sequence[FilePatch], target: Target) -> dict[str, Relevan
 
 
 def is_compiled(path: str, target: Target) -> bool:
-    return bool(target.reach([path])) or _of_unreached(path, target).compiled
+    return path in target.compiled_files or _of_unreached(path, target).compiled
 
 
 def namesakes(path: str, target: Target) -> list[str]:
     """The other compiled files of the same base name."""
-    ending = f"/{posixpath.basename(path)}"
-    return [file for file in target.compiled_files if file.endswith(ending) and file != path]
+    found = _compiled_by_name(target).get(posixpath.basename(path), ())
+    return [file for file in found if file != path]
+
+
+@lru_cache(maxsize=16)
+def _compiled_by_name(target: Target) -> dict[str, list[str]]:
+    by_name: dict[str, list[str]] = {}
+    for file in sorted(target.compiled_files):
+        folder, _, name = file.rpartition("/")
+        if folder:
+            by_name.setdefault(name, []).append(file)
+    return by_name
 
 
 def may_be_elsewhere(path: str, target: Target) -> bool:

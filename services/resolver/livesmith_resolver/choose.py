@@ -39,7 +39,8 @@ class Choice:
 
 def choose(evidence: Evidence, kernel: Kernel) -> Choice:
     cve_id, standing = evidence.metadata.cve_id, evidence.standing(kernel)
-    candidates = {commit: _candidate(commit, evidence, kernel) for commit in evidence.fixes}
+    title = evidence.metadata.title if evidence.by_kernel_team else None
+    candidates = {c: _candidate(c, title, evidence, kernel, standing) for c in evidence.fixes}
     choice = Choice(ResolveVerdict.UNKNOWN, standing, "", ranked(candidates.values()))
     if evidence.metadata.rejected:
         summary = f"{cve_id} has been rejected by its issuer."
@@ -59,14 +60,16 @@ def ranked(candidates: Iterable[Commit]) -> tuple[Commit, ...]:
     return tuple(sorted(candidates, key=lambda commit: -(commit.score or 0)))
 
 
-def _candidate(commit: str, evidence: Evidence, kernel: Kernel) -> Commit:
+def _candidate(
+    commit: str, title: str | None, evidence: Evidence, kernel: Kernel, standing: Standing
+) -> Commit:
     release, sources = evidence.fixes[commit], evidence.named_by[commit]
     role, branch = CommitRole.FIX, release.branch if release else None
     if evidence.brought_the_bug(commit):
         role, score, reason = CommitRole.INTRODUCER, 0.0, "It brought the bug."
     elif release and release.series == kernel.version.series and not release.is_mainline:
         score, reason = OWN_BRANCH, f"It is the fix in {release}, on this kernel's own branch."
-    elif release and kernel.has(release) and evidence.standing(kernel) is Standing.FIXED:
+    elif release and standing is Standing.FIXED and kernel.has(release):
         score, reason = OWN_BRANCH, f"It is the fix in {release}, which this branch descends from."
     elif release:
         distance = release.distance(kernel.version)
@@ -84,7 +87,7 @@ def _candidate(commit: str, evidence: Evidence, kernel: Kernel) -> Commit:
     return Commit(
         source=", ".join(sources),
         commit_id=commit,
-        title=evidence.metadata.title if evidence.by_kernel_team else None,
+        title=title,
         branch=branch,
         release=str(release) if release else None,
         role=role,
@@ -128,7 +131,8 @@ def _by_release(
 ) -> Choice:
     placed = {commit: release for commit in usable if (release := evidence.fixes[commit])}
     own = _of_branch(placed, kernel.version)
-    due = {s.fixed for s in evidence.spans if s.fixed and s.fixed.branch == kernel.branch}
+    branch = kernel.branch
+    due = {s.fixed for s in evidence.spans if s.fixed and s.fixed.branch == branch}
     unplaced = [c for c in usable if c not in placed and c not in evidence.assigned]
     nearest = own or _nearest(placed, kernel, choice.standing)
     further = _further_fixes(nearest, placed, evidence)

@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from livesmith_contracts.base import Blob
 from livesmith_contracts.resolution import CveMetadata, Source, SourceStatus, Standing
 from livesmith_resolver import records
 from livesmith_resolver.statement import RecordError, Span, Statement, same_commit
 from livesmith_resolver.versions import Kernel, Version
+
+_NAMED = re.compile(r"(CVE-\d{4}-\d+)\.\w+$")
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Evidence:
     def read_file(self, name: str, data: bytes) -> None:
         """Take in a local record, by its path in the operator's folder."""
         blob = self.keep(data)
-        named = re.search(r"(CVE-\d{4}-\d+)\.\w+$", name)
+        named = _NAMED.search(name)
         if named and named[1] != self.metadata.cve_id:
             later = self.later.setdefault(named[1], Evidence(CveMetadata(cve_id=named[1])))
             later.read_file(name, data)
@@ -44,7 +46,7 @@ class Evidence:
             return
         # vulns.git moves a rejected CVE to another folder, and leaves it saying PUBLISHED.
         if "rejected" in name.split("/"):
-            reject(statement)
+            statement = as_rejected(statement)
         self.add(statement, Source(kind=kind, name=name, detail=describe(statement), blob=blob))
 
     def pass_over(self, name: str, reason: str, blob: Blob | None = None) -> None:
@@ -57,10 +59,12 @@ class Evidence:
         """An earlier record's word stands, and this one fills its gaps."""
         self.sources.append(source)
         self.statements.append(statement)
-        gaps = {key: value for key, value in statement.metadata if not getattr(self.metadata, key)}
-        self.metadata = self.metadata.model_copy(update=gaps)
+        said = vars(self.metadata)
+        gaps = {k: v for k, v in vars(statement.metadata).items() if not said[k] and v != said[k]}
+        if gaps:
+            self.metadata = self.metadata.model_copy(update=gaps)
         for commit, release in {**dict.fromkeys(statement.assigned), **statement.fixes}.items():
-            known = next((fix for fix in self.fixes if same_commit(fix, commit)), commit)
+            known = commit if commit in self.fixes else self._known_as(commit)
             if len(known) < len(commit):
                 self.fixes = {commit if fix == known else fix: r for fix, r in self.fixes.items()}
                 self.named_by[commit], known = self.named_by.pop(known), commit
@@ -69,6 +73,12 @@ class Evidence:
             self.fixes[known] = self.fixes.get(known) or release
             if statement.source not in self.named_by[known]:
                 self.named_by[known].append(statement.source)
+
+    def _known_as(self, commit: str) -> str:
+        for fix in self.fixes:
+            if same_commit(fix, commit):
+                return fix
+        return commit
 
     @property
     def spans(self) -> list[Span]:
@@ -100,13 +110,13 @@ class Evidence:
         )
 
     def standing(self, kernel: Kernel) -> Standing:
-        if spans := self.spans:
+        if spans := list(dict.fromkeys(self.spans)):  # a .dyad and a JSON record say the same
             return _standing(spans, kernel)
         return _rough_standing([s for entry in self.statements for s in entry.rough_spans], kernel)
 
 
-def reject(statement: Statement) -> None:
-    statement.metadata = statement.metadata.model_copy(update={"rejected": True})
+def as_rejected(statement: Statement) -> Statement:
+    return replace(statement, metadata=statement.metadata.model_copy(update={"rejected": True}))
 
 
 def describe(statement: Statement) -> str:
@@ -122,19 +132,17 @@ def _standing(spans: list[Span], kernel: Kernel) -> Standing:
     series = kernel.version.series
 
     def on_branch(release: Version | None) -> bool:
-        return release is not None and not release.is_mainline and release.series == series
+        return release is not None and release.series == series and not release.is_mainline
 
     def got_bug(span: Span) -> bool | None:
         return kernel.has(span.introduced) if span.introduced else True
 
-    own = [span for span in spans if on_branch(span.fixed) or on_branch(span.introduced)]
-    inherited = [span for span in spans if not span.introduced or span.introduced.is_mainline]
-    # Another stable branch's fix says nothing of this one, unless mainline has none at all.
-    mainline = [span for span in inherited if span.fixed and span.fixed.is_mainline]
-    states = {
-        (got_bug(span), kernel.has(span.fixed) if span.fixed else False)
-        for span in own or mainline or inherited
-    }
+    telling = [span for span in spans if on_branch(span.fixed) or on_branch(span.introduced)]
+    if not telling:
+        inherited = [span for span in spans if not span.introduced or span.introduced.is_mainline]
+        # Another stable branch's fix says nothing of this one, unless mainline has none at all.
+        telling = [span for span in inherited if span.fixed and span.fixed.is_mainline] or inherited
+    states = {(got_bug(span), kernel.has(span.fixed) if span.fixed else False) for span in telling}
     if (True, False) in states:
         return Standing.AFFECTED
     if any(None in state for state in states):

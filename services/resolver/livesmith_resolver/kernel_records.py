@@ -11,6 +11,7 @@ from livesmith_runtime.text import decode_text, one_line
 
 _MAX_DESCRIPTION = 20_000
 _PAIR = re.compile(rf"([\w.-]+):(0|{COMMIT}):([\w.-]+):(0|{COMMIT})")
+_ASSIGNED = re.compile(rf"#\s*getting .* for git id ({COMMIT})")
 _INTRODUCED = re.compile(rf"Issue introduced in (\S+) with commit ({COMMIT})")
 _FIXED = re.compile(rf"[Ff]ixed in (\S+) with commit ({COMMIT})")
 _HEADING = re.compile(r"^(\w[\w ]*)\n=+\n", re.MULTILINE)
@@ -20,10 +21,10 @@ def read_dyad(cve_id: str, data: bytes) -> Statement:
     """Lines of `bad version:bad commit:fixed version:fixed commit`, with 0 for none."""
     statement = _statement("vulns.git", CveMetadata(cve_id=cve_id))
     for number, line in _lines(data):
-        if assigned := re.fullmatch(rf"#\s*getting .* for git id ({COMMIT})", line):
-            statement.assigned.append(assigned[1])
-        elif pair := _PAIR.fullmatch(line):
+        if pair := _PAIR.fullmatch(line):
             _add(statement, *pair.groups())
+        elif assigned := _ASSIGNED.fullmatch(line):
+            statement.assigned.append(assigned[1])
         elif not line.startswith("#"):
             raise RecordError(f"line {number} is not a line of a .dyad")
     if not statement.spans:
@@ -88,8 +89,8 @@ def _subject_and_body(data: bytes) -> tuple[str, str]:
 
 
 def _lines(data: bytes) -> list[tuple[int, str]]:
-    lines = [(n, line.strip()) for n, line in enumerate(decode_text(data).split("\n"), 1)]
-    filled = [(number, line) for number, line in lines if line]
+    lines = map(str.strip, decode_text(data).split("\n"))
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line]
     if len(filled) > 5 * MAX_LISTED:
         raise RecordError(f"it has more than {5 * MAX_LISTED} lines")
     return filled

@@ -44,9 +44,9 @@ def in_records(
 
 def with_follow_ups(choice: Choice, evidence: Evidence, kernel: Kernel) -> Choice:
     """Adds the fixes of the CVEs that this fix brings, and so on, where its branch has them."""
-    is_own = all(commit.branch == kernel.branch for commit in choice.commits)
     if choice.verdict is not ResolveVerdict.FIX_FOUND or choice.standing is Standing.FIXED:
         return choice
+    is_own = all(commit.branch == kernel.branch for commit in choice.commits)
     ids, before = known_as(choice.commits, evidence), None
     while is_own and before is not choice:
         before = choice

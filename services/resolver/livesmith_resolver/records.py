@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
+
+from pydantic_core import from_json
 
 from livesmith_contracts.resolution import CveMetadata
 from livesmith_resolver import kernel_records
@@ -24,6 +27,8 @@ _COMMIT_LINK = re.compile(
     r"(?:commit|patch)\b\S*?[?&]id=|\?p=linux/kernel/git/\S+?(?:;|%3B)h=)"
     rf"|github\.com/(?:torvalds|gregkh)/linux/commit/|kernel\.dance/#?)({COMMIT})\b"
 )
+_COMMIT = re.compile(COMMIT)
+_TITLE = re.compile(r"In the Linux kernel, [^\n]* resolved:\s+([^\n]+)\n")
 _BLAMED = re.compile(rf"(?:introduced|since|caused|regress)[^.]{{0,40}}?\b({COMMIT})\b", re.I)
 # Flaws of processors, protocols and hypervisors are filed under other products, and yet are
 # often mitigated in the kernel.
@@ -34,8 +39,9 @@ _MAY_CONCERN_KERNEL = re.compile(
 )
 
 
+@lru_cache(maxsize=16)  # a record is read to find its later CVEs, and then for each kernel
 def read(cve_id: str, name: str, data: bytes) -> tuple[str, Statement]:
-    """The kind of the record that has this file name, and what it says."""
+    """The kind of the record that has this file name, and what it says. Do not alter that."""
     if name.endswith(".dyad"):
         return "dyad", kernel_records.read_dyad(cve_id, data)
     if name.endswith(".sha1"):
@@ -48,7 +54,7 @@ def read(cve_id: str, name: str, data: bytes) -> tuple[str, Statement]:
 def read_json(cve_id: str, data: bytes) -> tuple[str, Statement]:
     """One that is about another CVE is refused."""
     try:
-        record = json.loads(decode_text(data))
+        record = _parsed(data)
         if "cveMetadata" in record:
             header = record["cveMetadata"]
             kind, about = "cve_json", header.get("cveId") or header["cveID"]
@@ -62,6 +68,13 @@ def read_json(cve_id: str, data: bytes) -> tuple[str, Statement]:
     if str(about).upper() != cve_id:
         raise RecordError(f"it is the record of {one_line(str(about), 40)}")
     return kind, statement
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # the faster parser takes only UTF-8, and no lone surrogate
+        return json.loads(decode_text(data))
 
 
 def _from_cve_json(cve_id: str, record: Json) -> Statement:
@@ -104,13 +117,14 @@ def _read_versions(statement: Statement, cna: Json) -> None:
     ]
     for entry in entries[: 5 * MAX_LISTED]:
         first, below = entry["version"], entry.get("lessThan", "")
-        version, end = Version.parse(first), Version.parse(below)
         if entry.get("versionType") == "git":
-            if re.fullmatch(COMMIT, first):
+            if _COMMIT.fullmatch(first):
                 statement.introducers.add(first)
-            if re.fullmatch(COMMIT, below):
+            if _COMMIT.fullmatch(below):
                 introducers[below] = first
-        elif version and entry["status"] == "unaffected":
+            continue
+        version, end = Version.parse(first), Version.parse(below)
+        if version and entry["status"] == "unaffected":
             releases.add(version)
         elif version and end:
             # A stable branch that was never fixed is given as running up to the next series.
@@ -147,21 +161,31 @@ def _from_nvd(cve_id: str, record: Json) -> Statement:
     return statement
 
 
-def _vulnerable(configurations: Iterable[Json]) -> Iterator[Json]:
-    for configuration in configurations:
-        for node in configuration.get("nodes", ()):
-            yield from (match for match in node.get("cpeMatch", ()) if match.get("vulnerable"))
+def _vulnerable(configurations: Iterable[Json]) -> list[Json]:
+    return [
+        match
+        for configuration in configurations
+        for node in configuration.get("nodes", ())
+        for match in node.get("cpeMatch", ())
+        if match.get("vulnerable")
+    ]
 
 
 def _cpe_spans(configurations: Iterable[Json]) -> list[Span]:
     spans = []
     for match in _vulnerable(configurations):
-        if _KERNEL_CPE.match(match["criteria"]):
-            single = Version.parse(match["criteria"].split(":")[5])
+        is_kernel, single = _read_cpe(match["criteria"])
+        if is_kernel:
             start = match.get("versionStartIncluding") or match.get("versionStartExcluding", "")
             end = Version.parse(match.get("versionEndExcluding", ""))
             spans.append(Span(single, single) if single else Span(Version.parse(start), end))
     return spans[:MAX_LISTED]
+
+
+@lru_cache(maxsize=256)
+def _read_cpe(name: str) -> tuple[bool, Version | None]:
+    """Whether it names the kernel, and which release if only one."""
+    return (True, Version.parse(name.split(":")[5])) if _KERNEL_CPE.match(name) else (False, None)
 
 
 def _read_references(statement: Statement, products: list[str], names_kernel: bool) -> None:
@@ -180,8 +204,8 @@ def _read_references(statement: Statement, products: list[str], names_kernel: bo
 def _metadata(cve_id: str, body: Json, scores: Iterator[Json], **rest: Any) -> CveMetadata:
     english = (d["value"] for d in body.get("descriptions", ()) if d["lang"].startswith("en"))
     description = next(english, "")[:_MAX_DESCRIPTION].encode(errors="replace").decode()
-    if title := re.match(r"In the Linux kernel, [^\n]* resolved:\s+([^\n]+)\n", description):
-        rest["title"] = rest.get("title") or one_line(title[1])
+    if not rest.get("title") and (title := _TITLE.match(description)):
+        rest["title"] = one_line(title[1])
     score = next(scores, {})
     links = dict.fromkeys(one_line(reference["url"]) for reference in body.get("references", ()))
     return CveMetadata(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.resolution import (
     Commit,
@@ -109,7 +110,7 @@ class Resolver:
         if patch and choice.standing is Standing.NOT_AFFECTED:
             introducing = await self._introducing_patch(question, evidence)
         blob = evidence.keep(to_bytes(introducing)) if introducing else None
-        resolution = _resolution(evidence, choice).model_copy(update={"introducing_patch": blob})
+        resolution = _resolution(evidence, choice, blob)
         return Answer(resolution, None if choice.obstacle else patch, evidence.kept)
 
     def _web_for(self, question: Question) -> "Web | None":
@@ -299,7 +300,7 @@ def _own_source(
     return Source(kind="fix", name=name, detail=origin or "the operator's own fix", blob=blob)
 
 
-def _resolution(evidence: Evidence, choice: Choice) -> Resolution:
+def _resolution(evidence: Evidence, choice: Choice, introducing: Blob | None = None) -> Resolution:
     return Resolution(
         metadata=evidence.metadata,
         sources=tuple(evidence.sources),
@@ -311,4 +312,5 @@ def _resolution(evidence: Evidence, choice: Choice) -> Resolution:
         caveats=choice.caveats,
         doubts=choice.doubts,
         obstacle=choice.obstacle,
+        introducing_patch=introducing,
     )

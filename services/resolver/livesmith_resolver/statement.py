@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from livesmith_contracts.resolution import Commit, CveMetadata
 from livesmith_resolver.versions import Version
@@ -15,8 +16,7 @@ class RecordError(Exception):
     """Bytes that are not the record that they should be."""
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """The bug is there from one release, and until another. None is an open end."""
 
     introduced: Version | None

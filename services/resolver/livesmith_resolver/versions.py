@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 from livesmith_contracts.inputs import TargetPin
 from livesmith_runtime.errors import InputError
@@ -13,19 +14,19 @@ _NUMBER = re.compile(r"v?(2\.6|\d{1,3})\.(\d{1,3})(?:\.(\d{1,4}))?(?!\d)", re.AS
 _RELEASES_IN_A_MAJOR = 20
 
 
-@dataclass(frozen=True, order=True)
-class Version:
+class Version(NamedTuple):
     """6.6.17 is sublevel 17 of the series 6.6. Sublevel 0 is a release of mainline."""
 
     series: tuple[int, int]
     sublevel: int = 0
 
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
+    @staticmethod
+    @lru_cache(maxsize=2**13)
+    def parse(text: str) -> "Version | None":
         if not (found := _NUMBER.match(text)):
             return None
         major = 2 if found[1] == "2.6" else int(found[1])
-        return cls((major, int(found[2])), int(found[3] or 0))
+        return Version((major, int(found[2])), int(found[3] or 0))
 
     @property
     def is_mainline(self) -> bool:
@@ -37,7 +38,7 @@ class Version:
 
     @property
     def branch(self) -> str:
-        return "mainline" if self.is_mainline else f"{self.base}.y"
+        return _names(self)[1]
 
     def distance(self, other: "Version") -> int:
         """About how many mainline releases lie between the two series."""
@@ -45,7 +46,14 @@ class Version:
         return abs((major - other_major) * _RELEASES_IN_A_MAJOR + minor - other_minor)
 
     def __str__(self) -> str:
-        return self.base if self.is_mainline else f"{self.base}.{self.sublevel}"
+        return _names(self)[0]
+
+
+@lru_cache(maxsize=2**13)
+def _names(version: Version) -> tuple[str, str]:
+    """Of the release, and of its branch."""
+    base = version.base
+    return (f"{base}.{version.sublevel}", f"{base}.y") if version.sublevel else (base, "mainline")
 
 
 @dataclass(frozen=True)

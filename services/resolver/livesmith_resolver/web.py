@@ -14,7 +14,7 @@ from pydantic import SecretStr
 from livesmith_contracts.resolution import Commit, Source, SourceStatus
 from livesmith_kernel.patch import normalise
 from livesmith_resolver import lore, records
-from livesmith_resolver.evidence import Evidence, describe, reject
+from livesmith_resolver.evidence import Evidence, as_rejected, describe
 from livesmith_resolver.fetch import Fetcher, Reply, Request, public
 from livesmith_resolver.later_fixes import LaterFix, in_records
 from livesmith_resolver.settings import OFF, ResolverSettings
@@ -112,7 +112,7 @@ class Web:
         reply = await self._fetcher.get(request)
         if statement := reply.value:
             if rejected:
-                reject(statement)
+                statement = as_rejected(statement)
             detail = describe(statement)
             evidence.add(statement, _source(evidence, kind, request.url, reply, detail, reply.body))
         else:
