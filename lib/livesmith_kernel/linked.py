@@ -6,7 +6,6 @@ vmlinux is hundreds of megabytes, so it is mapped, and only the tables that are 
 import bisect
 import mmap
 import operator
-import re
 import struct
 import zlib
 from collections import defaultdict
@@ -24,7 +23,6 @@ _RELOCATABLE, _COMPRESSED, _COMPRESSION_HEADER = 1, 0x800, 24
 # The call to __fentry__ is a function's first instruction, or follows an endbr64.
 _FENTRY_OFFSETS = (0, 4)
 _TABLE_ENDS = (b"__start_mcount_loc", b"__stop_mcount_loc")
-_PLACE = re.compile(rb"/([\w-]+\.c):(\d{1,7})\b")
 # What reading a file that is no x86-64 ELF, or a damaged one, can raise.
 ELF_ERRORS = (OSError, ValueError, LookupError, struct.error, zlib.error)
 
@@ -82,15 +80,6 @@ class Linked:
     def data(self, name: str) -> bytes:
         buffer, start, end = self.place(name)
         return buffer[start:end]
-
-    @cached_property
-    def quoted_lines(self) -> dict[str, set[int]]:
-        """By a source's base name: the line numbers in strings such as "at net/core/dev.c:123"."""
-        found = defaultdict(set)
-        for name in self._by_name:
-            for place in _PLACE.finditer(self.data(name) if name.startswith(".rodata") else b""):
-                found[place[1].decode()].add(int(place[2]))
-        return dict(found)
 
     def functions(self, name: str, file: str) -> list[Function]:
         """The copies of a source function, gcc's clones among them. `file` picks among statics."""

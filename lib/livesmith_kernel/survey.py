@@ -110,15 +110,6 @@ class Survey:
         with self._reading(VMLINUX) as (linked, _):
             return any(found.runs_once for found in linked.functions(function, ""))
 
-    def quoted_lines(self, path: str) -> set[int]:
-        """The lines of a C file whose numbers its objects hold in strings."""
-        lines: set[int] = set()
-        units = (u for u in self._target.reach([path]) if u.kind in _LINKED_IN)
-        for parent in {parent for unit in units for parent in unit.parents}:
-            with self._reading(parent) as (linked, _):
-                lines.update(linked.quoted_lines.get(posixpath.basename(path), ()))
-        return lines
-
     def dependencies(self, parent: str) -> set[str]:
         """The modules that must be loaded for this one to load."""
         with self._reading(parent) as (linked, _):

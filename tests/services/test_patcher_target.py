@@ -41,11 +41,13 @@ def verdict(patch, target, hints=None):
         (("include/linux/shared.h", "+ 8", "+ 9"), {"second", "serve"}),
         (
             (M, "\treturn clamp_len(len) + 1", "\tlen++;\n\treturn clamp_len(len)"),
-            {"first", "complain"},
+            {"first"},
         ),
     ],
 )
-def test_the_functions_to_replace_follow_inlining_macros_and_line_numbers(built, change, functions):
+def test_the_functions_to_replace_follow_inlining_and_macros_and_not_moved_lines(
+    built, change, functions
+):
     affected = analyze(edit(built, *change), built).ir.affected_functions
     assert {function.name for function in affected} == functions
     assert all(function.hookable for function in affected)
