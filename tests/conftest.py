@@ -56,7 +56,14 @@ def _no_web_sources(monkeypatch):
 
 
 @pytest.fixture
-def model():
+def no_certificates(monkeypatch, tmp_path):
+    """Stand-ins speak plain HTTP, and each new client would spend 30 ms on reading the CAs."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def model(no_certificates):
     with serving(ModelStandIn()) as server:
         yield server
 

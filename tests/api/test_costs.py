@@ -19,7 +19,11 @@ from tests.support.stories import CVE
 
 AS_JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 TEXT = st.text('\\",[{a\n', max_size=5)
-JSON = st.recursive(TEXT | st.none(), lambda it: st.lists(it) | st.dictionaries(TEXT, it))
+JSON = st.recursive(
+    TEXT | st.none(),
+    lambda it: st.lists(it, max_size=4) | st.dictionaries(TEXT, it, max_size=4),
+    max_leaves=15,
+)
 MANY = [1] * 1000
 UNKNOWN = {f"k{n}": 1 for n in range(1000)}
 

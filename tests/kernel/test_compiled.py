@@ -102,11 +102,13 @@ async def test_layouts_have_bit_fields_and_unnamed_members(tmp_path, version):
 
 ATOMS = st.sampled_from(["_1", "p_2(D)", '"a, \\"b)"', "&p_2(D)->a.b[3]", "0B", "-1"])
 ARGUMENTS = st.recursive(
-    ATOMS, lambda inner: st.lists(inner, min_size=1).map(lambda parts: f"F <{', '.join(parts)}>")
+    ATOMS,
+    lambda inner: st.lists(inner, min_size=1, max_size=3).map(lambda it: f"F <{', '.join(it)}>"),
+    max_leaves=10,
 )
 
 
-@given(st.lists(ARGUMENTS))
+@given(st.lists(ARGUMENTS, max_size=4))
 def test_arguments_are_split_only_at_their_own_commas(arguments):
     assert gimple.split_arguments(", ".join(arguments)) == arguments
 

@@ -142,7 +142,8 @@ async def test_its_folder_may_be_behind_a_link(confined_by, tmp_path):
     assert (tmp_path / "disk/job/tree/made").exists()
 
 
-async def test_cancelling_ends_all_that_a_confined_program_started(confined_by):
+async def test_cancelling_ends_all_that_a_confined_program_started(confined_by, monkeypatch):
+    monkeypatch.setattr(process, "_GRACE_SECONDS", 0.3)
     mark = f"600.{secrets.randbelow(10**9)}"
     script = f"trap '' TERM; setsid sleep {mark} & sleep {mark} & wait"
 

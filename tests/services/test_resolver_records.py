@@ -1,6 +1,7 @@
 """The resolver on real records, scored against the .dyad files of the kernel's CVE team."""
 
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -22,6 +23,11 @@ def answers(cve_id, files, releases=RELEASES):
     assert evidence.statements and not evidence.unavailable, cve_id
     choices = [choose(evidence, Kernel.of_release(release)) for release in releases]
     return [(c.verdict, [commit.commit_id for commit in c.commits]) for c in choices]
+
+
+@cache
+def answers_from(dyad):
+    return answers(dyad.stem, [(dyad.name, dyad.read_bytes())])
 
 
 def named_for(release, dyad):
@@ -60,7 +66,7 @@ def test_without_the_dyad_no_answer_is_wrong(dyads, place, least_answered):
         record = SHARED / place.format(year=dyad.parent.name, id=dyad.stem)
         if not record.exists():
             continue
-        truths = answers(dyad.stem, [(dyad.name, dyad.read_bytes())])
+        truths = answers_from(dyad)
         found = answers(dyad.stem, [(record.name, record.read_bytes())])
         for release, truth, (verdict, commits) in zip(RELEASES, truths, found, strict=True):
             tally[verdict != "unknown"] += 1

@@ -42,7 +42,7 @@ TROUBLES = {
 
 
 @pytest.fixture
-def web(monkeypatch):
+def web(monkeypatch, no_certificates):
     with stand_ins() as servers:
         for name, value in servers.environment.items():
             monkeypatch.setenv(name, value)
