@@ -1,14 +1,10 @@
 """A build job from start to end. It takes a target and a patch, and knows of no CVE."""
 
-import contextlib
-import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
-from livesmith_builder import checks, gcc_messages, kpatch, untrusted
+from livesmith_builder import cache, checks, gcc_messages, kpatch, untrusted
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.reach import reach_of
@@ -33,7 +29,6 @@ from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import first_few
 
 _TOOLS = ("gcc", "ld", "make", "readelf")
-_KEEP_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -66,33 +61,11 @@ class _CachedResult(Model):
     audit: Audit
 
 
-def _digest_of(*packages: str) -> str:
-    """Cached objects and results are trusted only by the very code that made and checked them."""
-    sources = [
-        entry.read_bytes()
-        for package in packages
-        for entry in sorted(resources.files(package).iterdir(), key=lambda entry: entry.name)
-        if entry.name.endswith((".py", ".sh", ".c"))
-    ]
-    return digest(b"".join(sources))
-
-
-def _drop_unused(memos: Path) -> None:
-    """Each upgrade of livesmith or of a tool leaves a folder behind that nothing will use."""
-    for memo in memos.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - memo.stat().st_mtime > _KEEP_SECONDS:
-                shutil.rmtree(memo, ignore_errors=True)
-
-
 class Builder:
     def __init__(self, settings: Settings, store: Path | None = None) -> None:
         self._settings = settings
         self._store = store or settings.cache / "builder"
-        self._code = _digest_of("livesmith_builder", "livesmith_kernel")
-        self._auditor = _digest_of(
-            *(f"livesmith_builder.audit{part}" for part in ("", ".reach", ".statements"))
-        )
+        self._code = cache.code_digest("livesmith_builder", "livesmith_kernel")
         self._toolchains: dict[str, Toolchain] = {}
         self._environments: dict[Toolchain, Environment] = {}
 
@@ -118,17 +91,15 @@ class Builder:
     async def memo(self, target: Target) -> Path:
         """The folder for what one toolchain has worked out about one copy of a target."""
         tools = (await self.environment(target)).tools
-        key = digest(repr((target.pin.fingerprint, target.folder, tools, self._code)).encode())
-        memo = self._store / target.release.replace("+", "-") / key[:16]
-        memo.mkdir(parents=True, exist_ok=True)
-        memo.touch()
-        await process.in_thread(_drop_unused, memo.parent)
-        return memo
+        parent = self._store / target.release.replace("+", "-")
+        inputs = target.pin.fingerprint, target.folder, tools
+        return await process.in_thread(cache.folder_for, parent, *inputs)
 
     async def build(self, job: BuildJob) -> BuildResult:
         memo = await self.memo(job.target)
-        key = repr((self._auditor, job.name, job.for_review, job.accepted, job.fixes))
-        entry = memo / "results" / digest(key.encode() + job.patch)
+        results = await process.in_thread(cache.folder_for, memo / "results", self._code)
+        key = repr((job.name, job.for_review, job.accepted, job.fixes))
+        entry = results / digest(key.encode() + job.patch)
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
         parsed = patches.parse(patches.to_text(job.patch))

@@ -9,37 +9,17 @@ strings() {
 
 readelf() {
 	if [[ $* == "-s --wide $VMLINUX" ]]; then
-		cat "$LS_FACTS/symtab"
+		cat "$LS_VMLINUX_FACTS/symtab"
 	else
 		command readelf "$@"
 	fi
 }
 
-eval "stock_$(declare -f find_special_section_data)"
 find_special_section_data() {
 	local sizes
-	sizes=$(<"$LS_FACTS/struct-sizes") || die "can't find special struct sizes"
+	sizes=$(<"$LS_VMLINUX_FACTS/struct-sizes") || die "can't find special struct sizes"
 	# shellcheck disable=SC2086,SC2163
 	export $sizes
-}
-
-# For the one run on a target that has no patch. It ends where the others start to compile.
-only_record_facts() {
-	verify_patch_files() { :; }
-	apply_patches() { :; }
-	remove_patches() { :; }
-	find_special_section_data() {
-		stock_find_special_section_data &&
-			env | grep '^[A-Z_]*_STRUCT_SIZE=[0-9]*$' >"$LS_JOB/struct-sizes" &&
-			command readelf -s --wide "$VMLINUX" >"$LS_JOB/symtab" &&
-			object_flags >"$LS_JOB/cflags"
-		exit
-	}
-}
-
-# gcc before 14 only warns where a pointer and a number have changed places.
-object_flags() {
-	printf %s "$KCFLAGS -ffile-prefix-map=$DATADIR=kpatch $LS_DUMP_FLAGS -Werror=int-conversion"
 }
 
 # The original follows Kbuild's .cmd files, which only a full build leaves behind.
@@ -75,7 +55,7 @@ make() {
 	if [[ $PWD -ef $TEMPDIR/patch ]]; then
 		KCFLAGS="$KCFLAGS $maps -ffile-prefix-map=$KERNEL_SRCDIR=." link_module "$@"
 	elif [[ -n $KPATCH_GCC_TEMPDIR ]]; then
-		KCFLAGS=$(object_flags) compile_patched "$@"
+		KCFLAGS=$LS_OBJECT_FLAGS compile_patched "$@"
 	else
 		echo "$LS_UNCACHED of ${#LS_PARENTS[@]} original objects are not cached;" \
 			"they are compiled beside the patched ones"

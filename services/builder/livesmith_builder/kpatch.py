@@ -4,17 +4,17 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
-from livesmith_builder import original_objects
+from livesmith_builder import cache, original_objects
+from livesmith_builder.original_objects import Originals
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import compiled, kbuild
 from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_kernel.tools import Tools, require
-from livesmith_runtime import files, process
+from livesmith_runtime import activity, files, process
 from livesmith_runtime.errors import Fault
 
 # Debian's copy always passes --klp-arch, which upstream does only before Linux 5.8. With it, a
@@ -25,9 +25,11 @@ _TUNING = {
     "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
 }
-_FACTS = ("symtab", "struct-sizes", "cflags")
-HOOKS = resources.files(__package__).joinpath("hooks.sh").read_text()
-_REPLACING = resources.files(__package__).joinpath("replacing.c").read_text()
+# gcc before 14 only warns where a pointer and a number have changed places.
+_OWN_FLAGS = f"{compiled.DUMP_FLAGS} -Werror=int-conversion"
+_VMLINUX_FACTS = ("symtab", "struct-sizes", "cflags")
+_HOOKS, _RECORD_VMLINUX = cache.source("hooks.sh"), cache.source("record_vmlinux.sh")
+_REPLACING = cache.source("replacing.c")
 
 
 def edited_script(tools: Tools, edits: Mapping[str, str]) -> Path:
@@ -55,19 +57,20 @@ class KpatchRun:
 
 
 async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
-    if failed := await _record_facts(space):
-        return failed
-    folder = space.folder
-    uncached = await process.in_thread(original_objects.restore, space, units)
+    facts = await _recorded(space, _RECORD_VMLINUX, _VMLINUX_FACTS)
+    if isinstance(facts, KpatchRun):
+        return facts
+    folder, flags = space.folder, f"{(facts / 'cflags').read_text()} {_OWN_FLAGS}"
+    originals = await process.in_thread(Originals, space, flags)
+    uncached = await process.in_thread(originals.restore, units)
     (folder / "replacing.c").write_text(_REPLACING)
-    hooks = _variables(space, folder, units, len(uncached)) + HOOKS
+    known = {"LS_VMLINUX_FACTS": facts, "LS_OBJECT_FLAGS": flags, "LS_UNCACHED": len(uncached)}
+    hooks = _variables(space, folder, units, **known) + _HOOKS
     options = ["-n", name, "-j", str(space.settings.build_jobs)]
     options += [word for unit in units for word in ("-t", unit.object)]
     argv, env = _command(space, folder, space.patched.folder, patch, hooks, options)
     space.note(f"$ kpatch-build {shlex.join(argv[1:])}")
-    done = await original_objects.compile_beside(
-        space, uncached, space.run_on_patch(argv, folder, env)
-    )
+    done = await originals.compile_beside(uncached, space.run_on_patch(argv, folder, env))
     space.note(_log_of(space, folder, done))
     module = folder / f"{name}.ko"
     built = done.return_code == 0 and module.exists()
@@ -75,21 +78,31 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
 
 
-async def _record_facts(space: Workspace) -> KpatchRun | None:
-    """Once for a target, and without a patch. Gives the run if kpatch-build refuses the target."""
-    if all((space.facts / name).exists() for name in _FACTS):
-        return None
-    folder = space.pristine_scratch
-    hooks = f"{_variables(space, folder)}{HOOKS}only_record_facts\n"
-    argv, env = _command(space, folder, space.pristine.folder, b"", hooks, [])
-    done = await space.run_on_original(argv, env)
-    log = _log_of(space, folder, done)
-    if done.return_code != 0:
-        space.note(log)
-        return KpatchRun(done.return_code, None, nothing_extracted=False)
-    for name in _FACTS:
-        files.write_atomically(space.facts / name, (folder / name).read_bytes())
-    return None
+async def _recorded(space: Workspace, hooks: str, names: Sequence[str]) -> Path | KpatchRun:
+    """The folder of the files that kpatch-build makes with these hooks, and without a patch.
+
+    It runs once for a target. Gives the run instead if kpatch-build refuses the target.
+    """
+    facts = await process.in_thread(cache.folder_for, space.facts, _script(space), hooks)
+    async with files.locked(facts / "lock"):
+        if all((facts / name).exists() for name in names):
+            return facts
+        activity.report("reading the target, for its first build")
+        folder = space.pristine_scratch
+        hooks = _variables(space, folder) + hooks
+        argv, env = _command(space, folder, space.pristine.folder, b"", hooks, [])
+        done = await space.run_on_original(argv, env)
+        log = _log_of(space, folder, done)
+        if done.return_code != 0:
+            space.note(log)
+            return KpatchRun(done.return_code, None, nothing_extracted=False)
+        for name in names:
+            files.write_atomically(facts / name, (folder / name).read_bytes())
+    return facts
+
+
+def _script(space: Workspace) -> Path:
+    return edited_script(Tools(space.settings.cache), MEND | _TUNING)
 
 
 def _command(
@@ -98,7 +111,7 @@ def _command(
     """Write kpatch-build's inputs into the folder, and give its arguments and its variables."""
     (folder / "attempt.patch").write_bytes(patch)
     (folder / "hooks.sh").write_text(hooks)
-    script, target = edited_script(Tools(space.settings.cache), MEND | _TUNING), space.target
+    script, target = _script(space), space.target
     argv = [script, "--skip-cleanup", "-s", tree, "-v", target.vmlinux, "-a", target.release]
     argv += ["-o", folder, *options, folder / "attempt.patch"]
     env = {"CACHEDIR": str(folder / "kpatch"), "LS_HOOKS": str(folder / "hooks.sh")}
@@ -121,21 +134,17 @@ def _log_of(space: Workspace, folder: Path, done: process.Completed) -> str:
     return log
 
 
-def _variables(
-    space: Workspace, folder: Path, units: Sequence[Unit] = (), uncached: int = 0
-) -> str:
+def _variables(space: Workspace, folder: Path, units: Sequence[Unit] = (), **more: object) -> str:
     values = {
         "LS_JOB": folder,
         "LS_KBUILD": space.launcher,
         "LS_PYTHONPATH": space.python.path,
-        "LS_FACTS": space.facts,
         "LS_PRISTINE": space.pristine.folder,
-        "LS_UNCACHED": uncached,
         "LS_ORIGINALS_LOCK": original_objects.lock_file(space),
         "LS_DEBUG_MODULES": space.target.debug_modules,
         "LS_BANNER": space.target.info.banner,
         "LS_MODULES_DEP": space.target.root / "lib/modules" / space.target.release / "modules.dep",
-        "LS_DUMP_FLAGS": compiled.DUMP_FLAGS,
+        **more,
     }
     modules = sorted({parent for unit in units for parent in unit.parents} - {VMLINUX})
     parents = (f"[{shlex.quote(u.object)}]={shlex.quote(' '.join(u.parents))}" for u in units)

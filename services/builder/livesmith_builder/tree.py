@@ -10,6 +10,7 @@ it cannot set back, so only those folders are looked into.
 import contextlib
 import json
 import os
+import posixpath
 import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
@@ -43,9 +44,14 @@ class PrivateTree:
         await process.in_thread(self._drop_foreign_entries, await self._touched())
 
     def _drop_foreign_entries(self, touched: list[str]) -> None:
-        for below in touched:
-            for entry in _special_entries(self.folder / below):
-                if not self._is_ours(entry, below):
+        pending = list(filter(self._is_real, touched))
+        for below in pending:
+            originals = self._originals(below) if below in self.inodes else {}
+            for entry in _entries(self.folder / below):
+                if _is_folder(entry):
+                    if (inner := posixpath.join(below, entry.name)) not in self.inodes:
+                        pending.append(inner)
+                elif not (entry.is_file(follow_symlinks=False) or _is_ours(entry, originals)):
                     Path(entry).unlink()
 
     async def reset(self) -> None:
@@ -54,19 +60,23 @@ class PrivateTree:
 
     def _reset(self, touched: list[str]) -> None:
         for below in touched:  # outermost first, so what the build has added is gone by its turn
-            folder = self.folder.resolve() / below
-            if folder.is_dir() and folder.resolve() == folder:
+            if self._is_real(below):
                 self._restore(below)
+
+    def _is_real(self, below: str) -> bool:
+        """Whether it is a folder, and no link leads there."""
+        folder = self.folder.resolve() / below
+        return folder.is_dir() and folder.resolve() == folder
 
     def _restore(self, below: str) -> None:
         folder = self.folder / below
         folder.chmod(0o755)
         self.inodes[below] = folder.stat().st_ino
-        missing = {e.name: e for e in _entries(self._source / below) if _is_needed(below, e.name)}
+        missing = self._originals(below)
         for entry in _entries(folder):
             original = missing.get(entry.name)
             if original and (
-                _is_folder(entry) if _is_folder(original) else self._is_ours(entry, below)
+                _is_folder(entry) if _is_folder(original) else _is_ours(entry, missing)
             ):
                 del missing[entry.name]
             elif _is_folder(entry):
@@ -78,26 +88,43 @@ class PrivateTree:
                 (folder / name).mkdir()
                 self._restore(str(Path(below, name)))
             else:
-                (folder / name).symlink_to(_link_to(Path(original)))
+                (folder / name).symlink_to(_link_to(original))
 
-    def _is_ours(self, entry: os.DirEntry[str], below: str) -> bool:
-        original = self._source / below / entry.name
-        return entry.is_symlink() and Path(entry).readlink() == _link_to(original)
+    def _originals(self, below: str) -> dict[str, os.DirEntry[str]]:
+        return {e.name: e for e in _entries(self._source / below) if _is_needed(below, e.name)}
 
     async def _touched(self) -> list[str]:
-        return [
-            below
-            for below, inode, changed in await _folders(self.folder)
-            if changed >= self._since or inode != self.inodes.get(below)
-        ]
+        """Of the folders that belong in the tree. One that cannot be examined is among them."""
+        listed = await process.run(
+            ["sh", "-c", r"xargs -0 stat --printf '%i %.9Z %n\0' 2>/dev/null"],
+            cwd=self.folder,
+            stdin=os.fsencode("".join(f"./{below}\0" for below in self.inodes)),
+            timeout=600,
+            check=False,
+        )
+        rows = (row.split(" ", 2) for row in os.fsdecode(listed.output).split("\0")[:-1])
+        old = {
+            path[2:]: int(inode) for inode, changed, path in rows if float(changed) < self._since
+        }
+        return [below for below, inode in self.inodes.items() if old.get(below) != inode]
 
 
-async def _folders(tree: Path) -> list[tuple[str, int, float]]:
-    """Each one's path, inode and change time, outermost first."""
-    command = ["find", ".", "-type", "d", "-printf", r"%i %C@ %P\0"]
+async def _inodes(tree: Path) -> dict[str, int]:
+    """Of each folder, outermost first."""
+    command = ["find", ".", "-type", "d", "-printf", r"%i %P\0"]
     listed = (await process.run(command, cwd=tree, timeout=600)).output
-    rows = (os.fsdecode(row).split(" ", 2) for row in listed.split(b"\0")[:-1])
-    return [(below, int(inode), float(changed)) for inode, changed, below in rows]
+    rows = (row.split(" ", 1) for row in os.fsdecode(listed).split("\0")[:-1])
+    return {below: int(inode) for inode, below in rows}
+
+
+async def _copy_links(source: Path, tree: Path) -> None:
+    """cp leaves links to the target's own links, and those would lead past a patched file."""
+    command = ["find", ".", "-type", "l", "-printf", r"%P\0"]
+    listed = (await process.run(command, cwd=source, timeout=600)).output
+    for path in os.fsdecode(listed).split("\0")[:-1]:
+        if (tree / path).is_symlink():
+            (tree / path).unlink()
+            (tree / path).symlink_to((source / path).readlink())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -109,14 +136,18 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False)
 
 
-def _special_entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Links, pipes and the like."""
-    return [e for e in _entries(folder) if not (_is_folder(e) or e.is_file(follow_symlinks=False))]
+def _is_ours(entry: os.DirEntry[str], originals: Mapping[str, os.DirEntry[str]]) -> bool:
+    original = originals.get(entry.name)
+    return bool(original and entry.is_symlink() and _readlink(entry) == _link_to(original))
 
 
-def _link_to(original: Path) -> Path:
+def _link_to(original: os.DirEntry[str]) -> str:
     """The target's own links are copied as they are."""
-    return original.readlink() if original.is_symlink() else original
+    return _readlink(original) if original.is_symlink() else original.path
+
+
+def _readlink(link: os.DirEntry[str]) -> str:
+    return os.readlink(link)  # noqa: PTH115 - pathlib would take most of a reset's time
 
 
 def _is_needed(below: str, name: str) -> bool:
@@ -154,7 +185,8 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
                     for below, entries in _needed(source, folder)
                 ),
             )
-            inodes = {below: inode for below, inode, _ in await _folders(folder)}
+            inodes = await _inodes(folder)
+            await _copy_links(source, folder)
         # By the file system's own clock.
         (slot / "taken").touch()
         tree = PrivateTree(folder, source, inodes, (slot / "taken").stat().st_ctime - _ROUNDING)

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from livesmith_builder import cache
 from livesmith_builder.tree import PrivateTree, private_tree
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel import kbuild
@@ -21,6 +22,8 @@ from livesmith_runtime import files, process
 from livesmith_runtime.confinement import Python, View
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
+
+_TREE_CODE = cache.source("tree.py")
 
 
 def uncompilable(log: str) -> Fault:
@@ -70,8 +73,8 @@ class Workspace:
 
     @property
     def facts(self) -> Path:
-        """What kpatch-build would otherwise read from vmlinux for every patch."""
-        return self.memo / "vmlinux"
+        """What runs without a patch have recorded. A build can read it."""
+        return self.memo / "facts"
 
     @property
     def python(self) -> Python:
@@ -149,9 +152,10 @@ async def workspace(
 ) -> AsyncIterator[Workspace]:
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(files.scratch(memo / "jobs"))
+        trees = await process.in_thread(cache.folder_for, memo / "trees", _TREE_CODE)
         pristine, patched = await process.together(
             *(
-                stack.enter_async_context(private_tree(memo / pool, target.tree))
+                stack.enter_async_context(private_tree(trees / pool, target.tree))
                 for pool in ("pristine", "patched")
             )
         )
