@@ -17,6 +17,11 @@ _WORDS = rf"{LITERAL}|[A-Za-z_$][\w$]*|\.?\d(?:[eEpP][-+]|[\w.])*"
 _OPERATORS = r"\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|[-+*/%&|^<>=!]=|[^\s\\]"
 _DIRECTIVE = rf"^[ \t]*\#(?:{COMMENT}|{LITERAL}|\\\n|[^\n])*"
 _TOKEN = re.compile(rf"({COMMENT})|({_DIRECTIVE})|{_WORDS}|{_OPERATORS}", re.S | re.M)
+# As _TOKEN, for text with a line end before it. A line end is a piece too, with its directive.
+_PIECE = re.compile(
+    rf"[ \t]*+([A-Za-z_$][\w$]*+|[(),;]|\n(?:{_DIRECTIVE[1:]})?|{COMMENT}|{_WORDS}|{_OPERATORS})",
+    re.S,
+)
 _DIRECTIVE_TOKEN = re.compile(rf"({COMMENT})|{_WORDS}|{_OPERATORS}", re.S)
 _DIRECTIVES = re.compile(rf"{COMMENT}|({_DIRECTIVE})|{LITERAL}", re.S | re.M)
 _PROSE = re.compile(rf"{COMMENT}|{LITERAL}", re.S)
@@ -75,13 +80,18 @@ def is_name(token: str) -> bool:
 
 def tokenize(text: str) -> Iterator[tuple[str, int]]:
     """Each token with its line."""
-    line, seen = 1, 0
-    for match in _TOKEN.finditer(text):
-        if match[1]:
-            continue
-        line += text.count("\n", seen, match.start())
-        seen = match.start()
-        yield _directive(match[2]) if match[2] else match[0], line
+    line = 0
+    for piece in _PIECE.findall(f"\n{text}"):
+        if piece[0] not in "\n/\"'":
+            yield piece, line
+        elif piece == "\n":
+            line += 1
+        else:
+            if piece[0] == "\n":
+                yield _directive(piece[1:]), line + 1
+            elif not piece.startswith(("/*", "//")):
+                yield piece, line
+            line += piece.count("\n")
 
 
 def spans(text: str) -> list[tuple[int, int]]:
@@ -101,6 +111,7 @@ def directives(text: str) -> Iterator[tuple[str, int, int]]:
             yield _directive(match[1]), match.start(), match.end()
 
 
+@lru_cache(maxsize=4096)
 def _directive(text: str) -> str:
     text = text.replace("\\\n", "")
     words = [m[0] for m in _DIRECTIVE_TOKEN.finditer(text) if not m[1]]

@@ -68,6 +68,14 @@ def _shapes(data: bytes, at: int) -> Iterator[tuple[int, _Shape]]:
         yield code, _Shape(tag, has_children, has_code, tuple(steps), skip)
 
 
+def _shape_of(code: bytes, data: bytes, table: int) -> _Shape:
+    """One abbreviation, without reading the hundreds before it. Only their ends have two zeros."""
+    at = table if data.startswith(code, table) else data.find(b"\0\0" + code, table) + 2
+    if not any(code) or at < table or not data.startswith(code, at):
+        raise ValueError("a unit of its DWARF has no abbreviation")
+    return next(_shapes(data, at))[1]
+
+
 def _entry(data: bytes, at: int, shape: _Shape) -> tuple[dict[int, tuple[int, int]], int]:
     """The form and place of each attribute in `steps`, and where the next entry begins."""
     found = {}
@@ -148,10 +156,8 @@ class DebugInfo:
             at, first = (8, 12) if version == 5 else (6, 11)
             table = self._linked.debug_offset(start - self._base + at, _fixed(head, _STRP, at))
             unit = _Unit(start, start + 4 + length, first, table)
-            code, at = _number(head, first)
-            shape = next((s for n, s in _shapes(self._abbreviations, table) if n == code), None)
-            if shape is None:
-                raise ValueError("a unit of its DWARF has no abbreviation")
+            at = _number(head, first)[1]
+            shape = _shape_of(head[first:at], self._abbreviations, table)
             if place := _entry(head, at, shape)[0].get(_NAME):
                 name = posixpath.normpath(self._name(unit, head, *place))
                 found[posixpath.basename(name)].setdefault(name, unit)

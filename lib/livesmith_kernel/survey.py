@@ -23,6 +23,10 @@ _OPEN_MODULES, _REMEMBERED = 32, 4096
 _LINKED_IN = (UnitKind.PATCHABLE, UnitKind.LIB)
 _CONDITIONAL = re.compile(r"#[ \t]*if")
 _OVERRIDE = re.compile(r"(?:#[ \t]*(?:define|undef)[ \t]+|-[DU] ?)(CONFIG_\w+)")
+# A pattern that begins with fixed text is found ten times as fast.
+_MAY_OVERRIDE = re.compile(
+    r"CONFIG_(?:(?<=[DU\t]CONFIG_)|(?<=[DU \t] CONFIG_)|(?<=(?:efine|undef) CONFIG_))"
+)
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class Survey:
 
 
 def _overrides_in(text: str | None) -> frozenset[str]:
-    return frozenset(_OVERRIDE.findall(text) if text and "CONFIG_" in text else ())
+    return frozenset(_OVERRIDE.findall(text) if text and _MAY_OVERRIDE.search(text) else ())
 
 
 def _copy(name: str, parent: str, clones: list[Function]) -> Copy:

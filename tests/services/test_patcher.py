@@ -4,9 +4,9 @@ from livesmith_contracts.decisions import Decision
 from livesmith_contracts.evidence import Finding
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
+from livesmith_kernel.word_index import raw_bytes
 from livesmith_patcher import spread
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.rewrite.spelling import raw_bytes
 from livesmith_patcher.verdict import judge
 from tests.support.toy import CORE, edit, new_link
 

@@ -6,9 +6,9 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.resolution import CveMetadata, Obstacle, Resolution, Standing
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
+from livesmith_kernel.word_index import raw_bytes
 from livesmith_patcher.analysis import Hints, analyze
 from livesmith_patcher.outlook import of_analysis, outlook
-from livesmith_patcher.rewrite.spelling import raw_bytes
 from livesmith_runtime.errors import Fault
 from tests.support.compiled_toy import MAIN, make_compiled_toy, split_and_join
 from tests.support.cves import CVE, format_patch, sha

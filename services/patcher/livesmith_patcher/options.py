@@ -20,7 +20,7 @@ from livesmith_patcher.relevance import NEVER_COMPILED
 from livesmith_runtime.files import walk
 
 OPTION = re.compile(r"\bCONFIG_\w+")
-_DECLARED = re.compile(r"^\s*(?:menu)?config\s+(\w+)", re.M)
+_DECLARED = re.compile(r"\n\s*(?:menu)?config\s+(\w+)")
 _DEFINED = re.compile(r"#\s*define\s+(CONFIG_\w+)")
 
 
@@ -29,7 +29,7 @@ def unknown_options(target: Target, texts: Mapping[str, str | None]) -> list[Fin
     brought = {name for text in texts.values() for name in _DEFINED.findall(text or "")}
     for path, text in texts.items():
         if "Kconfig" in path:
-            brought |= {f"CONFIG_{name}" for name in _DECLARED.findall(text or "")}
+            brought |= {f"CONFIG_{name}" for name in _declared(text or "")}
     return [
         Finding(
             code=ReasonCode.UNKNOWN_OPTION,
@@ -45,6 +45,10 @@ def unknown_options(target: Target, texts: Mapping[str, str | None]) -> list[Fin
         and not NEVER_COMPILED.match(path)
         for name in _unknown(target, path, text, brought)
     ]
+
+
+def _declared(kconfig: str) -> list[str]:
+    return _DECLARED.findall(f"\n{kconfig}")
 
 
 def _unknown(target: Target, path: str, text: str, brought: set[str]) -> list[str]:
@@ -82,5 +86,5 @@ def all_options(target: Target) -> frozenset[str]:
         for folder, _, names in walk(target.tree)
         for name in names
         if name.startswith("Kconfig") and Path(folder, name).is_file()
-        for option in _DECLARED.findall(Path(folder, name).read_text(errors="replace"))
+        for option in _declared(Path(folder, name).read_text(errors="replace"))
     )

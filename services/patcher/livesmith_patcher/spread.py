@@ -10,8 +10,8 @@ from livesmith_kernel.csource import KEYWORD, Item, Kind, outline
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_kernel.survey import Copy, survey_of
 from livesmith_kernel.target import Target
+from livesmith_kernel.word_index import may_contain, raw_bytes
 from livesmith_patcher.bystanders import bystanders
-from livesmith_patcher.rewrite.spelling import raw_bytes
 
 # A change that reaches more files than this is followed only so far.
 _MAX_FILES = 40
@@ -110,8 +110,11 @@ def unknown_calls(
                 if word not in text and not any(stem in name for stem in stems)
             }
     words = {word for names in called.values() for word in names}
-    nearest_first = (*sorted(target.included_by(texts)), *target.compiled_files) if words else ()
-    unknown = _unmentioned(words, dict.fromkeys(nearest_first), target)
+    # Most calls are of what the file's own headers declare, which needs no index.
+    near = target.included_by(texts) if words else set()
+    unknown = _unmentioned(words, sorted(near), target)
+    elsewhere = set[str]().union(*(may_contain(target, word) for word in unknown)) - near
+    unknown = _unmentioned(unknown, elsewhere, target)
     return {
         own: tuple(sorted(name for word, name in names.items() if word in unknown))
         for own, names in called.items()

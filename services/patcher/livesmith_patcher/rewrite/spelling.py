@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from livesmith_kernel.csource import without_comments
 from livesmith_kernel.target import Target
+from livesmith_kernel.word_index import may_contain, raw_bytes
 
 # The name, the parameters if it has any, and the body, once continued lines are joined.
 MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)\n]*)\))?(.*)", re.MULTILINE)
@@ -33,9 +34,10 @@ def files(target: Target, seen_from: str | None) -> frozenset[str]:
 @lru_cache(maxsize=256)
 def spelling(target: Target, name: str, seen_from: str | None) -> frozenset[str]:
     wanted, word = name.encode(), re.compile(rf"(?<!\w){re.escape(name)}(?!\w)".encode())
+    lacking = target.compiled_files - may_contain(target, name, whole=True)
     return frozenset(
         path
-        for path in files(target, seen_from)
+        for path in files(target, seen_from) - lacking
         if wanted in (data := raw_bytes(target, path)) and word.search(data)
     )
 
@@ -70,11 +72,3 @@ def _pastes(target: Target) -> list[_Paste]:
                 if len(ends := "".join(pieces).split("#")) == 2:
                     found.add(_Paste(path, family, *ends))
     return sorted(found)
-
-
-def raw_bytes(target: Target, path: str) -> bytes:
-    """Target.read is too careful for ten thousand files, and these paths are the target's own."""
-    try:
-        return (target.tree / path).read_bytes()
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # as Target.read's None
-        return b""

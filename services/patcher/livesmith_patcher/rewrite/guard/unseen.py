@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from livesmith_kernel.csource import Kind, without_comments
 from livesmith_kernel.target import Target
-from livesmith_patcher.rewrite.spelling import MACRO, files, raw_bytes, spelling
+from livesmith_kernel.word_index import raw_bytes
+from livesmith_patcher.rewrite.spelling import MACRO, files, spelling
 from livesmith_patcher.rewrite.users import Site, Source, seen_from
 
 _CHAIN = re.compile(r"\w+(?:\s*##\s*\w+)*")

@@ -8,7 +8,8 @@ from functools import lru_cache
 from livesmith_kernel.csource import Item, Kind
 from livesmith_kernel.patch import to_text
 from livesmith_kernel.target import Target
-from livesmith_patcher.rewrite.spelling import files, raw_bytes
+from livesmith_kernel.word_index import may_contain, raw_bytes
+from livesmith_patcher.rewrite.spelling import files
 from livesmith_patcher.rewrite.task import Draft
 from livesmith_patcher.rewrite.typed.model import Record
 from livesmith_patcher.rewrite.users import Source, words
@@ -67,22 +68,25 @@ def _carriers(draft: Draft, near: Iterable[str], tag: str) -> str:
 def _seeing(target: Target, path: str, tag: str) -> frozenset[str]:
     """A header need not include what it uses. It then stands nearby, or names the type."""
     sure, folder = target.including([path]), posixpath.dirname(path)
+    naming = may_contain(target, tag)
     return frozenset(
         other
         for other in files(target, path)
         if other in sure
         or posixpath.dirname(other) == folder
-        or tag.encode() in raw_bytes(target, other)
+        or (other in naming and tag.encode() in raw_bytes(target, other))
     )
 
 
 def _matching(draft: Draft, paths: Iterable[str], names: Iterable[str], pattern: str) -> list[str]:
     wanted, found = [name.encode() for name in names], []
+    naming = (may_contain(draft.target, name.decode()) for name in wanted)
+    lacking = draft.target.compiled_files.difference(*naming)
     for path in sorted(path for path in paths if path.endswith((".c", ".h"))):
         if path in draft.texts:
             text = draft.texts[path] or ""
         else:
-            data = raw_bytes(draft.target, path)
+            data = b"" if path in lacking else raw_bytes(draft.target, path)
             text = to_text(data) if any(name in data for name in wanted) else ""
         if re.search(pattern, text):
             found.append(path)
