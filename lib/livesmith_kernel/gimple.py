@@ -6,7 +6,6 @@ are still calls. Asking for the dump changes nothing in the object.
 
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -18,12 +17,15 @@ _LOCATION = re.compile(r"\[(?:([^\s\[\]]+):)?(\d+):\d+(?: discrim \d+)?\] ")
 # The one place where the dump has raw newlines and quotes.
 _ASM = re.compile(r'(__asm__[ \w]*\()"(.*?)"((?: :[^\n]*)?\);)$', re.DOTALL | re.MULTILINE)
 # Numbers that gcc and __COUNTER__ hand out through the whole unit, so that any edit moves them.
-_SERIAL = re.compile(
-    r"(?<=\bD\.)\d+|(?<=<D\.)\d+|(?<=<T)[0-9a-f]+(?=>)|(?<=__compiletime_assert_)\d+"
-    r"|(?<=\*\.LC)\d+"
-    r"|(?<=\w)\.\d+(?=_\d+\b|;)"
-)
-_UNIQUE_ID = re.compile(r"(__UNIQUE_ID_\w*?[A-Za-z_])\d+")
+# Each pattern starts with plain text, which is searched for many times faster than a choice.
+_SERIALS = {
+    re.compile(r"\.(?<=\w\.)\d+(?=_\d+\b|;)"): "",
+    re.compile(r"D(?<!\wD)\.\d+"): "D.",
+    re.compile(r"<T[0-9a-f]+>"): "<T>",
+    re.compile(r"__compiletime_assert_\d+"): "__compiletime_assert_",
+    re.compile(r"\*\.LC\d+"): "*.LC",
+    re.compile(r"(__UNIQUE_ID_\w*?[A-Za-z_])\d+"): r"\1",
+}
 _DECLARATION = re.compile(r"(.*?) ?([\w.$]+)((?:\[[^\]]*\])*)(?: \[value-expr.*)?")
 _CALL = re.compile(r"(\.?[\w$]+(?:\(D\))?) \((.*)\)(?: \[[ \w-]+\])*")
 _BLOCK = re.compile(r"<bb (\d+)>")
@@ -103,7 +105,7 @@ class Function:
     @cached_property
     def shape(self) -> str:
         """Equal for two functions that say the same, wherever in their files they stand."""
-        return _LOCATION.sub("", "\n".join(_plain_lines(self.dump)))
+        return _LOCATION.sub("", _plain(self.dump))
 
     def mentions(self, name: str) -> bool:
         return name in self.dump and bool(re.search(rf"(?<![\w.>]){re.escape(name)}\b", self.shape))
@@ -143,17 +145,21 @@ def _one_line_asm(match: re.Match[str]) -> str:
     return f'{match[1]}"{template.replace(chr(92), "/")}"{match[3]}'
 
 
-def _plain_lines(dump: str) -> Iterator[str]:
-    text = _UNIQUE_ID.sub(r"\1", _SERIAL.sub("", _ASM.sub(_one_line_asm, dump)))
-    for line in text.split("\n"):
-        if line.strip() and "# DEBUG " not in line and "// predicted " not in line:
-            yield line
+def _plain(dump: str) -> str:
+    text = "\n".join(
+        line
+        for line in _ASM.sub(_one_line_asm, dump).split("\n")
+        if line.strip() and "# DEBUG " not in line and "// predicted " not in line
+    )
+    for serial, rest in _SERIALS.items():
+        text = serial.sub(rest, text)
+    return text
 
 
 def _parse(name: str, dump: str, lines: LineMap) -> Code:
     code, block, opened = Code(), None, False
     number = 0
-    for raw in _plain_lines(dump):
+    for raw in _plain(dump).split("\n"):
         text = _LOCATION.sub("", raw).strip()
         if not opened:
             opened = text == "{"

@@ -13,7 +13,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from livesmith_kernel.apply import Application
-from livesmith_kernel.csource import Item, outline, tokenize
+from livesmith_kernel.csource import Item, outline
 from livesmith_kernel.patch import split_lines
 
 # Stands for the end of a line after which no directive can start: in a comment, or after a `\`.
@@ -103,8 +103,10 @@ def _runs(text: str) -> list[_Run] | None:
         return None
 
     def blank(found: re.Match[str]) -> str:
-        is_comment = found[0][0] == "/"
-        return " " + _JOINT * len(re.findall("[\0\n]", found[0])) if is_comment else found[0]
+        prose = found[0]
+        return (
+            " " + _JOINT * (prose.count("\n") + prose.count(_JOINT)) if prose[0] == "/" else prose
+        )
 
     text = _PROSE.sub(blank, _SPLICE.sub(_JOINT, text))
     if re.search(r'R\0*"', text) and _RAW_STRING.search(_PROSE.sub('"', text)):
@@ -233,6 +235,7 @@ def _number(
 
 def _only_gains(plain: str, numbered: str, directives: int) -> bool:
     """Whether another reader of C finds the same tokens, and each directive outside them."""
-    old, new = ([token for token, _ in tokenize(text)] for text in (plain, numbered))
+    # By outlines, which read again only the functions that differ.
+    old, new = ([t for item in outline(text) for t in item.tokens] for text in (plain, numbered))
     kept = ([token for token in side if not token.startswith("#line ")] for side in (old, new))
     return len(new) == len(old) + directives and next(kept) == next(kept)

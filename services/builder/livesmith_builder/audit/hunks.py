@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from livesmith_builder.audit.registrations import differing_sections
 from livesmith_builder.audit.shared_sections import only_moved
@@ -84,6 +85,9 @@ def _hunks(subject: Subject) -> Iterator[_Hunk]:
     for file in patches.parse(application.diff()):
         was, now = application.before[file.path], application.after[file.path]
         found = [Change(_whole(c.old, was), _whole(c.new, now)) for c in changes(was, now)]
+        last = file.hunks[-1]
+        old_tokens = _tokens_up_to(was, last.old_start + len(last.old))
+        new_tokens = _tokens_up_to(now, last.new_start + len(last.new))
         for number, hunk in enumerate(file.hunks, 1):
             pairs = zip(
                 hunk.old[hunk.leading :][::-1], hunk.new[hunk.leading :][::-1], strict=False
@@ -92,13 +96,17 @@ def _hunks(subject: Subject) -> Iterator[_Hunk]:
             old = hunk.old_start + hunk.leading + 1, hunk.old_start + len(hunk.old) - trailing
             new = hunk.new_start + hunk.leading + 1, hunk.new_start + len(hunk.new) - trailing
             items = [c.item for c in found if _touches(c.old, old) or _touches(c.new, new)]
-            alters = _tokens(was, old) != _tokens(now, new)
+            alters = _within(old_tokens, old) != _within(new_tokens, new)
             alters = alters or any(item.tokens[0][0] == "#" for item in items)
             yield _Hunk(file.path, number, old, new, items if alters else [], alters)
 
 
-def _tokens(text: str | None, lines: tuple[int, int]) -> list[str]:
-    return [token for token, line in tokenize(text or "") if lines[0] <= line <= lines[1]]
+def _tokens_up_to(text: str | None, line: int) -> list[tuple[str, int]]:
+    return list(takewhile(lambda token: token[1] <= line, tokenize(text or "")))
+
+
+def _within(tokens: list[tuple[str, int]], lines: tuple[int, int]) -> list[str]:
+    return [token for token, line in tokens if lines[0] <= line <= lines[1]]
 
 
 def _whole(item: Item | None, text: str | None) -> Item | None:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 
 from livesmith_kernel.apply import Application
@@ -50,8 +50,12 @@ class Sources:
         word, parents = _word(name), self._parents.get(home, set())
         anywhere = not parents or self.exports(home, name)
 
+        @cache
+        def shared(folder: str) -> int:
+            return len(posixpath.commonpath([folder, home]))
+
         def distance(path: str) -> tuple[int, bool]:
-            return -len(posixpath.commonpath([path, home])), path[-1] == "h"
+            return -shared(path.rpartition("/")[0]), path[-1] == "h"
 
         for path in sorted(self._files, key=distance):
             linked = anywhere or not self._parents.get(path, parents).isdisjoint(parents)

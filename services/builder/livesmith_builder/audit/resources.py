@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import lru_cache
 
 from livesmith_builder.audit.values import Body
 from livesmith_kernel.gimple import Statement
@@ -76,13 +77,14 @@ def is_part(type_name: str) -> bool:
 def operation(body: Body, statement: Statement) -> Operation | None:
     if not statement.callee:
         return _counting(body, statement)
-    name = statement.callee.lstrip("_")
-    if body.is_value(statement.callee) or _NEITHER.match(name):
-        return None
-    for family, sign, pattern in _RULES:
-        if pattern.search(name):
-            return _called(body, statement, family, sign)
-    return None
+    verb = None if body.is_value(statement.callee) else _verb(statement.callee.lstrip("_"))
+    return verb and _called(body, statement, *verb)
+
+
+@lru_cache(maxsize=4096)
+def _verb(name: str) -> tuple[Family, int] | None:
+    found = ((family, sign) for family, sign, pattern in _RULES if pattern.search(name))
+    return None if _NEITHER.match(name) else next(found, None)
 
 
 def _called(body: Body, call: Statement, family: Family, sign: int) -> Operation | None:

@@ -30,8 +30,15 @@ class Body:
         self.name = function.name
         self.statements = function.statements
         self._code = function.code
+        self._values: dict[str, bool] = {}
+        self._places: dict[str, Place | None] = {}
 
     def is_value(self, text: str) -> bool:
+        if text not in self._values:
+            self._values[text] = self._is_value(text)
+        return self._values[text]
+
+    def _is_value(self, text: str) -> bool:
         if not SSA_NAME.fullmatch(text):
             return False
         declared = self._code.types
@@ -96,6 +103,11 @@ class Body:
 
     def place(self, text: str) -> Place | None:
         """None for what is not memory, or is not understood."""
+        if text not in self._places:
+            self._places[text] = self._place(text)
+        return self._places[text]
+
+    def _place(self, text: str) -> Place | None:
         if self.is_value(text) or not re.match(r"[(*A-Za-z_]", text) or text.startswith("PHI <"):
             return None
         if memory := _MEMORY.fullmatch(text):
@@ -167,7 +179,9 @@ class Program:
             symbol = home.symbol_of(name)
             function = home.functions.get(name)
             if function and (home is unit or (symbol and symbol.is_global)):
-                return home, self._bodies.setdefault(function, Body(function))
+                if function not in self._bodies:
+                    self._bodies[function] = Body(function)
+                return home, self._bodies[function]
         return None
 
     def reached(self, unit: Compiled, name: str) -> set[str]:

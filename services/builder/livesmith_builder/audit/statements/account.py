@@ -25,16 +25,15 @@ class Account:
         self._subject = subject
         self.calls: list[Difference] = []
         self._conflicts: list[Conflict] = []
-        self._callbacks: set[str] = set()
+        changed = ChangedCalls(subject)
+        self._callbacks = changed.in_callbacks
         for edited in functions_by_fix(subject):
-            changed = ChangedCalls(subject, edited)
-            self._callbacks = changed.in_callbacks
             # The ledger gives the lines that no call leads to as unaccounted.
             with suppress(TooManyCallsError):
-                calls = changed.differences()
+                calls, opened = changed.differences(edited)
                 self._conflicts += left_behind.conflicts(subject, calls)
                 self._conflicts += _conflicts_among(calls, subject.sources)
-                for (phase, callback), call in product(changed.callbacks(), calls):
+                for (phase, callback), call in product(changed.callbacks(opened), calls):
                     self._conflicts += two_sides.conflicts_with_a_callback(phase, callback, call)
                 self.calls += calls
 

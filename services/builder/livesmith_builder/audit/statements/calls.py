@@ -27,8 +27,9 @@ def functions_by_fix(subject: Subject) -> list[set[str]]:
 
 
 class ChangedCalls:
-    def __init__(self, subject: Subject, edited: Collection[str]) -> None:
-        """`edited` are the functions that one fix changes."""
+    """Set up once for a module, and asked about each of its fixes."""
+
+    def __init__(self, subject: Subject) -> None:
         self._pairs = [pair for pair in subject.pairs if pair.carried]
         self._old = Program([pair.old for pair in subject.pairs])
         self._new = Program([pair.new for pair in subject.pairs])
@@ -36,15 +37,18 @@ class ChangedCalls:
         self._renamed, self._private = renamed_members(subject), new_structs(subject)
         objects = of_objects(subject, self._new).values()
         self.in_callbacks = {name for callbacks in objects for name in callbacks.functions}
-        self._opened = set(edited)
 
-    def differences(self) -> list[Difference]:
-        """A helper that answers otherwise changes its callers, and they may change theirs."""
-        edited = set(self._opened)
+    def differences(self, edited: Collection[str]) -> tuple[list[Difference], set[str]]:
+        """A helper that answers otherwise changes its callers, and they may change theirs.
+
+        Also gives the functions that were opened: the edited ones, and those callers.
+        """
+        opened = set(edited)
         while True:
-            old = Build(self._old, self._opened)
-            new = Build(self._new, self._opened, self._tables, self._renamed)
-            found = [self._difference(pair, name, old, new) for pair, name in self._entries(edited)]
+            old = Build(self._old, opened)
+            new = Build(self._new, opened, self._tables, self._renamed)
+            entries = self._entries(edited, opened)
+            found = [self._difference(pair, name, old, new) for pair, name in entries]
             if len(found) > MAX_CALLS:
                 raise TooManyCallsError(found[0].name)
             telling = {difference.name for difference in found if self._shows(difference)}
@@ -55,36 +59,36 @@ class ChangedCalls:
                 for caller in callers_in(pair.new, name)
                 if caller in pair.old.functions
             }
-            if callers <= self._opened:
+            if callers <= opened:
                 for difference in found:
                     difference.set_apart(found, self._private)
-                return found
-            self._opened |= callers
+                return found, opened
+            opened |= callers
 
-    def callbacks(self) -> Iterator[tuple[str, Difference]]:
+    def callbacks(self, opened: set[str]) -> Iterator[tuple[str, Difference]]:
         """Those that run when the module is enabled, each with its phase."""
-        old, new = Build(self._old, self._opened), Build(self._new, self._opened)
+        old, new = Build(self._old, opened), Build(self._new, opened)
         for pair in self._pairs:
             for phase, given in registered(pair):
                 name = given if given in pair.new.functions else given.removeprefix(COPY_PREFIX)
-                if phase in PATCHING and name in self._opened:
+                if phase in PATCHING and name in opened:
                     difference = self._difference(pair, name, old, new)
                     difference.set_apart((), self._private)
                     yield phase, difference
 
-    def _entries(self, edited: Collection[str]) -> Iterator[tuple[Pair, str]]:
+    def _entries(self, edited: Collection[str], opened: set[str]) -> Iterator[tuple[Pair, str]]:
         """The opened functions that a task can enter while it is in no other of the module's."""
         seen = set()
         for pair in self._pairs:
-            inside = self._opened & pair.carried_sources
-            outside = self._opened.difference(edited) & pair.old.functions.keys()
+            inside = opened & pair.carried_sources
+            outside = opened.difference(edited) & pair.old.functions.keys()
             for name in sorted(inside | (outside & pair.new.functions.keys())):
                 place = name, pair.new.functions[name].span[0]
                 is_new = name not in pair.old.functions
                 if place in seen or (is_new and name in self.in_callbacks):
                     continue
                 callers = callers_in(pair.new, name)
-                around = inside if name in inside else self._opened
+                around = inside if name in inside else opened
                 if is_called_unseen(pair.new, name) or not callers or not callers <= around:
                     seen.add(place)
                     yield pair, name
