@@ -11,6 +11,7 @@ from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_kernel import dwarf
 from livesmith_kernel.apply import Application
 from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
+from livesmith_kernel.line_numbers import LineMap, line_map
 
 PATH = "toy.c"
 FLAGS = ["-O2", "-g", "-w", "-fno-pic", "-ffunction-sections", "-fdata-sections"]
@@ -24,22 +25,26 @@ def sides(marked):
     ]
 
 
-def subject_of(folder, old, new, others=None):
+def subject_of(folder, old, new, others=None, keep_numbers=True):
     """`others` are further files of the kernel, by their paths, which are only read."""
-    built = []
-    for name, text in (("old", old), ("new", new)):
+    built, fix = [], Application([], {PATH: old}, {PATH: new})
+    kept = line_map(fix) if keep_numbers else LineMap()
+    for name, text, lines in (
+        ("old", old, None),
+        ("new", kept.with_directives(fix).after[PATH], kept),
+    ):
         (folder / name).mkdir()
         (folder / name / PATH).write_text(text)
         command = ["gcc", "-c", *FLAGS, *DUMP_FLAGS.split(), PATH]
         subprocess.run(command, cwd=folder / name, check=True)
-        built.append(Compiled(folder / name / "toy.o"))
+        built.append(Compiled(folder / name / "toy.o", lines))
     files = {PATH: old, **(others or {})}
     units = [SimpleNamespace(path=p, object=f"{p[:-1]}o", parents=["vmlinux"]) for p in files]
     listings = tuple(asyncio.run(dwarf.listing(side.file)) for side in built)
     pair = Pair(units[0], *built, listings, built[1].file)
     pair.carried = {symbol.name: symbol for symbol in _changed(*built)}
     target = SimpleNamespace(units=units, config={}, compiled_files=set(files), read=files.get)
-    return Subject(target, Application([], {PATH: old}, {PATH: new}), [pair], b"")
+    return Subject(target, fix, [pair], b"")
 
 
 def marked_subject(folder, marked, others=None):

@@ -92,6 +92,7 @@ def _steps_in(function: str) -> bool:
     # The column of the last statement, whether it guards another, and the open parentheses.
     outer: list[tuple[int, bool, int]] = []
     start, guards, depth, last = 0, False, 0, "{"
+    choices = 0
     for token, column in _columns(function):
         if depth == 0 and last in (";", "{", "}", ":") and token not in ("}", "else", ";"):
             if guards and last != ":" and (column > start or token == "{"):
@@ -106,7 +107,9 @@ def _steps_in(function: str) -> bool:
             start, guards, depth = outer.pop()
         # A word after a closing parenthesis is the body of a macro such as list_for_each.
         guards |= token in ("if", "else", "for", "while") or (last == ")" and token.isidentifier())
-        last = token
+        is_label = token == ":" and not choices
+        choices = max(choices + (token == "?") - (token == ":"), 0)
+        last = "?" if token == ":" and not is_label else token
     return False
 
 
