@@ -1,7 +1,8 @@
 BIN := .venv/bin
 export PYTHON ?= python3
-# One more than the cores, since many tests wait for a server or a timer. Each may run a VM.
-WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
+# More than the cores, since tests wait for timers, and a VM is idle for most of its time.
+WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
+quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # The tests start Python hundreds of times, so they keep its bytecode even where that is turned off.
 # They also run make, which must not inherit -j.
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest

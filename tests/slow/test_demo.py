@@ -1,12 +1,16 @@
+"""One run of the demo, from the wheel and with every module really built."""
+
 import hashlib
+import json
 import shutil
 import subprocess
-import sys
 import sysconfig
 import zipfile
 from pathlib import Path
 
-from tests.support.processes import outcomes, snapshot
+import pytest
+
+from tests.support.processes import Livesmith, outcomes, snapshot
 
 CHECKOUT = Path(__file__).parents[2]
 DEMO = {
@@ -19,11 +23,35 @@ DEMO = {
 }
 
 
-def test_the_demo_ends_as_it_should_and_replays_byte_for_byte(real_cli, debian):
-    cli = real_cli
-    cli.env["LIVESMITH_RESULT_CACHE"] = "0"
-    started = cli.write("started", "")
-    assert outcomes(cli.json("demo")) == DEMO
+@pytest.fixture(scope="module")
+def cli(tmp_path_factory, debian, real_cache):
+    site = tmp_path_factory.mktemp("site")
+    with Livesmith(tmp_path_factory.mktemp("demo"), real_cache) as cli:
+        build = [*cli.python, "-m", "hatchling", "build", "-t", "wheel", "-d", site]
+        subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
+        with zipfile.ZipFile(next(site.glob("*.whl"))) as wheel:
+            wheel.extractall(site)
+        # -S keeps the checkout, which a .pth file would add, off the path.
+        cli.python.append("-S")
+        cli.env["PYTHONPATH"] = f"{site}:{sysconfig.get_path('purelib')}"
+        cli.env["LIVESMITH_RESULT_CACHE"] = "0"
+        yield cli
+
+
+@pytest.fixture(scope="module")
+def done(cli):
+    cli.write("started", "")
+    return cli("demo", "--json", status=None)
+
+
+@pytest.mark.takes_minutes
+def test_the_demo_runs_from_the_wheel_alone(cli, done):
+    assert done.returncode == 0, done.stderr
+    assert outcomes(cli.read("runs/latest/summary.json")) == DEMO
+
+
+def test_the_demo_ends_as_it_should_and_replays_byte_for_byte(cli, done, debian):
+    assert outcomes(json.loads(done.stdout)) == DEMO
     assert cli.processes() == []
     folder = (cli.folder / "runs/latest").resolve()
 
@@ -51,24 +79,6 @@ def test_the_demo_ends_as_it_should_and_replays_byte_for_byte(real_cli, debian):
     cli("replay", folder.name, "--workdir", "runs")
     assert snapshot(folder) == before
     touched = subprocess.run(
-        ["find", debian.folder, "-newer", started], capture_output=True, check=True
+        ["find", debian.folder, "-newer", cli.folder / "started"], capture_output=True, check=True
     )
     assert touched.stdout == b""
-
-
-def test_the_demo_runs_from_the_wheel_alone(real_cli, tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    # -S keeps the checkout, which a .pth file would add, off the path.
-    path = f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"
-    done = subprocess.run(
-        [sys.executable, "-S", "-m", "livesmith", "demo"],
-        cwd=tmp_path,
-        env=real_cli.env | {"PYTHONPATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert outcomes(real_cli.read("runs/latest/summary.json")) == DEMO

@@ -10,6 +10,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from livesmith.demo.fixes import load_demo
+from livesmith_contracts.base import digest
 from livesmith_contracts.resolution import Standing
 from livesmith_kernel.inlining import DebugInfo
 from livesmith_kernel.linked import Linked
@@ -23,6 +24,7 @@ from livesmith_patcher.fit import fit
 from livesmith_patcher.relevance import relevance
 from livesmith_patcher.verdict import judge
 from livesmith_runtime.errors import Fault
+from livesmith_runtime.files import locked
 from livesmith_runtime.settings import Settings
 from tests.support.cves import SHARED, needs_shared
 from tests.support.hazards import before, patch_of
@@ -62,7 +64,7 @@ def test_the_target_says_what_cannot_be_hooked_and_what_has_already_run(debian):
 
 
 @pytest.fixture(scope="module")
-def later(debian, tmp_path_factory):
+def later(debian, real_cache):
     """The later source of every file that a record names, and the fixes cut from it."""
     files = {}
     for dyad in SHARED.glob("vulns/cve/published/*/*.dyad"):
@@ -70,17 +72,22 @@ def later(debian, tmp_path_factory):
             cna = json.loads(dyad.with_suffix(".json").read_text())["containers"]["cna"]
             files[dyad.stem] = [f for f in cna["affected"][0]["programFiles"] if debian.read(f)]
     target, demo = Target(debian.folder), load_demo()
-    target.tree = tmp_path_factory.mktemp("later")
+    package = packages.pinned(demo.package, demo.fixed_version)
+    wanted = sorted({file for paths in files.values() for file in paths})
+    # Unpacking takes longer than the test, and depends on nothing but these two.
+    target.tree = real_cache / "tests/later" / digest(repr((package, wanted)).encode())[:16]
+    complete = target.tree / "complete"
 
     async def unpack():
-        package = packages.pinned(demo.package, demo.fixed_version)
-        download = await packages.download(package, Settings(), Silent())
-        with contextlib.suppress(Fault):  # tar misses the few files that the release deleted
-            await packages.unpack_source(download, target.tree, wanted)
+        async with locked(target.tree.with_suffix(".lock")):
+            if not complete.exists():
+                download = await packages.download(package, Settings(), Silent())
+                with contextlib.suppress(Fault):  # tar misses the few that the release deleted
+                    await packages.unpack_source(download, target.tree, wanted)
+            assert sum(target.read(file) is None for file in wanted) < 20
+            complete.touch()
 
-    wanted = sorted({file for paths in files.values() for file in paths})
     asyncio.run(unpack())
-    assert sum(target.read(file) is None for file in wanted) < 20
     cut = {
         cve_id: "".join(unified_diff(f, debian.read(f), target.read(f)) for f in paths)
         for cve_id, paths in files.items()
@@ -91,12 +98,12 @@ def later(debian, tmp_path_factory):
 @needs_shared
 def test_the_fixes_between_two_releases_are_in_the_later_and_not_in_the_earlier(debian, later):
     target, fixes = later
+    series = [parse(fix) for fix in fixes.values()]
+    relevant = {source: [relevance(p, source) for p in series] for source in (target, debian)}
 
     def statuses(source, by_version):
-        series = map(parse, fixes.values())
-        return Counter(
-            fit(p, relevance(p, source), source, by_version, None).status for p in series
-        )
+        pairs = zip(series, relevant[source], strict=True)
+        return Counter(fit(p, files, source, by_version, None).status for p, files in pairs)
 
     assert len(fixes) > 600
     assert statuses(target, Standing.UNKNOWN) == {"already_fixed": len(fixes)}

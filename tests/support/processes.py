@@ -44,6 +44,7 @@ def snapshot(folder):
 class Livesmith:
     def __init__(self, folder, cache):
         self.folder = folder
+        self.python = [sys.executable]
         self._started = []
         # Children inherit TMPDIR and HOME, so these mark every process that a test's commands
         # started. QEMU gets a TMPDIR of its own, and confined tools keep only a part of PATH.
@@ -70,7 +71,7 @@ class Livesmith:
 
     def __call__(self, *arguments, status=0, seconds=900):
         done = subprocess.run(
-            [sys.executable, "-m", "livesmith", *map(str, arguments)],
+            [*self.python, "-m", "livesmith", *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             capture_output=True,
@@ -88,7 +89,7 @@ class Livesmith:
         log = self.folder / f"process-{len(self._started)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [sys.executable, "-m", "livesmith", *map(str, arguments)],
+                [*self.python, "-m", "livesmith", *map(str, arguments)],
                 cwd=self.folder,
                 env=self.env,
                 stdout=output,
