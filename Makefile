@@ -10,7 +10,8 @@ PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 .PHONY: demo test test-faults test-source quick lint setup lock schemas
 .PHONY: debian-target ruff mypy import-linter pytest
 
-demo: setup
+demo:
+	@scripts/bootstrap --runtime
 	$(BIN)/livesmith demo
 
 # Lint, and all tests but those of test-faults and test-source, with real builds and VMs.
@@ -58,6 +59,9 @@ schemas: setup
 	$(BIN)/python -m tests.support.schemas
 
 # After a change to the dependencies in pyproject.toml. Needs uv.
+LOCK := uv pip compile --quiet --no-header --no-annotate --python-version 3.11
 lock:
-	uv pip compile --quiet --extra dev --generate-hashes --no-header --no-annotate \
-		--python-version 3.11 --output-file requirements.lock pyproject.toml
+	$(LOCK) --extra dev --generate-hashes --output-file requirements.lock pyproject.toml
+	printf 'editables\nhatchling\n' | $(LOCK) --constraint requirements.lock \
+		--output-file scripts/runtime.pins pyproject.toml -
+	echo uv | $(LOCK) --generate-hashes --output-file scripts/installer.lock -
