@@ -10,15 +10,16 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from livesmith_runtime.files import walk
 
-# A header named in a #define counts too: it is for an `#include MACRO`.
+# A header named in a #define counts too: it is for an `#include MACRO`. The pattern starts
+# with a newline, which is found several times as fast as `^`.
 _INCLUDE = re.compile(
-    rb"""^[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))"""
-    rb"""([<"])([^">\n]+)[">]""",
-    re.MULTILINE,
+    rb"""\n[ \t]*\#[ \t]*(?:include[ \t]*|define[ \t]+\w+[ \t]+(?=\S+\.h[">]))"""
+    rb"""([<"])([^">\n]+)[">]"""
 )
 FORCED = (
     "include/linux/compiler-version.h",
@@ -39,7 +40,8 @@ _NEVER_ON_THE_PATH = re.compile(r"(Documentation|tools|scripts|usr/include|arch/
 
 def included_names(text: bytes) -> list[tuple[bool, str]]:
     """Each include as (is quoted, name)."""
-    return [(mark == b'"', name.decode(errors="replace")) for mark, name in _INCLUDE.findall(text)]
+    found = _INCLUDE.findall(b"\n" + text)
+    return [(mark == b'"', name.decode(errors="replace")) for mark, name in found]
 
 
 def scan(tree: Path, roots: Iterable[str]) -> dict[str, list[str]]:
@@ -65,6 +67,7 @@ class _Resolver:
     def __init__(self, tree: Path) -> None:
         self.files: set[str] = set()
         self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._on_the_path = cache(self._search)
         for folder, _, names in walk(tree):
             prefix = f"{os.path.relpath(folder, tree)}/".removeprefix("./")
             self.files.update(prefix + name for name in names)
@@ -73,9 +76,13 @@ class _Resolver:
                     self._by_name[name].append(prefix + name)
 
     def resolve(self, includer: str, quoted: bool, name: str) -> list[str]:
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(includer), name))
-        if quoted and beside in self.files:
-            return [beside]
+        if quoted:
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(includer), name))
+            if beside in self.files:
+                return [beside]
+        return self._on_the_path(name)
+
+    def _search(self, name: str) -> list[str]:
         for folder in STANDARD:  # Kbuild puts these before any directory's own -I
             if (standard := posixpath.normpath(f"{folder}/{name}")) in self.files:
                 return [standard]
