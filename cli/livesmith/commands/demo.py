@@ -11,7 +11,7 @@ from livesmith.commands import options
 from livesmith.commands.run import show, start
 from livesmith.commands.target import prepare_release
 from livesmith.cve_list import parse_list
-from livesmith.demo.fixes import CHECKS, Demo, cut_fixes, load_demo
+from livesmith.demo.fixes import CHECKS, Demo, cut_fixes, load_demo, unpack_fixed
 from livesmith.session import DEFAULT_WORKDIR, execute
 from livesmith.submit import Submission
 from livesmith_contracts.report import Summary
@@ -28,7 +28,9 @@ def demo(
     """Set everything up, and take six real CVEs through an ordinary run."""
     settings, bars, plan = load_settings(nats_url), console.Bars(), load_demo()
     console.say(f"The demo patches Debian's kernel {plan.release}, with files in {settings.cache}.")
-    target = prepare_release(plan.release, settings, bars)
+    target = prepare_release(
+        plan.release, settings, bars, lambda progress, _: unpack_fixed(plan, settings, progress)
+    )
     fixes = execute(cut_fixes(plan, target, settings, bars))
     list_file = "".join(f"{cve_id}\n" for cve_id in plan.cases).encode()
     sources = Sources(fixes=fixes, checks=CHECKS)

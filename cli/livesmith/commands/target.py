@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -137,7 +138,9 @@ def _prepare_rpms(
     return ready if ready and not paths else execute(work())
 
 
-def prepare_release(release: str, settings: Settings, progress: Progress) -> Target:
+def prepare_release(
+    release: str, settings: Settings, progress: Progress, *meanwhile: host.EarlyWork
+) -> Target:
     ready = targets.find(settings.cache, release)
     if not ready and not debian.is_debian_release(release):
         raise InputError(
@@ -146,8 +149,9 @@ def prepare_release(release: str, settings: Settings, progress: Progress) -> Tar
             hint="Give its RPMs with --rpm, or its tree and config: "
             "livesmith target prepare --source DIR --config FILE",
         )
-    host.set_up(settings, progress)
-    return ready or execute(debian.prepare(release, settings, progress))
+    work = meanwhile if ready else (partial(debian.prepare, release, settings), *meanwhile)
+    execute(host.set_up_beside(settings, progress, *work))
+    return Target(targets.targets_folder(settings.cache) / release)
 
 
 @app.command("list")

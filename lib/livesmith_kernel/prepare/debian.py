@@ -1,5 +1,6 @@
 """Makes a target of a stock Debian kernel, from its packages and without compiling it."""
 
+import asyncio
 import re
 from pathlib import Path
 
@@ -41,7 +42,12 @@ async def locate(release: str) -> dict[str, Package]:
     return found
 
 
-async def prepare(release: str, settings: Settings, progress: Progress) -> Target:
+async def prepare(
+    release: str, settings: Settings, progress: Progress, installed: asyncio.Event
+) -> Target:
+    """`installed` says when the system packages are there. Unpacking does not wait for it."""
+    if not packages.is_pinned(f"linux-image-{release}"):
+        await installed.wait()  # which also updates apt's lists
     parts = await locate(release)
     async with workshop(release, settings, progress) as shop:
         if target := find(settings.cache, release):
@@ -49,7 +55,9 @@ async def prepare(release: str, settings: Settings, progress: Progress) -> Targe
         maker = _Maker(shop, release, parts)
         await maker.unpack("headers")
         finish.refuse_unpatchable(parse_config((maker.headers / ".config").read_text()))
-        await process.together(maker.make_tree(), maker.make_binaries())
+        await process.together(
+            maker.make_tree(installed), maker.make_binaries(installed), maker.unpack("image")
+        )
         versions = {package.name: package.version for package in parts.values()}
         return await finish.finish(shop, release, "debian", parts["source"].sha256, versions)
 
@@ -71,7 +79,7 @@ class _Maker:
             if part == "source":
                 await packages.unpack_source(file, shop.tree)
             else:
-                await packages.unpack(file, shop.unpacked / part)
+                await packages.unpack(file, shop.unpacked / part, urgent=part == "headers")
                 self._take(part, shop.unpacked / part)
 
         await shop.stage(name, work)
@@ -87,19 +95,20 @@ class _Maker:
             move(debug / f"lib/modules/{release}/kernel", shop.debug_modules)
             move(debug / f"lib/modules/{release}/vdso", shop.debug_modules / "vdso")
 
-    async def make_binaries(self) -> None:
+    async def make_binaries(self, installed: asyncio.Event) -> None:
         shop = self._shop
         await self.unpack("debug")
+        await installed.wait()
         await finish.refuse_other_compiler(shop)
         await shop.stage(
             "read the debug information",
             lambda done: finish.read_debug_information(shop, done),
             100,
         )
-        await self.unpack("image")
 
-    async def make_tree(self) -> None:
+    async def make_tree(self, installed: asyncio.Event) -> None:
         await self.unpack("source")
+        await installed.wait()
         await self._shop.stage("configure the source", self._configure)
 
     async def _configure(self, _: Advance) -> None:

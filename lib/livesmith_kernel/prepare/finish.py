@@ -96,19 +96,26 @@ async def read_debug_information(shop: Workshop, advance: Advance) -> None:
         modules[start : start + _MODULES_A_BATCH]
         for start in range(0, len(modules), _MODULES_A_BATCH)
     ]
+    pending = iter(batches)
+    listed: dict[Path, list[str]] = {}
+
+    async def work() -> None:
+        for batch in pending:
+            listed.update(await units.compile_units(batch))
+            advance(100 * len(listed) // (len(modules) + 1))
+
+    await process.together(*(work() for _ in range(shop.settings.build_jobs)))
     names = {}
-    for number, batch in enumerate(batches, 1):
-        for path, found in (await units.compile_units(batch)).items():
-            parent = VMLINUX if path == shop.vmlinux else str(path.relative_to(shop.debug_modules))
-            if not found:
-                # Its sources would pass for not compiled, and their CVEs would be skipped.
-                raise Fault(
-                    ReasonCode.MISSING_VMLINUX,
-                    f"{parent} has no debug information.",
-                    hint="Use the kernel's unstripped debug package, or build it with DWARF.",
-                )
-            names[parent] = found
-        advance(100 * number // len(batches))
+    for path in (shop.vmlinux, *modules):
+        parent = VMLINUX if path == shop.vmlinux else str(path.relative_to(shop.debug_modules))
+        if not listed[path]:
+            # Its sources would pass for not compiled, and their CVEs would be skipped.
+            raise Fault(
+                ReasonCode.MISSING_VMLINUX,
+                f"{parent} has no debug information.",
+                hint="Use the kernel's unstripped debug package, or build it with DWARF.",
+            )
+        names[parent] = listed[path]
     files.write_atomically(shop.unpacked / "units.json", json.dumps(names).encode())
 
 

@@ -6,12 +6,13 @@ import platform
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
+from typing import Any
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.prepare import packages
-from livesmith_kernel.prepare.progress import Progress
+from livesmith_kernel.prepare.progress import Held, Progress
 from livesmith_kernel.prepare.workshop import check_cache_path
 from livesmith_kernel.tools import Tools
 from livesmith_runtime import confinement, files, process
@@ -83,6 +84,11 @@ _WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG}
 _BUBBLEWRAP = {"bubblewrap": "bwrap"}
 # Only to prepare a target from RPMs. These have the same names everywhere.
 FOR_RPMS = {"elfutils": "eu-unstrip", "gzip": "gzip", "zstd": "zstd"}
+# What downloading and unpacking a Debian package takes on Debian, beside apt and dpkg.
+_FOR_UNPACKING = {"ca-certificates", "xz-utils"}
+
+# Work that can begin before the system packages are there. The event says when they are.
+EarlyWork = Callable[[Progress, asyncio.Event], Coroutine[Any, Any, object]]
 
 
 def uses_dnf() -> bool:
@@ -114,10 +120,33 @@ def missing_tools(settings: Settings) -> list[str]:
 
 
 def set_up(settings: Settings, progress: Progress, also: Mapping[str, str] | None = None) -> None:
-    """Call this outside the event loop: apt may need the terminal, and Ctrl-C must reach it."""
+    """Call this outside the event loop."""
     check_cache_path(settings.cache)
     install_system_packages(progress, also)
     asyncio.run(install_tools(settings, progress))
+
+
+async def set_up_beside(settings: Settings, progress: Progress, *work: EarlyWork) -> None:
+    """Like set_up, while the work downloads and unpacks, for apt leaves the cores mostly idle."""
+    check_cache_path(settings.cache)
+    held, installed = Held(progress), asyncio.Event()
+
+    async def install() -> None:
+        await process.in_thread(install_system_packages, progress)
+        held.release()
+        installed.set()
+
+    async def begin() -> None:
+        await process.together(
+            *(start(held, installed) for start in work), install_tools(settings, held)
+        )
+
+    missing = set(missing_packages())
+    if not missing or uses_dnf() or missing & _FOR_UNPACKING:
+        await install()
+        await begin()
+    else:
+        await process.together(install(), begin())
 
 
 def install_system_packages(progress: Progress, also: Mapping[str, str] | None = None) -> None:

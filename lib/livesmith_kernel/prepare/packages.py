@@ -53,6 +53,10 @@ def _pinned(name: str, version: str | None) -> Package | None:
     return next((p for p in known if p.name == name and version in (None, p.version)), None)
 
 
+def is_pinned(name: str) -> bool:
+    return _pinned(name, None) is not None
+
+
 def pinned(name: str, version: str | None = None) -> Package:
     package = _pinned(name, version)
     assert package is not None, f"{name} is not in pinned.yaml"
@@ -171,13 +175,20 @@ async def _has_digest(file: Path, sha256: str) -> bool:
         ).hexdigest() == sha256
 
 
-async def unpack(file: Path, folder: Path) -> None:
+def _bash(urgent: bool) -> list[str]:
+    """xz can use every core. It yields to steps that cannot, so that it fills their gaps."""
+    return ["bash", "-c"] if urgent else ["nice", "-n", "7", "bash", "-c"]
+
+
+async def unpack(file: Path, folder: Path, *, urgent: bool = True) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     pipeline = _CONTENTS + 'contents "$1" | tar -xp --no-same-owner -C "$2"'
-    await process.run(["bash", "-c", pipeline, "unpack", file, folder], timeout=_UNPACK_SECONDS)
+    await process.run([*_bash(urgent), pipeline, "unpack", file, folder], timeout=_UNPACK_SECONDS)
 
 
-async def unpack_source(file: Path, folder: Path, only: Sequence[str] = ()) -> None:
+async def unpack_source(
+    file: Path, folder: Path, only: Sequence[str] = (), *, urgent: bool = True
+) -> None:
     """Unpack the tree that a linux-source package holds, or only some files of it."""
     folder.mkdir(parents=True, exist_ok=True)
     pipeline = _CONTENTS + (
@@ -187,5 +198,5 @@ async def unpack_source(file: Path, folder: Path, only: Sequence[str] = ()) -> N
     )
     members = [f"*/{path}" for path in only]
     await process.run(
-        ["bash", "-c", pipeline, "unpack", file, *members], cwd=folder, timeout=_UNPACK_SECONDS
+        [*_bash(urgent), pipeline, "unpack", file, *members], cwd=folder, timeout=_UNPACK_SECONDS
     )
