@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 
 from livesmith_kernel.apply import Application
@@ -11,6 +11,7 @@ from livesmith_kernel.conditionals import Options, compiled_text
 from livesmith_kernel.csource import Item, Kind, outline
 from livesmith_kernel.gimple import Function
 from livesmith_kernel.target import Target, Unit
+from livesmith_kernel.word_index import may_contain
 
 
 class Sources:
@@ -50,14 +51,11 @@ class Sources:
         word, parents = _word(name), self._parents.get(home, set())
         anywhere = not parents or self.exports(home, name)
 
-        @cache
-        def shared(folder: str) -> int:
-            return len(posixpath.commonpath([folder, home]))
+        def distance(path: str) -> tuple[int, bool, str]:
+            return -len(posixpath.commonpath([path, home])), path[-1] == "h", path
 
-        def distance(path: str) -> tuple[int, bool]:
-            return -shared(path.rpartition("/")[0]), path[-1] == "h"
-
-        for path in sorted(self._files, key=distance):
+        naming = may_contain(self._target, name, whole=True).union(self._patched)
+        for path in sorted(naming, key=distance):
             linked = anywhere or not self._parents.get(path, parents).isdisjoint(parents)
             if linked and path != home and name in self.read(path) and word.search(self.read(path)):
                 yield path
@@ -97,10 +95,6 @@ class Sources:
             text = compiled_text(self.read(path), Options(self._target.config))
             self._outlines[path] = outline(text)
         return self._outlines[path]
-
-    @cached_property
-    def _files(self) -> list[str]:
-        return sorted(self._target.compiled_files | self._patched.keys())
 
     @cached_property
     def _parents(self) -> dict[str, set[str]]:
