@@ -14,6 +14,8 @@ from livesmith_runtime import process
 
 _TREE = "@TREE@"
 _NOT_KBUILDS = re.compile(r"MAKE(FLAGS|LEVEL|OVERRIDES|_TERM\w+)|MFLAGS|PWD|OLDPWD|SHLVL|_")
+# Left to guess the format, nm loads every linker plugin, and with LLVM's takes ten times as long.
+NM = "nm --target=elf64-x86-64"
 # Keeps this machine and this day out of whatever Kbuild generates.
 FIXED_IDENTITY = {
     "KBUILD_BUILD_USER": "livesmith",

@@ -9,6 +9,7 @@ from pathlib import Path
 from livesmith_contracts.base import digest
 
 _KEEP_SECONDS = 30 * 24 * 3600
+_SIZES = "sizes"
 
 
 def folder_for(parent: Path, *inputs: object) -> Path:
@@ -21,6 +22,26 @@ def folder_for(parent: Path, *inputs: object) -> Path:
             if time.time() - other.stat().st_mtime > _KEEP_SECONDS:
                 shutil.rmtree(other, ignore_errors=True)
     return folder
+
+
+def keep(made: Path, kept: Path) -> None:
+    """Move a finished folder into the cache. The caller holds a lock for it."""
+    (made / _SIZES).write_bytes(_sizes(made))
+    shutil.rmtree(kept, ignore_errors=True)
+    made.rename(kept)
+
+
+def is_intact(kept: Path) -> bool:
+    """A crash of the machine or a cleaner of old files may have cut or removed a file in it."""
+    try:
+        return (kept / _SIZES).read_bytes() == _sizes(kept)
+    except FileNotFoundError:
+        return False
+
+
+def _sizes(folder: Path) -> bytes:
+    found = (file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != _SIZES)
+    return repr([(str(file.relative_to(folder)), file.stat().st_size) for file in found]).encode()
 
 
 def source(name: str) -> str:

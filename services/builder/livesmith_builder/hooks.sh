@@ -9,7 +9,7 @@ strings() {
 
 readelf() {
 	if [[ $* == "-s --wide $VMLINUX" ]]; then
-		cat "$LS_VMLINUX_FACTS/symtab"
+		cat "$LS_FACTS/symtab"
 	else
 		command readelf "$@"
 	fi
@@ -17,10 +17,13 @@ readelf() {
 
 find_special_section_data() {
 	local sizes
-	sizes=$(<"$LS_VMLINUX_FACTS/struct-sizes") || die "can't find special struct sizes"
+	sizes=$(<"$LS_FACTS/struct-sizes") || die "can't find special struct sizes"
 	# shellcheck disable=SC2086,SC2163
 	export $sizes
 }
+
+# Its file is only for running kpatch's tools by hand.
+save_env() { :; }
 
 # The original follows Kbuild's .cmd files, which only a full build leaves behind.
 find_kobj() {
@@ -51,9 +54,8 @@ find() {
 }
 
 make() {
-	local maps="-ffile-prefix-map=$DATADIR=kpatch -ffile-prefix-map=$TEMPDIR=."
 	if [[ $PWD -ef $TEMPDIR/patch ]]; then
-		KCFLAGS="$KCFLAGS $maps -ffile-prefix-map=$KERNEL_SRCDIR=." link_module "$@"
+		link_module "$@"
 	elif [[ -n $KPATCH_GCC_TEMPDIR ]]; then
 		KCFLAGS=$LS_OBJECT_FLAGS compile_patched "$@"
 	else
@@ -62,31 +64,32 @@ make() {
 	fi
 }
 
+# make links the few modules with imports of their own, and says why a link fails.
 link_module() {
-	undo_predecessors && { depend_on_new_modules && import_namespaces; } >"$TEMPDIR/imports.c" &&
-		cat "$TEMPDIR/imports.c" >>patch-hook.c && command make "$@" "KERNELRELEASE=$ARCHVERSION"
-}
-
-# replacing.c says why. Before Linux 5.5 there are no system states, and its users fail to link.
-undo_predecessors() {
-	grep -q '^struct klp_state' "$KERNEL_SRCDIR/include/linux/livepatch.h"
-	[[ $? -ne 1 ]] || return 0
-	sed -i -e '/^static int __init patch_init/i #include "replacing.c"' \
-		-e 's/ret = add_callbacks_to_patch_objects()/& ?: livesmith_add_callback()/' \
-		-e 's/lpatch->mod = THIS_MODULE;/& lpatch->states = livesmith_states;/' \
-		livepatch-patch-hook.c && cp "$LS_JOB/replacing.c" .
+	local foreign imports said
+	cp "$LS_FACTS"/sources/* . && foreign=$(foreign_exports) &&
+		imports=$(depend_on_new_modules "$foreign" && import_namespaces "$foreign") || return
+	if [[ -z $imports && -e $LS_FACTS/link-commands ]] &&
+		said=$(replay_link "$LS_FACTS" "$MODNAME" 2>&1); then
+		echo "${said:+$said$'\n'}  LD [M]  $PWD/$MODNAME.ko, by Kbuild's recorded commands"
+	else
+		rm -f patch-hook.o .patch-hook.o.cmd kpatch.lds && echo "$imports" >>patch-hook.c &&
+			KCFLAGS=$(link_flags) command make "$@" "KERNELRELEASE=$ARCHVERSION"
+	fi
 }
 
 undefined_in() {
-	nm --undefined-only "$1" | awk '$1 == "U" { print $2 }' | sort
+	$LS_NM --undefined-only "$1" | awk '$1 == "U" { print $2 }' | sort
 }
 
 # MODULE SYMBOL, for each export that the patch newly uses and that may be absent when it runs:
 # its module is neither the patched one nor one that this depends on.
 foreign_exports() {
-	local object
+	local object new
 	for object in "${!LS_PARENTS[@]}"; do
-		comm -13 <(undefined_in "$TEMPDIR/orig/$object") <(undefined_in "$TEMPDIR/patched/$object") |
+		new=$(comm -13 <(undefined_in "$TEMPDIR/orig/$object") <(undefined_in "$TEMPDIR/patched/$object")) ||
+			return
+		[[ -z $new ]] ||
 			awk -v parent="${LS_PARENTS[$object]%% *}" '
 				function name(path) {
 					sub(/.*\//, "", path); sub(/\.ko.*/, "", path); gsub(/-/, "_", path)
@@ -99,22 +102,20 @@ foreign_exports() {
 				}
 				FILENAME == ARGV[2] { home[$2] = $3; next }
 				($1 in home) && !(name(home[$1]) in present) { print name(home[$1]), $1 }
-			' "$LS_MODULES_DEP" "$TEMPDIR/Module.symvers" - || return
+			' "$LS_MODULES_DEP" "$TEMPDIR/Module.symvers" - <<<"$new" || return
 	done
 }
 
 # kpatch links to those with livepatch relocations, for which the kernel takes no reference: the
 # exporter could be removed under the new code. An ordinary relocation makes it a dependency.
 depend_on_new_modules() {
-	local found
-	found=$(foreign_exports) || return
-	[[ -z $found ]] || sort -u <<<"$found" |
+	[[ -z $1 ]] || sort -u <<<"$1" |
 		awk '{ printf "asm(\".pushsection .rodata; .balign 8; .quad %s; .popsection\");\n", $2 }'
 }
 
 # A module imports the namespaces of its symbols in lines of its own, which kpatch does not carry.
 import_namespaces() {
-	{ undefined_in output.o && foreign_exports | cut -d" " -f2; } |
+	{ undefined_in output.o && cut -d" " -f2 <<<"$1"; } |
 		awk -F'\t' 'NR == FNR { space[$2] = $5; next } space[$1] { print space[$1] }' \
 			"$TEMPDIR/Module.symvers" - | sort -u | sed 's/.*/MODULE_INFO(import_ns, "&");/'
 }
@@ -122,7 +123,7 @@ import_namespaces() {
 # The builder compiles the originals meanwhile, and holds the lock until they are there.
 compile_patched() {
 	local object parent
-	"$LS_KBUILD" "$@" && flock --shared "$LS_ORIGINALS_LOCK" true || return 1
+	"$LS_KBUILD" "NM=$LS_NM" "$@" && flock --shared "$LS_ORIGINALS_LOCK" true || return 1
 
 	# kpatch-build takes an object without an original for a new one, so each link must hold.
 	for object in "${!LS_PARENTS[@]}"; do

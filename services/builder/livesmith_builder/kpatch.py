@@ -27,8 +27,7 @@ _TUNING = {
 }
 # gcc before 14 only warns where a pointer and a number have changed places.
 _OWN_FLAGS = f"{compiled.DUMP_FLAGS} -Werror=int-conversion"
-_VMLINUX_FACTS = ("symtab", "struct-sizes", "cflags")
-_HOOKS, _RECORD_VMLINUX = cache.source("hooks.sh"), cache.source("record_vmlinux.sh")
+_HOOKS, _RECORD = (cache.source("link.sh") + cache.source(n) for n in ("hooks.sh", "record.sh"))
 _REPLACING = cache.source("replacing.c")
 
 
@@ -57,14 +56,13 @@ class KpatchRun:
 
 
 async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
-    facts = await _recorded(space, _RECORD_VMLINUX, _VMLINUX_FACTS)
+    facts = await _facts(space)
     if isinstance(facts, KpatchRun):
         return facts
     folder, flags = space.folder, f"{(facts / 'cflags').read_text()} {_OWN_FLAGS}"
     originals = await process.in_thread(Originals, space, flags)
     uncached = await process.in_thread(originals.restore, units)
-    (folder / "replacing.c").write_text(_REPLACING)
-    known = {"LS_VMLINUX_FACTS": facts, "LS_OBJECT_FLAGS": flags, "LS_UNCACHED": len(uncached)}
+    known = {"LS_FACTS": facts, "LS_OBJECT_FLAGS": flags, "LS_UNCACHED": len(uncached)}
     hooks = _variables(space, folder, units, **known) + _HOOKS
     options = ["-n", name, "-j", str(space.settings.build_jobs)]
     options += [word for unit in units for word in ("-t", unit.object)]
@@ -78,26 +76,25 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
 
 
-async def _recorded(space: Workspace, hooks: str, names: Sequence[str]) -> Path | KpatchRun:
-    """The folder of the files that kpatch-build makes with these hooks, and without a patch.
-
-    It runs once for a target. Gives the run instead if kpatch-build refuses the target.
-    """
-    facts = await process.in_thread(cache.folder_for, space.facts, _script(space), hooks)
-    async with files.locked(facts / "lock"):
-        if all((facts / name).exists() for name in names):
+async def _facts(space: Workspace) -> Path | KpatchRun:
+    """The folder that record.sh fills, once for a target. Or its run, if it refuses the target."""
+    inputs = _script(space), _RECORD, _REPLACING
+    home = await process.in_thread(cache.folder_for, space.facts, *inputs)
+    facts = home / "recorded"
+    async with files.locked(home / "lock"):
+        if cache.is_intact(facts):
             return facts
         activity.report("reading the target, for its first build")
         folder = space.pristine_scratch
-        hooks = _variables(space, folder) + hooks
+        (folder / "replacing.c").write_text(_REPLACING)
+        hooks = _variables(space, folder, LS_FACTS=folder / "facts") + _RECORD
         argv, env = _command(space, folder, space.pristine.folder, b"", hooks, [])
         done = await space.run_on_original(argv, env)
         log = _log_of(space, folder, done)
         if done.return_code != 0:
             space.note(log)
             return KpatchRun(done.return_code, None, nothing_extracted=False)
-        for name in names:
-            files.write_atomically(facts / name, (folder / name).read_bytes())
+        await process.in_thread(cache.keep, folder / "facts", facts)
     return facts
 
 
@@ -138,6 +135,7 @@ def _variables(space: Workspace, folder: Path, units: Sequence[Unit] = (), **mor
     values = {
         "LS_JOB": folder,
         "LS_KBUILD": space.launcher,
+        "LS_NM": kbuild.NM,
         "LS_PYTHONPATH": space.python.path,
         "LS_PRISTINE": space.pristine.folder,
         "LS_ORIGINALS_LOCK": original_objects.lock_file(space),

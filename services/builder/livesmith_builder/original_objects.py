@@ -16,7 +16,7 @@ from livesmith_kernel.target import Unit
 from livesmith_runtime import files, process
 
 # Only the patched objects' CRCs are compared, and those with Module.symvers.
-_MAKE_VARIABLES = ("CONFIG_MODVERSIONS=",)
+_MAKE_VARIABLES = ("CONFIG_MODVERSIONS=", f"NM={kbuild.NM}")
 
 
 def lock_file(space: Workspace) -> Path:
