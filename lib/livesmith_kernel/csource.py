@@ -74,8 +74,15 @@ KEYWORD = re.compile(
 )
 
 
+@lru_cache(maxsize=2**14)
 def is_name(token: str) -> bool:
     return _NAME.fullmatch(token) is not None
+
+
+def word_pattern(word: str) -> re.Pattern[str]:
+    """The word between word boundaries. A pattern that begins with its text is far faster."""
+    text = re.escape(word)
+    return re.compile(rf"{text}(?<=\b{text})\b")
 
 
 def tokenize(text: str) -> Iterator[tuple[str, int]]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
-from livesmith_kernel.csource import Item, Kind, is_name, outline, without_comments
+from livesmith_kernel.csource import Item, Kind, is_name, outline, without_comments, word_pattern
 from livesmith_kernel.includes import FORCED, STANDARD, included_names
 from livesmith_kernel.patch import to_bytes
 from livesmith_kernel.target import Target
@@ -37,7 +37,7 @@ class Scope:
 
     def mentioning(self, name: str) -> Iterator[tuple[str, str]]:
         """Each file that has this word in its code, unpatched, with that code."""
-        word = re.compile(rf"\b{re.escape(name)}\b")
+        word = word_pattern(name)
         own = _code(self._target, self._path)
         if word.search(own):
             yield self._path, own

@@ -7,6 +7,7 @@ reads the files that it gives.
 
 import bisect
 import contextlib
+import hashlib
 import json
 import mmap
 import os
@@ -17,7 +18,6 @@ from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 
-from livesmith_contracts.base import digest
 from livesmith_kernel.target import Target, targets_folder
 from livesmith_runtime.files import write_atomically
 
@@ -90,9 +90,8 @@ def _key(target: Target, paths: list[str]) -> bytes:
         with contextlib.suppress(*_ABSENT):
             state = os.stat(f"{target.tree}/{path}")  # noqa: PTH116
             states.append((path, state.st_size, state.st_mtime_ns))
-    return bytes.fromhex(
-        digest(json.dumps([_FORMAT, target.pin.fingerprint, paths, states]).encode())
-    )
+    inputs = json.dumps([_FORMAT, target.pin.fingerprint, paths, states])
+    return hashlib.sha256(inputs.encode()).digest()
 
 
 def _make(target: Target, paths: list[str], key: bytes) -> bytes:

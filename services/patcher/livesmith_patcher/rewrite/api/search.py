@@ -8,7 +8,7 @@ from functools import lru_cache
 from livesmith_kernel.csource import Kind, outline
 from livesmith_kernel.scope import calls
 from livesmith_kernel.target import Target
-from livesmith_kernel.word_index import may_contain
+from livesmith_kernel.word_index import may_contain, raw_bytes
 from livesmith_patcher.rewrite.api.declarations import Tokens
 
 MAX_CALLING_FILES = 40
@@ -19,8 +19,7 @@ def _having(target: Target, paths: Iterable[str], word: str) -> Iterator[str]:
     needle, whole = word.encode(), re.compile(rf"\b{re.escape(word)}\b".encode())
     lacking = target.compiled_files - may_contain(target, word, whole=True)
     for path in (path for path in paths if path not in lacking):
-        file = target.tree / path
-        if file.is_file() and needle in (data := file.read_bytes()) and whole.search(data):
+        if needle in (data := raw_bytes(target, path)) and whole.search(data):
             yield path
 
 

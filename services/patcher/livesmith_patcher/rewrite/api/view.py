@@ -141,7 +141,7 @@ class View:
 
     def _declares(self, name: str) -> bool:
         uses = [code for scope in self._scopes.values() for _, code in scope.mentioning(name)]
-        called = re.compile(rf"(?<![\w.>]){re.escape(name)}\(")
+        called = re.compile(rf"{re.escape(name)}(?<![\w.>]{re.escape(name)})\(")
         if any(map(called.search, uses)) or self.macros(name) or self.definitions(name):
             return True
         if event := _TRACEPOINT.fullmatch(name):  # whose own name may be pasted together too

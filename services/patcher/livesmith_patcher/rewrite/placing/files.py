@@ -3,11 +3,11 @@
 import posixpath
 import re
 from functools import lru_cache
-from pathlib import Path
 
 from livesmith_kernel.changes import C_SUFFIXES
 from livesmith_kernel.patch import Hunk
 from livesmith_kernel.target import Target
+from livesmith_kernel.word_index import may_contain
 from livesmith_patcher.locate import telling
 from livesmith_patcher.rewrite.placing.script import Script
 from livesmith_patcher.rewrite.task import Refused
@@ -22,15 +22,13 @@ def candidates(path: str, hunks: list[Hunk], scripts: list[Script], target: Targ
     while folder and not (target.tree / folder).is_dir():
         folder = posixpath.dirname(folder)
     suffix = posixpath.splitext(name)[1]
-    files = {
-        file
-        for file in _files(target)
-        if file.endswith(f"/{name}")
-        or (posixpath.dirname(file) == folder and file.endswith(suffix))
-    }
+    listed = _files(target)
+    files = {f"{above}/{name}" for above, names in listed.items() if above and name in names}
+    files |= {posixpath.join(folder, n) for n in listed.get(folder, ()) if n.endswith(suffix)}
     owners = {row.owner for script in scripts for row in script.old if row.owner}
     if owners and path.endswith(C_SUFFIXES):
-        files |= {file for file in target.compiled_files if file.endswith(suffix)}
+        naming = (file for owner in owners for file in may_contain(target, str(owner)))
+        files |= {file for file in naming if file.endswith(suffix)}
     defines = re.compile(rf"^(?:\w.*)?\b(?:{'|'.join(map(re.escape, map(str, owners)))})\b", re.M)
     wanted = {line for hunk in hunks for line in telling(hunk.old)}
     found = []
@@ -46,9 +44,7 @@ def candidates(path: str, hunks: list[Hunk], scripts: list[Script], target: Targ
 
 
 @lru_cache(maxsize=2)
-def _files(target: Target) -> list[str]:
-    return [
-        f"{Path(folder).relative_to(target.tree)}/{name}".removeprefix("./")
-        for folder, _, names in walk(target.tree)
-        for name in names
-    ]
+def _files(target: Target) -> dict[str, frozenset[str]]:
+    """The names in each folder of the tree."""
+    above = len(f"{target.tree}/")
+    return {folder[above:]: frozenset(names) for folder, _, names in walk(target.tree)}

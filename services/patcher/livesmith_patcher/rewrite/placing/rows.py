@@ -23,6 +23,7 @@ JUMPS = ("return", "goto", "break", "continue")
 _COMMENTS = re.compile(rf"(/\*.*?(?:\*/|\Z)|//[^\n]*)|{LITERAL}", re.S)
 _IN_COMMENT = re.compile(r"[ \t]*\*[ \t/\n]|(?:(?!/\*|\").)*?\*/", re.S)
 _GOTO_LABEL = re.compile(r"(\w+):(?!:)")
+_Spans = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Row:
     line: int  # 0-based
     text: str
     tokens: Tokens
-    spans: tuple[tuple[int, int], ...]  # of each token, in `text`
+    spans: _Spans  # of each token, in `text`
     statements: tuple[Statement, ...] = ()
     # The function, type or table that it is in. None where the text does not show.
     owner: str | None = TOP_LEVEL
@@ -152,12 +153,10 @@ def _rows(text: str, *, inside_comment: bool) -> Iterator[Row]:
     lines, bare_lines = split_lines(text), split_lines(bare)
     starts = [number for number in range(len(lines)) if not number or number not in joined]
     for start, end in pairwise([*starts, len(lines)]):
-        found = list(_spans(bare_lines[start:end]))
         yield Row(
             start,
             "".join(lines[start:end]),
-            tuple(token for token, _ in found),
-            tuple(span for _, span in found),
+            *_spans(bare_lines[start:end]),
             tuple(s for number in range(start, end) for s in starting.get(number, ())),
             in_macro=any(line.endswith("\\\n") for line in lines[max(start - 1, 0) : end]),
         )
@@ -180,13 +179,24 @@ def _without_comments(text: str, inside_comment: bool) -> tuple[str, set[int]]:
     return _COMMENTS.sub(blanked, whole)[len(opening) :], joined
 
 
-def _spans(lines: Sequence[str]) -> Iterator[tuple[str, tuple[int, int]]]:
-    above = 0
+def _spans(lines: Sequence[str]) -> tuple[Tokens, _Spans]:
+    if len(lines) == 1:
+        return _line_spans(lines[0])
+    tokens, spans, above = list[str](), list[tuple[int, int]](), 0
     for line in lines:
-        at = 0
-        for token, _ in tokenize(line):
-            start = line.index(token[0], at)
-            is_directive = token[0] == "#" and not line[:start].strip()
-            at = len(line.rstrip("\\\n").rstrip()) if is_directive else start + len(token)
-            yield token, (above + start, above + at)
+        own, places = _line_spans(line)
+        tokens += own
+        spans += [(above + start, above + end) for start, end in places]
         above += len(line)
+    return tuple(tokens), tuple(spans)
+
+
+@lru_cache(maxsize=2**14)  # a file is cut into rows again after each hunk
+def _line_spans(line: str) -> tuple[Tokens, _Spans]:
+    tokens, spans, at = tuple(token for token, _ in tokenize(line)), [], 0
+    for token in tokens:
+        start = line.index(token[0], at)
+        is_directive = token[0] == "#" and not line[:start].strip()
+        at = len(line.rstrip("\\\n").rstrip()) if is_directive else start + len(token)
+        spans.append((start, at))
+    return tokens, tuple(spans)
