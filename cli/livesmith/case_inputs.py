@@ -14,14 +14,12 @@ from livesmith.record_folder import RecordFolder
 from livesmith_contracts.inputs import (
     MAX_CHECK_BYTES,
     MAX_SERIES,
-    CaseInputs,
 )
 from livesmith_kernel.patch import MAX_PATCH_BYTES
 from livesmith_resolver.fixes import UnusableFix, read_fix
 from livesmith_resolver.statement import ids_of
-from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.found import CHECK_LANGUAGES, File, Found, store_inputs
+from livesmith_runtime.found import CHECK_LANGUAGES, File, Found
 from livesmith_runtime.text import decode_text, one_line, read_limited, read_plain_file
 
 _PATCH_SUFFIXES = (".patch", ".diff", ".mbox", ".eml", ".patch.txt")
@@ -61,12 +59,6 @@ class Sources:
             cve_id, records, _commits_in(fixes) if fixes else ()
         )
         return Found(tuple(records), fixes, check, problem, tuple(unread))
-
-    async def for_case(
-        self, cve_id: str, blobs: Blobs, kept: CaseInputs | None = None
-    ) -> CaseInputs:
-        """What these folders have for a CVE, over what an earlier generation was given."""
-        return await store_inputs(self.read(cve_id), blobs, kept)
 
     @cached_property
     def _fix_entries(self) -> dict[str, list[Path]]:

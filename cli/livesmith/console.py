@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -19,11 +20,41 @@ from livesmith_runtime.text import one_line
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _PIPE_WIDTH = 200
+REPEAT_SECONDS = 8.0
 _LONG_TABLE = 20
 
 
 def say(message: str, style: str = "") -> None:
-    err.print(one_line(message, 4000), style=style, soft_wrap=True)
+    if err.is_terminal:
+        err.print(one_line(message, 4000), style=style, soft_wrap=True)
+    else:  # a long run says thousands of lines, and rich takes a millisecond for each
+        err.file.write(f"{one_line(message, 4000)}\n")
+        err.file.flush()
+
+
+@contextlib.contextmanager
+def repeating(lines: Callable[[], Iterable[str]]) -> Iterator[None]:
+    """Say these at intervals while the block runs. A thread does, so the block need never wait."""
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(REPEAT_SECONDS):
+            for line in lines():
+                say(line, "dim")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def still(doing: str) -> contextlib.AbstractContextManager[None]:
+    """For work that is usually over at once, and then says nothing."""
+    started = time.monotonic()
+    return repeating(lambda: [f"{doing}, for {time.monotonic() - started:.0f} s"])
 
 
 def error(message: str, hint: str) -> None:
@@ -64,7 +95,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
 
 
 class Bars:
-    """Progress bars on a terminal, and a line for each finished task anywhere else."""
+    """Progress bars on a terminal, and anywhere else a line at intervals and at each task's end."""
 
     def __init__(self) -> None:
         self._bars = Progress(
@@ -83,9 +114,22 @@ class Bars:
     @contextlib.contextmanager
     def task(self, label: str, total: int | None = None) -> Iterator[Advance]:
         started, task = time.monotonic(), self._bars.add_task(label, total=total)
+        so_far = 0
+
+        def advance(done: int) -> None:
+            nonlocal so_far
+            so_far = done
+            self._bars.update(task, completed=done)
+
+        def lines() -> list[str]:
+            part = f", {min(100 * so_far // total, 100)}%" if total else ""
+            line = f"{label}{part}, for {time.monotonic() - started:.0f} s"
+            return [] if err.is_terminal else [line]
+
         self._bars.start()
         try:
-            yield lambda done: self._bars.update(task, completed=done)
+            with repeating(lines):
+                yield advance
         finally:
             self._bars.remove_task(task)
             if not self._bars.tasks and err.is_terminal:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.live import Live
@@ -17,7 +18,7 @@ from livesmith_reporter.follow import Follower
 from livesmith_runtime import latest
 from livesmith_runtime.bus import BUS_ERRORS
 from livesmith_runtime.errors import Fault, InputError
-from livesmith_runtime.presence import roll_call
+from livesmith_runtime.presence import Presence, StepProgress, roll_call
 from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.worker import Worker
@@ -55,8 +56,12 @@ async def claim_unless_served(session: Session, run: Run) -> None:
         await session.claim(run.id)
 
 
-async def _is_served(session: Session, run: Run, seconds: float = 0.5) -> bool:
-    present = await roll_call(session.bus.client, seconds)
+async def _is_served(session: Session, run: Run) -> bool:
+    present = await roll_call(session.bus.client, 0.5, lambda present: _serve(present, run))
+    return _serve(present, run)
+
+
+def _serve(present: Sequence[Presence], run: Run) -> bool:
     return all(
         any(
             (worker.service, worker.pool) == (service, subjects.SHARED_POOL)
@@ -89,21 +94,25 @@ async def drive(session: Session, run: Run, workdir: Path | None) -> tuple[Summa
 async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
     """None if this home's `livesmith serve` had the run, and has gone."""
     bus, settings, pool = session.bus, session.settings, session.pool(run)
+    workers: list[Worker] = []
+    heard: list[StepProgress] = []
     if pool != subjects.SHARED_POOL:
+        bus.blobs.remember()
         handlers = [services.handler(service, settings) for service in services.WORKERS]
-        beside = [Worker(bus, handler, settings, pool).serve() for handler in handlers]
+        workers = [Worker(bus, each, settings, pool, run.created.settings) for each in handlers]
+        beside = [worker.serve() for worker in workers]
     elif session.embedded:
         console.say("`livesmith serve` is carrying it on, with its own settings.")
-        beside = [_while_served(session, run)]
+        beside = [_while_served(session, run, heard)]
     else:
-        beside = [_warn_of_unserved(session, run)]
-    progress = views.LiveProgress(run)
+        beside = [_warn_of_unserved(session, run, heard)]
+    progress = views.LiveProgress(run, lambda: [*heard, *(s for w in workers for s in w.steps())])
     follower = Follower(bus, settings, pool, session.author)
     following = asyncio.create_task(follower.follow(run, workdir, progress.update))
     tasks = [following, *map(asyncio.create_task, beside)]
-    live = Live(progress, console=console.err, transient=True, refresh_per_second=2)
+    live = Live(progress, console=console.err, transient=True, refresh_per_second=1)
     try:
-        with live if console.err.is_terminal else contextlib.nullcontext():
+        with live if console.err.is_terminal else console.repeating(progress.lines):
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()  # a worker ends only by raising
@@ -120,20 +129,24 @@ async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _while_served(session: Session, run: Run) -> None:
+async def _while_served(session: Session, run: Run, heard: list[StepProgress]) -> None:
     while True:
         with contextlib.suppress(*BUS_ERRORS):
-            if not await _is_served(session, run, _ROLL_CALL_SECONDS):
+            present = await roll_call(session.bus.client, _ROLL_CALL_SECONDS)
+            if not _serve(present, run):
                 return
-        await asyncio.sleep(_ROLL_CALL_SECONDS)
+            heard[:] = [step for worker in present for step in worker.steps]
+        await asyncio.sleep(1)
 
 
-async def _warn_of_unserved(session: Session, run: Run) -> None:
+async def _warn_of_unserved(session: Session, run: Run, heard: list[StepProgress]) -> None:
     warned: set[str] = set()
     while True:
         await asyncio.sleep(_ROLL_CALL_SECONDS)
         with contextlib.suppress(*BUS_ERRORS):
-            reasons = set(views.unserved(run, await roll_call(session.bus.client, 1)).values())
+            present = await roll_call(session.bus.client, 1)
+            heard[:] = [step for worker in present for step in worker.steps]
+            reasons = set(views.unserved(run, present).values())
             for reason in sorted(reasons - warned):
                 console.say(f"Waiting: {reason}. Start one with `livesmith serve`.", "yellow")
             warned = reasons

@@ -1,26 +1,36 @@
 """From a list and some folders to a run in the log."""
 
+import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith import console
-from livesmith.asking import not_prepared, open_resolver
+from livesmith.asking import each, not_prepared, open_resolver
 from livesmith.case_inputs import Sources
+from livesmith.cve_list import severities
 from livesmith.session import Session
 from livesmith_contracts.codes import Priority, Service
-from livesmith_contracts.inputs import CaseInputs, Manifest, RunSettings, TargetPin
+from livesmith_contracts.inputs import CaseInputs, ListEntry, Manifest, RunSettings, TargetPin
+from livesmith_contracts.resolution import CVSS_FLOORS
 from livesmith_kernel import target as targets
+from livesmith_kernel.prepare.progress import Advance
+from livesmith_resolver import records
 from livesmith_resolver.service import resolve_into
+from livesmith_resolver.statement import RecordError
+from livesmith_runtime import process
+from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.files import NO_ROOM
+from livesmith_runtime.found import store_inputs
 from livesmith_runtime.presence import roll_call
 from livesmith_runtime.runs import Run, create_run
 from livesmith_runtime.settings import Settings
 
 _PROBE_BYTES = 2**20
+_WORTH_A_BAR = 50  # CVEs
 
 
 @dataclass(frozen=True)
@@ -58,13 +68,15 @@ Gather = Callable[[str, Sequence[TargetPin], CaseInputs | None], Awaitable[CaseI
 @contextlib.asynccontextmanager
 async def gathering(session: Session, sources: Sources, run: RunSettings) -> AsyncIterator[Gather]:
     """Gives a case's inputs. No service sees the operator's clone, so we resolve beside it."""
-    blobs = session.bus.blobs
+    blobs, reading = session.bus.blobs, asyncio.Lock()
     async with open_resolver(session.settings, sources.stable_git) as resolver:
 
         async def gather(
             name: str, pins: Sequence[TargetPin], kept: CaseInputs | None
         ) -> CaseInputs:
-            inputs = await sources.for_case(name, blobs, kept)
+            async with reading:  # in a thread, since the first read indexes the records
+                files = await process.in_thread(sources.read, name)
+            inputs = await store_inputs(files, blobs, kept)
             if sources.stable_git is None or inputs.bundle:
                 return inputs
             found = [
@@ -87,15 +99,23 @@ async def submit(session: Session, submission: Submission, run_id: str | None = 
         confidential=submission.confidential,
         priority=submission.priority,
     )
-    entries = []
+    if session.embedded:
+        bus.blobs.remember()
+    for entry in (entry for entry in manifest.entries if entry.invalid_text is not None):
+        console.say(f"line {entry.line}: not a CVE id: {entry.invalid_text}", "yellow")
+    ratings = severities(submission.list_file)
+
+    async def completed(entry: ListEntry) -> ListEntry:
+        if entry.invalid_text is not None:
+            return entry
+        inputs = await gather(entry.name, pins, None)
+        score = await _recorded_score(entry.name, inputs, bus.blobs)
+        score = score or CVSS_FLOORS.get(ratings.get(entry.name, ""))
+        return entry.model_copy(update={"inputs": inputs, "cvss_score": score})
+
     async with gathering(session, submission.sources, run_settings) as gather:
-        for entry in manifest.entries:
-            if entry.invalid_text is None:
-                inputs = await gather(entry.name, pins, None)
-                entries.append(entry.model_copy(update={"inputs": inputs}))
-            else:
-                console.say(f"line {entry.line}: not a CVE id: {entry.invalid_text}", "yellow")
-                entries.append(entry)
+        with _storing(len(manifest.entries)) as advance:
+            entries = await each(manifest.entries, completed, advance)
     if manifest.duplicates:
         console.say(f"Ids that come up again are taken once: {len(manifest.duplicates)}.")
     return await create_run(
@@ -106,6 +126,32 @@ async def submit(session: Session, submission: Submission, run_id: str | None = 
         session.author,
         run_id,
     )
+
+
+@contextlib.contextmanager
+def _storing(count: int) -> Iterator[Advance]:
+    label = f"storing the records and fixes of {count} CVEs"
+    try:
+        if count < _WORTH_A_BAR:
+            with console.still(label):
+                yield lambda done: None
+        else:
+            console.say(f"Submitting {count} CVEs.")
+            with console.Bars().task(label, count) as advance:
+                yield advance
+    except asyncio.CancelledError:
+        console.say("No run was started. The same command stores only what is left.", "yellow")
+        raise
+
+
+async def _recorded_score(cve_id: str, inputs: CaseInputs, blobs: Blobs) -> float | None:
+    for file in inputs.records:
+        if file.name.endswith((f"{cve_id}.json", f"{cve_id}.mbox")):
+            with contextlib.suppress(RecordError):  # the resolver reports a damaged record
+                _, said = records.read(cve_id, file.name, await blobs.get(file.blob))
+                if said.metadata.score:
+                    return said.metadata.score
+    return None
 
 
 def require_writable(workdir: Path) -> None:

@@ -14,12 +14,11 @@ from livesmith import console
 from livesmith_contracts.analysis import TargetStatus
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import SkipReason
+from livesmith_contracts.resolution import CVSS_FLOORS
 from livesmith_contracts.triage import Need, Triaged
 from livesmith_runtime.settings import VERSION
 from livesmith_runtime.text import one_line
 
-# The least score of each CVSS rating, for a CVE that has a rating alone.
-_FLOORS = {"CRITICAL": 9.0, "HIGH": 7.0, "MEDIUM": 4.0, "LOW": 0.1}
 _COLUMNS = (
     *("cve_id", "kernel_version", "verdict", "reason_code", "severity", "cvss_score"),
     *("by_version", "commits", "title", "summary", "evidence", "caveats"),
@@ -40,7 +39,9 @@ def most_severe_first(by_cve: Sequence[Sequence[Triaged]]) -> list[Triaged]:
     """What some kernel needs comes before what none does. Then by score, with the unscored last."""
 
     def urgency(rows: Sequence[Triaged]) -> tuple[bool, float]:
-        scores = (row.cvss_score or _FLOORS.get((row.severity or "").upper(), 0) for row in rows)
+        scores = (
+            row.cvss_score or CVSS_FLOORS.get((row.severity or "").upper(), 0) for row in rows
+        )
         return not any(isinstance(row.verdict, Need) for row in rows), -max(scores)
 
     return [row for rows in sorted(by_cve, key=urgency) for row in rows]

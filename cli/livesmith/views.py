@@ -1,7 +1,9 @@
 """A run on the terminal: while it goes on, and as a table."""
 
+import heapq
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -9,11 +11,12 @@ from rich.text import Text
 
 from livesmith import console
 from livesmith_contracts import layout, subjects
+from livesmith_contracts.case import DEFERRED
 from livesmith_contracts.codes import Stage, Status
 from livesmith_contracts.events import CaseRef
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter import summary as summaries
-from livesmith_runtime.presence import Presence, lack
+from livesmith_runtime.presence import Presence, StepProgress, lack
 from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.text import one_line
 
@@ -34,6 +37,15 @@ _DOING = {
     Stage.BUILD_SUCCEEDED: "queued to verify",
     Stage.LOAD_TESTING: "verifying in a VM",
 }
+_WORTH_A_LINE = 5  # seconds
+
+
+@dataclass(frozen=True)
+class _Row:
+    folder: str
+    state: Text
+    ended: bool
+    since: float
 
 
 def state(case: CaseSummary) -> Text:
@@ -54,35 +66,47 @@ def unserved(run: Run, present: Sequence[Presence]) -> dict[str, str]:
 
 
 class LiveProgress:
-    """A table that redraws on a terminal, and a line for each change anywhere else."""
+    """A table that redraws on a terminal. Anywhere else, a line for each change, and `lines`."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._rows: dict[CaseRef, tuple[CaseSummary, float]] = {}
+    def __init__(self, run: Run, steps: Callable[[], Iterable[StepProgress]]) -> None:
+        self._run, self._steps = run, steps
+        self._rows: dict[CaseRef, _Row] = {}
 
     def update(self, members: Sequence[Member]) -> None:
-        for member in members:
-            row, known = (
-                summaries.case_summary(self._run, member),
-                self._rows.get(member.history.ref),
-            )
-            if known is None or state(known[0]).plain != state(row).plain:
-                self._rows[member.history.ref] = row, time.monotonic()
+        for member in (member for member in members if member.history.stored):
+            case, ref = member.history.case, member.history.ref
+            row = summaries.case_summary(self._run, member)
+            shown = state(row)
+            if case and case.deferred and case.transitions[-1].reason == DEFERRED:
+                shown = Text(DEFERRED)
+            if ref not in self._rows or self._rows[ref].state.plain != shown.plain:
+                self._rows[ref] = _Row(row.folder, shown, row.status is not None, time.monotonic())
                 if not console.err.is_terminal:
-                    console.say(f"{row.folder}: {state(row).plain}")
+                    console.say(f"{row.folder}: {shown.plain}")
+
+    def lines(self) -> list[str]:
+        """Where the run stands, and what each step does that has been going for a while."""
+        rows = self._rows.copy()
+        slow = (s for s in self._steps() if s.seconds >= _WORTH_A_LINE and s.case in rows)
+        return [*(f"{rows[step.case].folder}: {step}" for step in slow), self._footer(rows)]
+
+    def _footer(self, rows: Mapping[CaseRef, _Row]) -> str:
+        total = len(self._run.members)
+        unsubmitted = f", and {len(rows)} are submitted" if len(rows) < total else ""
+        return f"{sum(row.ended for row in rows.values())} of {total} cases have ended{unsubmitted}"
 
     def __rich__(self) -> RenderableType:
-        rows = list(self._rows.values())
-        ended = sum(row.status is not None for row, _ in rows)
-        room = max(console.err.height - 6, 3)
-        if len(rows) > room:
-            rows = sorted(rows, key=lambda entry: -entry[1])[:room]
-        cells = (
-            (row.folder, state(row), "" if row.status else f"{time.monotonic() - since:.0f} s")
-            for row, since in rows
-        )
-        footer = Text(f"{ended} of {len(self._run.members)} cases have ended")
-        return Group(console.table(("CVE", "State", "For"), cells), footer)
+        rows, steps = self._rows.copy(), {step.case: step for step in self._steps()}
+        shown, room = list(rows), max(console.err.height - 6, 3)
+        if len(shown) > room:  # those that a worker has in hand, and then the latest changes
+            shown = heapq.nlargest(room, shown, key=lambda ref: (ref in steps, rows[ref].since))
+        table = console.table(("CVE", "State", "For", "Doing"), ())
+        for ref in shown:
+            row = rows[ref]
+            seconds = "" if row.ended else f"{time.monotonic() - row.since:.0f} s"
+            doing = steps[ref].detail if ref in steps and not row.ended else ""
+            table.add_row(row.folder, row.state, seconds, Text(doing))
+        return Group(table, Text(self._footer(rows)))
 
 
 def print_summary(

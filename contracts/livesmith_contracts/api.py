@@ -181,6 +181,9 @@ class TaskList(Model):
 
 class Unserved(Model):
     cases: dict[str, str] = Field(description="Why each waits, by its folder.")
+    progress: dict[str, str] = Field(
+        default={}, description="What the steps under way are doing, by their case's folder."
+    )
 
 
 class Reviewed(Model):

@@ -49,6 +49,10 @@ _STEP_AT = {
     Stage.REWRITE_REFUSED: StepName.ADVISE,
 }
 LONG_STEPS = {StepName.BUILD: Stage.BUILD_RUNNING, StepName.VERIFY: Stage.LOAD_TESTING}
+_QUEUED_STAGE = {
+    Stage.BUILD_RUNNING: Stage.PATCH_APPLIED,
+    Stage.LOAD_TESTING: Stage.BUILD_SUCCEEDED,
+}
 _FINAL_STAGE = {
     Status.SUCCESS: Stage.VERIFIED,
     Status.SKIPPED: Stage.SKIPPED,
@@ -59,6 +63,7 @@ _PINNED = (
     "The module is pinned: the kernel may keep a pointer into it, so it can be disabled and never "
     "removed."
 )
+DEFERRED = "queued among the long steps"
 _LEAVE_IT_OUT = "Leave that fix out, or mend it first."
 _OF_ANOTHER_PATCH = ("same_fix", "same_cve")
 
@@ -134,6 +139,9 @@ class Case:
     # Rulings from elsewhere that do not decide it: a reinstatement of its patch, an approval of its
     # module by somebody who was not shown all of its doubts, or a revocation of another patch.
     noted: tuple[Ruling, ...] = ()
+    # These two only choose the queue in which its open step waits.
+    cvss_score: float | None = None
+    deferred: ev.Step | None = None
 
     @property
     def stage(self) -> Stage:
@@ -477,6 +485,9 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
     match step.name, fact:
         case name, ev.StepStarted() if name in LONG_STEPS:
             return _enter(case, event, LONG_STEPS[name], f"taken by {event.actor}")
+        case _, ev.StepDeferred():
+            stage = _QUEUED_STAGE.get(case.stage, case.stage)
+            return _enter(replace(case, deferred=step), event, stage, DEFERRED)
         case _, ev.StepAbandoned() as abandoned:
             outcome = Outcome(status=Status.FAILED, failure=abandoned.failure)
             return _end(replace(case, abandoned=abandoned), event, outcome)
@@ -490,12 +501,13 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             ev.CaseSkipped() | ev.CaseHeld()
         ) as stop:
             return _stop(case, step, event, stop)
-        case StepName.RESOLVE, ev.FixResolved(resolution=resolution, patch=patch, review=review):
+        case StepName.RESOLVE, ev.FixResolved(resolution=resolution, patch=patch) as resolved:
             case = replace(
                 case,
                 resolution=resolution,
                 original_patch=patch if patch.size else None,
-                source_doubts=review,
+                source_doubts=resolved.review,
+                cvss_score=resolved.cvss_score,
             )
             case = _enter(case, event, Stage.CVE_RESOLVED, "sources read", layout.CVE_METADATA)
             if not patch.size:

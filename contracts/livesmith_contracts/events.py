@@ -74,6 +74,8 @@ class FixResolved(Model):
     patch: Blob  # empty where there is none, and the target may still show that none is needed
     # Doubts about where the fix came from. With any, a verified module is only a candidate.
     review: tuple[str, ...] = ()
+    # The CVE's severity from 0 to 10. It orders the work, and decides nothing.
+    cvss_score: float | None = None
 
 
 class PatchAnalyzed(Model):
@@ -106,6 +108,12 @@ class StepStarted(Model):
 
     type: Literal["StepStarted"] = "StepStarted"
     delivery: int
+
+
+class StepDeferred(Model):
+    """A step proved long, and waits for a slot for long steps. Not an outcome: it stays open."""
+
+    type: Literal["StepDeferred"] = "StepDeferred"
 
 
 class BuildSucceeded(Model):
@@ -304,6 +312,7 @@ Fact = (
     | AttemptPrepared
     | ApplyFailed
     | StepStarted
+    | StepDeferred
     | BuildSucceeded
     | BuildFailed
     | Verified

@@ -112,6 +112,8 @@ class ListEntry(Model):
     line: int
     invalid_text: str | None = None
     inputs: CaseInputs = CaseInputs()
+    # By the operator's records or scanner. It orders the work, and decides nothing.
+    cvss_score: float | None = None
 
 
 class Duplicate(Model):

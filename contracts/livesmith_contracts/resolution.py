@@ -6,6 +6,9 @@ from enum import StrEnum, auto
 from livesmith_contracts.base import Blob, Model
 from livesmith_contracts.codes import ReasonCode
 
+# The least score of each CVSS rating.
+CVSS_FLOORS = {"CRITICAL": 9.0, "HIGH": 7.0, "MEDIUM": 4.0, "LOW": 0.1}
+
 
 class ResolveVerdict(StrEnum):
     FIX_FOUND = auto()
@@ -78,6 +81,13 @@ class CveMetadata(Model):
     program_files: tuple[str, ...] = ()
     references: tuple[str, ...] = ()
     rejected: bool = False
+
+    @property
+    def score(self) -> float | None:
+        """Its CVSS score, or else the least that its rating stands for."""
+        if self.cvss_score is not None and 0 <= self.cvss_score <= 10:
+            return self.cvss_score
+        return CVSS_FLOORS.get((self.severity or "").upper())
 
 
 class Obstacle(Model):

@@ -1,9 +1,13 @@
 """Names on the bus."""
 
+from collections.abc import Iterable
+from enum import StrEnum, auto
+
 from livesmith_contracts.base import Model
 from livesmith_contracts.case import SERVICE_OF, Case, next_step
 from livesmith_contracts.codes import Priority, Service
 from livesmith_contracts.events import CaseRef, Step
+from livesmith_contracts.resolution import CVSS_FLOORS
 
 LOG_STREAM = "LIVESMITH_LOG"
 WORK_STREAM = "LIVESMITH_WORK"
@@ -73,8 +77,21 @@ def log_bell(run_id: str) -> str:
     return f"livesmith.bell.log.{run_id}"
 
 
+def work_of_run(pool: str, run_id: str) -> str:
+    return f"livesmith.work.{pool}.*.*.*.{run_id}.>"
+
+
 def work_bell(pool: str, service: Service) -> str:
+    """Rung with the name of the consumer that has a new item."""
     return f"livesmith.bell.work.{pool}.{service}"
+
+
+class Lane(StrEnum):
+    """Within a priority, a free slot takes severe steps first. Long ones have their own slots."""
+
+    SEVERE = auto()
+    PLAIN = auto()
+    LONG = auto()
 
 
 class Queue(Model):
@@ -82,10 +99,16 @@ class Queue(Model):
     service: Service
     target: str | None  # a fingerprint, for the services that need the target installed
     priority: Priority
+    lane: Lane = Lane.PLAIN
 
     @property
     def _tokens(self) -> tuple[str, ...]:
-        return self.pool, self.service, self.target[:16] if self.target else "any", self.priority
+        rank = self.priority if self.lane is Lane.PLAIN else f"{self.priority}-{self.lane}"
+        return self.pool, self.service, self.target[:16] if self.target else "any", rank
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return list(Priority).index(self.priority), list(Lane).index(self.lane)
 
     @property
     def consumer(self) -> str:
@@ -108,6 +131,28 @@ class WorkItem(Model):
         return f"{queue.prefix}.{self.case.run_id}.{self.case.target[:16]}.{self.case.name}.{step}"
 
 
+def queues_of(
+    service: Service, pool: str, targets: Iterable[str], priorities: Iterable[Priority] = Priority
+) -> list[Queue]:
+    """In the order in which a worker takes from them."""
+    installed = list(targets) if service in NEEDS_TARGET else [None]
+    return [
+        Queue(pool=pool, service=service, target=target, priority=priority, lane=lane)
+        for priority in priorities
+        for lane in Lane
+        if lane is not Lane.SEVERE or service in NEEDS_TARGET
+        for target in installed
+    ]
+
+
+def lane_of(case: Case, step: Step) -> Lane:
+    if case.deferred == step:
+        return Lane.LONG
+    score = case.cvss_score or case.submitted.entry.cvss_score or 0
+    is_severe = score >= CVSS_FLOORS["HIGH"] and SERVICE_OF[step.name] in NEEDS_TARGET
+    return Lane.SEVERE if is_severe else Lane.PLAIN
+
+
 def open_work(case: Case, pool: str) -> tuple[Queue, WorkItem] | None:
     step = next_step(case)
     if step is None:
@@ -118,5 +163,6 @@ def open_work(case: Case, pool: str) -> tuple[Queue, WorkItem] | None:
         service=service,
         target=case.ref.target if service in NEEDS_TARGET else None,
         priority=case.submitted.settings.priority,
+        lane=lane_of(case, step),
     )
     return queue, WorkItem(case=case.ref, step=step)

@@ -75,7 +75,7 @@ spec:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: BUILDER_PASSWORD}}
             - {name: LIVESMITH_NATS_URL, value: "tls://builder:$(PASSWORD)@nats:4222"}
-            - {name: LIVESMITH_BUILD_JOBS, value: "4"}  # its limit, not the node's cores
+            - {name: LIVESMITH_BUILD_SLOTS, value: "3"}  # the formula in scaling.yaml counts on it
             - {name: LIVESMITH_IMAGE, value: set by kustomization.yaml}
           envFrom:
             - configMapRef: {name: settings}

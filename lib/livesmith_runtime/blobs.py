@@ -17,6 +17,7 @@ from livesmith_runtime.streams import BLOB_STREAM, WRONG_LAST_SEQUENCE, expectin
 
 M = TypeVar("M", bound=Model)
 _CHUNK = 512 * 1024
+_REMEMBERED_BYTES = 64 * 2**20
 
 
 def lost(blob: Blob) -> Fault:
@@ -45,12 +46,33 @@ class Blobs:
     def __init__(self, js: JetStreamContext, store: ObjectStore | None = None) -> None:
         """`store` is not used."""
         self._js = js
+        self._recent: dict[Blob, bytes] | None = None  # the longest unused first
+        self._recent_bytes = 0
+
+    def remember(self) -> None:
+        """Keep what was last stored or read, for a command that runs every step of its cases.
+
+        A server must not: it would go on to name a blob that a restored store has lost.
+        """
+        self._recent = self._recent or {}
+
+    def _note(self, blob: Blob, data: bytes) -> None:
+        if self._recent is None:
+            return
+        self._recent_bytes += 0 if blob in self._recent else blob.size
+        self._recent[blob] = self._recent.pop(blob, data)
+        while self._recent_bytes > _REMEMBERED_BYTES:
+            self._recent_bytes -= len(self._recent.pop(next(iter(self._recent))))
 
     async def put(self, data: bytes) -> Blob:
-        """Writers of one blob share its chunks, and carry on where another was cut short."""
         blob = Blob.of(data)
-        if await self._nuid(blob):
-            return blob
+        if blob not in (self._recent or ()) and not await self._nuid(blob):
+            await self._store(blob, data)
+        self._note(blob, data)
+        return blob
+
+    async def _store(self, blob: Blob, data: bytes) -> None:
+        """Writers of one blob share its chunks, and carry on where another was cut short."""
         subject, sequence, starts = _chunks(blob.sha256), 0, range(0, len(data), _CHUNK)
         for start in starts:
             chunk = data[start : start + _CHUNK]
@@ -72,7 +94,6 @@ class Blobs:
             digest=f"SHA-256={base64.urlsafe_b64encode(bytes.fromhex(blob.sha256)).decode()}",
         )
         await self._write(_name(blob), json.dumps(info.as_dict()).encode(), 0)
-        return blob
 
     async def _write(self, subject: str, data: bytes, last_sequence: int) -> int | None:
         """None if another writer got there first."""
@@ -93,6 +114,11 @@ class Blobs:
             return None
 
     async def get(self, blob: Blob) -> bytes:
+        data = self._recent.get(blob) if self._recent else None
+        self._note(blob, data := await self._read(blob) if data is None else data)
+        return data
+
+    async def _read(self, blob: Blob) -> bytes:
         nuid, data, sequence = await self._nuid(blob), bytearray(), 0
         while nuid and len(data) < blob.size:
             chunk = await next_message(self._js, BLOB_STREAM, _chunks(nuid), sequence)

@@ -7,10 +7,12 @@ import re
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import Any
 
 import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime.blobs import Blobs
@@ -28,6 +30,23 @@ logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in st
 # What a call raises while the server is away or busy.
 BUS_ERRORS = (nats.errors.Error, TimeoutError)
 _CONNECT_SECONDS = 5
+
+
+class _CancellableClient(Client):
+    """nats-py, and wait_for in Python 3.11, swallow a cancellation that comes with the answer.
+
+    In a loop of quick requests that is most of them, and Ctrl-C would wait for the loop's end.
+    """
+
+    async def request(self, *args: Any, **kwargs: Any) -> Msg:
+        task = asyncio.current_task()
+        assert task is not None
+        before = task.cancelling()
+        try:
+            return await super().request(*args, **kwargs)
+        finally:
+            if task.cancelling() > before:
+                raise asyncio.CancelledError
 
 
 @dataclass(frozen=True)
@@ -80,7 +99,7 @@ async def connect(
 
     With `tls`, or a tls:// URL, no password is sent to a server that offers no TLS.
     """
-    client = Client()
+    client = _CancellableClient()
     refusal = "no answer"
 
     async def on_error(error: Exception) -> None:

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 Keeper = subprocess.Popen[bytes]
 _START_SECONDS = 120
 _STOP_SECONDS = 10
-_WATCH_SECONDS = 0.25
+_WATCH_SECONDS = 0.5
 _RESTARTS_A_MINUTE = 5
 
 
@@ -135,7 +135,7 @@ async def _find_or_start(home: Home, nats_server: Path, keepers: list[Keeper]) -
                     keepers.append(keeper)
                 with contextlib.suppress(FileNotFoundError):
                     return home.url_file.read_text().strip()
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.01)
     raise _lost(home, "did not start")
 
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import fcntl
 import json
+import os
 import secrets
 import socket
 import sys
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -46,14 +49,33 @@ async def keep(home: Home, nats_server: Path, lock: int) -> None:
     async with process.spawn(
         [nats_server, "--config", config], output=sys.stderr.buffer, pass_fds=[lock]
     ) as server:
-        while server.returncode is None and files.try_lock(home.clients_lock) is None:
-            if not home.url_file.exists() and (address := _address(home)):
-                for path in (home.restart_file, home.url_file):
-                    files.write_atomically(path, f"nats://{token}@{address}\n".encode(), 0o600)
-            await asyncio.sleep(0.02)
+        ends = [asyncio.ensure_future(server.wait()), _last_client_gone(home)]
+        while not any(end.done() for end in ends) and not (address := _address(home)):
+            await asyncio.wait(ends, timeout=0.005, return_when=asyncio.FIRST_COMPLETED)
+        if not any(end.done() for end in ends):
+            for path in (home.restart_file, home.url_file):
+                files.write_atomically(path, f"nats://{token}@{address}\n".encode(), 0o600)
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         home.url_file.unlink(missing_ok=True)
         if server.returncode is None:
             home.restart_file.unlink(missing_ok=True)
+
+
+def _last_client_gone(home: Home) -> asyncio.Future[None]:
+    """It then holds the clients' lock until this process ends, so that a newcomer waits."""
+    loop = asyncio.get_running_loop()
+    gone: asyncio.Future[None] = loop.create_future()
+    descriptor = os.open(home.clients_lock, os.O_RDWR | os.O_CREAT, 0o644)
+
+    def wait() -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        finally:
+            with contextlib.suppress(RuntimeError):  # the server died first, and the loop is closed
+                loop.call_soon_threadsafe(gone.set_result, None)
+
+    threading.Thread(target=wait, daemon=True).start()
+    return gone
 
 
 def _address(home: Home) -> str | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, ParamSpec, TypeVar
 
 from livesmith_contracts.codes import ReasonCode
+from livesmith_runtime import cpu_share
 from livesmith_runtime.errors import Fault
 
 T = TypeVar("T")
@@ -93,7 +94,8 @@ async def spawn(
             )
         except (FileNotFoundError, PermissionError) as error:
             raise cannot_run(argv, error.strerror) from error
-        yield child
+        with cpu_share.including(watchdog.pid):
+            yield child
     finally:
         await _stop(watchdog, child)
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 
+import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
@@ -19,6 +21,7 @@ from livesmith_runtime.streams import ensure_streams, next_message
 _STORE_FAILED = 10077
 _IDLE_POOL_SECONDS = 24 * 3600
 _REPLICATED_SECONDS = 2
+_FIRST_PAUSE_SECONDS = 0.2
 
 
 class Queues:
@@ -48,7 +51,18 @@ class Queues:
             self._config = None
             added = await self._add(item.subject(queue), item.model_dump_json().encode())
         if added:
-            await self._client.publish(subjects.work_bell(queue.pool, queue.service))
+            bell = subjects.work_bell(queue.pool, queue.service)
+            await self._client.publish(bell, queue.consumer.encode())
+
+    async def queued(self, pool: str, run_id: str) -> set[str]:
+        """The subjects of a run's items, in one request. Of very many, it gives only a part."""
+        try:
+            info = await self._js.stream_info(
+                subjects.WORK_STREAM, subjects.work_of_run(pool, run_id)
+            )
+        except NotFoundError:  # `offer` makes the stream again
+            return set()
+        return set(info.state.subjects or ())
 
     async def _add(self, subject: str, data: bytes) -> bool:
         headers = None
@@ -77,8 +91,15 @@ class Queues:
             max_ack_pending=-1,
             inactive_threshold=None if shared else _IDLE_POOL_SECONDS,
         )
-        await ensure_streams(self._js)
-        await self._js.add_consumer(subjects.WORK_STREAM, config)
+        try:
+            await self._js.add_consumer(subjects.WORK_STREAM, config)
+        except NotFoundError:
+            await ensure_streams(self._js)
+            await self._js.add_consumer(subjects.WORK_STREAM, config)
+
+    async def has_waiting(self, queue: subjects.Queue) -> bool:
+        info = await self._js.consumer_info(subjects.WORK_STREAM, queue.consumer)
+        return bool(info.num_pending)
 
     async def depth(self, queue: subjects.Queue) -> int:
         """With the items that workers hold, as an autoscaler counts them."""
@@ -108,8 +129,15 @@ class Queues:
             # nats-server 2.10 never answers a request whose item another worker has just won.
             # But replicas take their time over an item, and one that comes too late is counted.
             await answered.wait(_REPLICATED_SECONDS if replicated else 0.25)
-        finally:
-            await (inbox.unsubscribe() if answers else inbox.drain())  # type: ignore[no-untyped-call]
+        except asyncio.CancelledError:
+            # Or the next worker would get the item only once its ack is overdue.
+            with contextlib.suppress(nats.errors.Error, TimeoutError):
+                async with asyncio.timeout(1):
+                    await inbox.drain()  # type: ignore[no-untyped-call]
+                for answer in (answer for answer in answers if answer.reply):
+                    await answer.nak()
+            raise
+        await (inbox.unsubscribe() if answers else inbox.drain())  # type: ignore[no-untyped-call]
         if not answers:
             return None
         message = answers[0]
@@ -129,6 +157,9 @@ class Bell:
         self._rung = asyncio.Event()
 
     async def ring(self, _: Msg) -> None:
+        self.wake()
+
+    def wake(self) -> None:
         self._rung.set()
 
     async def wait(self, seconds: float) -> None:
@@ -139,9 +170,54 @@ class Bell:
         self._rung.clear()
 
 
+class Polling(Bell):
+    """Which queue a worker asks next. One that stays empty and unrung is asked ever more rarely.
+
+    It is still asked, since no bell rings for an item whose worker has died.
+    """
+
+    def __init__(self, queues: Sequence[subjects.Queue], longest_pause: float) -> None:
+        super().__init__()
+        self._queues = list(queues)
+        self._longest_pause = longest_pause
+        self._due = {queue.consumer: 0.0 for queue in queues}
+        self._pause = dict.fromkeys(self._due, _FIRST_PAUSE_SECONDS * 4)
+
+    async def ring(self, message: Msg) -> None:
+        named = message.data.decode(errors="replace")
+        for consumer in [named] if named else self._due:
+            self.expect(consumer)
+
+    def expect(self, consumer: str) -> None:
+        if consumer in self._due:
+            self._due[consumer], self._pause[consumer] = 0, _FIRST_PAUSE_SECONDS
+            self.wake()
+
+    def next(self, has_room: Callable[[subjects.Queue], bool]) -> subjects.Queue | None:
+        """The queue is taken to be empty from now on, until `served` or a bell says otherwise."""
+        now = time.monotonic()
+        queue = next(
+            (q for q in self._queues if self._due[q.consumer] <= now and has_room(q)), None
+        )
+        if queue:
+            pause = min(self._pause[queue.consumer], self._longest_pause)
+            self._due[queue.consumer], self._pause[queue.consumer] = now + pause, pause * 4
+        return queue
+
+    def served(self, queue: subjects.Queue) -> None:
+        """It may have more. Among its equals, the target that was just served goes last."""
+        self.expect(queue.consumer)
+        self._queues.sort(key=lambda q: (q.rank, q == queue))
+
+    async def until_due(self, has_room: Callable[[subjects.Queue], bool]) -> None:
+        now = time.monotonic()
+        pauses = (self._due[queue.consumer] - now for queue in self._queues if has_room(queue))
+        await self.wait(max(min(pauses, default=self._longest_pause), 0))
+
+
 @contextlib.asynccontextmanager
-async def listening(client: Client, subject: str) -> AsyncIterator[Bell]:
-    bell = Bell()
+async def listening(client: Client, subject: str, bell: Bell | None = None) -> AsyncIterator[Bell]:
+    bell = bell or Bell()
     subscription = await client.subscribe(subject, cb=bell.ring)
     try:
         yield bell

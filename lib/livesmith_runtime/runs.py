@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Self
 
 from livesmith_contracts import events as ev
@@ -71,6 +72,12 @@ class Run:
             hint="`livesmith status` lists the runs. Check LIVESMITH_HOME and --nats-url too.",
         )
 
+    @cached_property
+    def by_severity(self) -> list[int]:
+        """The indexes of its members, with the most severe first and the unscored last."""
+        scores = [member.entry.cvss_score or 0 for member in self.members]
+        return sorted(range(len(scores)), key=lambda index: -scores[index])
+
     @property
     def finished(self) -> bool:
         return all(member.history.ended for member in self.members)
@@ -104,10 +111,24 @@ class Run:
 
     async def sweep(self, pool: str, author: Author) -> None:
         """Submit the cases that are missing and queue every open step. Safe at any time."""
-        for member in self.members:
-            await self.submit(member, author)
-            if member.history.damage is None:
-                await self._bus.queues.relay(member.history.case, pool)
+        for member in await self.unqueued(pool):
+            await self.queue(member, pool, author)
+
+    async def unqueued(self, pool: str) -> list[Member]:
+        """The open cases that no queue has, in the order in which to queue them."""
+        queued = await self._bus.queues.queued(pool, self.id)
+
+        def is_queued(case: Case | None) -> bool:
+            work = subjects.open_work(case, pool) if case else None
+            return work is not None and work[1].subject(work[0]) in queued
+
+        members = (self.members[index] for index in self.by_severity)
+        return [m for m in members if not m.history.ended and not is_queued(m.history.case)]
+
+    async def queue(self, member: Member, pool: str, author: Author) -> None:
+        await self.submit(member, author)
+        if member.history.damage is None:
+            await self._bus.queues.relay(member.history.case, pool)
 
     async def cancel(self, members: Iterable[Member], author: Author) -> list[Member]:
         def if_open(case: Case | None) -> Draft | None:

@@ -4,15 +4,17 @@ import os
 import re
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from livesmith_contracts.base import RELEASE_PATTERN
+from livesmith_runtime import capacity
 from livesmith_runtime.errors import InputError
 
 VERSION = metadata.version("livesmith")
+_OWN_VM_MEGABYTES, _QEMU_MEGABYTES = 512, 256
 
 
 def _xdg(variable: str, default: str) -> Path:
@@ -24,6 +26,14 @@ def split_address(address: str) -> tuple[str, int]:
     if not found or not 0 < int(found[3] or 22) < 2**16:
         raise ValueError("write an address as HOST, HOST:PORT or [IPv6]:PORT, without a user")
     return found[1] or found[2], int(found[3] or 22)
+
+
+def _vm_slots(settings: dict[str, Any]) -> int:
+    """A test VM of the operator's takes one case at a time."""
+    if hosts := settings.get("vm_hosts"):
+        return len(set(hosts.values()))
+    image = settings.get("vm_image_megabytes", 0) if settings.get("vm_images") else 0
+    return capacity.usable().vm_slots(max(image, _OWN_VM_MEGABYTES) + _QEMU_MEGABYTES)
 
 
 class Settings(BaseSettings):
@@ -40,23 +50,25 @@ class Settings(BaseSettings):
     sweep_seconds: float = Field(default=15, gt=0)
     drain_seconds: float = Field(default=0, ge=0)
     step_seconds: float = Field(default=900, gt=0)
+    long_seconds: float = Field(default=60, gt=0)
+    long_slots: int | None = Field(default=None, ge=0)  # by default, half of a worker's slots
     probe_address: str | None = None
     log_format: Literal["text", "json"] = "text"
     build_seconds: float = Field(default=3600, gt=0)
-    build_slots: int = Field(default=1, ge=1)
-    build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    build_slots: int = Field(default_factory=lambda: capacity.usable().build_slots(), ge=1)
+    build_jobs: int = Field(default_factory=lambda: capacity.usable().cores, ge=1)
     build_megabytes: int = Field(default=4096, ge=256)
     result_cache: bool = True
     signing_key: Path | None = None
     signing_certificate: Path | None = None
     signing_password: SecretStr | None = None
-    vm_slots: int = Field(default=1, ge=1)
     vm_seconds: float = Field(default=120, gt=0)
     vm_accelerator: Literal["auto", "kvm", "tcg"] = "auto"
     # Each by target, as RELEASE=VALUE,RELEASE=VALUE. A target in neither gets a VM of our own.
     vm_images: Annotated[dict[str, Path], NoDecode] = {}
     vm_hosts: Annotated[dict[str, str], NoDecode] = {}
     vm_image_megabytes: int = Field(default=2048, ge=256)
+    vm_slots: int = Field(default_factory=_vm_slots, ge=1)
     vm_user: str = "root"
     vm_key: Path | None = None
     vm_key_password: SecretStr | None = None
@@ -110,6 +122,12 @@ class Settings(BaseSettings):
     def key_files(self) -> tuple[Path, ...]:
         """A confined tool cannot read them, even if they lie among the toolchain's files."""
         return tuple(filter(None, (self.signing_key, self.vm_key)))
+
+    def for_builder(self) -> "Settings":
+        """Its builds share the cores, all of which the preparation of a target may use."""
+        if "build_jobs" in self.model_fields_set or self.build_slots == 1:
+            return self
+        return self.model_copy(update={"build_jobs": capacity.usable().jobs_in_a_build()})
 
     def scrub(self, text: str) -> str:
         """Take this machine's folders out of text that is bound for the log."""

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import ParamSpec, TypeVar
 
 from livesmith_contracts.codes import ReasonCode
-from livesmith_runtime import process
+from livesmith_runtime import cpu_share, process
 from livesmith_runtime.errors import Fault
 
 T = TypeVar("T")
@@ -48,6 +48,10 @@ class _Child:
     @property
     def alive(self) -> bool:
         return self._python.poll() is None
+
+    @property
+    def group(self) -> int:
+        return self._watchdog.pid
 
     def ask(self, request: bytes) -> bytes:
         self._connection.send_bytes(request)
@@ -83,7 +87,8 @@ async def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T
         _idle.pop().kill()
     child = _idle.pop() if _idle else _Child(__package__)
     try:
-        answer = await process.in_thread(child.ask, request)
+        with cpu_share.including(child.group) as share:
+            answer = await process.in_thread(child.ask, request)
     except (EOFError, ConnectionError):
         child.kill()
         raise Fault(
@@ -95,7 +100,10 @@ async def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T
     except BaseException:
         child.kill()
         raise
-    _idle.append(child)
+    if share.is_lowered:  # only root could raise its priority again
+        child.kill()
+    else:
+        _idle.append(child)
     result: T
     result, error, trace = pickle.loads(answer)
     if error is not None:

@@ -5,9 +5,8 @@ import contextlib
 import errno
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
-from functools import partial
 
 from nats.aio.msg import Msg
 from pydantic import ValidationError
@@ -16,26 +15,38 @@ from livesmith_contracts import layout, subjects
 from livesmith_contracts.case import LONG_STEPS, SERVICE_OF, Case, next_step
 from livesmith_contracts.codes import FailureCategory, NextAction, Priority, ReasonCode, Service
 from livesmith_contracts.decisions import Failure
-from livesmith_contracts.events import Fact, NewerEvent, Step, StepAbandoned, StepStarted
+from livesmith_contracts.events import (
+    Fact,
+    NewerEvent,
+    Step,
+    StepAbandoned,
+    StepDeferred,
+    StepStarted,
+)
 from livesmith_contracts.history import History
-from livesmith_runtime import process
+from livesmith_contracts.inputs import RunSettings
+from livesmith_runtime import activity, cpu_share, process
 from livesmith_runtime.bus import BUS_ERRORS, Bus, unavailable
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.job import Handler, Job, Recorder
 from livesmith_runtime.log import Author, Draft
 from livesmith_runtime.observe import logs
 from livesmith_runtime.patience import PatientBlobs, PatientReader, patiently
-from livesmith_runtime.presence import Presence, announcing
-from livesmith_runtime.queues import listening
+from livesmith_runtime.presence import Presence, StepProgress, announcing
+from livesmith_runtime.queues import Polling, listening
 from livesmith_runtime.rulings import Rulings
 from livesmith_runtime.settings import Settings
+from livesmith_runtime.slots import RunningStep, Slots
 from livesmith_runtime.text import one_line, without_folders
 
 logger = logging.getLogger(__name__)
 
 FAULT_TRIES = 3  # deliveries that may end in a passing fault
 MAX_DELIVERIES = 5  # deliveries in all, counting those whose worker never came back
-_POLL_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+_PROGRESS_SECONDS = 8
+# Of its time beside quick steps, this much does not count against a long step's deadline.
+_YIELDED = 0.75
 _CLEAN_UP_SECONDS = 300  # more than a verifier takes to give an operator's host back
 _VM_WAITS = 60  # of LIVESMITH_VM_SECONDS each, which is more than any trial has
 # These keep one more slot free for urgent cases. The slots of the others are the operator's limits.
@@ -52,7 +63,15 @@ def seconds_for_a_step(service: Service, settings: Settings) -> float:
 
 
 class Worker:
-    def __init__(self, bus: Bus, handler: Handler, settings: Settings, pool: str) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        handler: Handler,
+        settings: Settings,
+        pool: str,
+        run: RunSettings | None = None,
+    ) -> None:
+        """In the pool of a single `run`, it needs only the queues of that priority and targets."""
         self._bus = bus
         self._blobs = PatientBlobs(bus.blobs)
         self._beat_seconds = min(settings.ack_seconds / 4, 2)
@@ -62,86 +81,119 @@ class Worker:
         self._pool = pool
         self._author = Author.of_service(handler.service)
         self._draining = False
-        self._busy = 0
+        self._pins = tuple(pin for pin in handler.targets() if run is None or pin in run.targets)
+        self._queues = subjects.queues_of(
+            handler.service,
+            pool,
+            (pin.fingerprint for pin in self._pins),
+            [run.priority] if run else Priority,
+        )
+        self._polling = Polling(self._queues, min(settings.ack_seconds / 3, 10))
+        self._slots = Slots(
+            handler.slots,
+            max(handler.slots // 2, 1) if settings.long_slots is None else settings.long_slots,
+            for_urgent=int(handler.service in _WITH_AN_URGENT_SLOT and run is None),
+            long_seconds=settings.long_seconds,
+            on_free=self._polling.wake,
+        )
         # Empty until it takes work.
         self.queues: tuple[subjects.Queue, ...] = ()
         # Told of each step that it closes: the step, its event, its seconds, and the case.
         self.on_step: Callable[[str, str, float, Case], None] | None = None
 
+    def steps(self) -> Sequence[StepProgress]:
+        return [running.progress() for running in list(self._slots.running)]
+
     async def drain(self) -> None:
         """Take no more steps, and return once those in hand are done."""
         self._draining = True
-        while self._busy:
+        while self._slots.running or self._slots.taking.locked():
             await asyncio.sleep(0.05)
 
     async def serve(self) -> None:
         """Work until cancelled. A step that is under way then goes back to its queue."""
-        service = self._handler.service
-        pins = tuple(self._handler.targets())
-        targets = [pin.fingerprint for pin in pins] if service in subjects.NEEDS_TARGET else [None]
-        queues = [
-            subjects.Queue(pool=self._pool, service=service, target=target, priority=priority)
-            for priority in Priority
-            for target in targets
-        ]
-        for queue in queues:
-            await patiently(partial(self._bus.queues.declare, queue, self._settings.ack_seconds))
-        presence = Presence(service=service, pool=self._pool, targets=pins)
-        async with announcing(self._bus.client, presence):
-            self.queues = tuple(queues)
-            logger.info("%s is ready; targets: %s", service, [pin.release for pin in pins])
-            slots = [queues] * self._handler.slots
-            if service in _WITH_AN_URGENT_SLOT:
-                slots.append([queue for queue in queues if queue.priority is Priority.URGENT])
-            await process.together(*map(self._slot, slots))
+        client, service = self._bus.client, self._handler.service
+        await patiently(self._declare)
+        presence = Presence(service=service, pool=self._pool, targets=self._pins)
+        async with (
+            listening(client, subjects.work_bell(self._pool, service), self._polling),
+            announcing(client, presence, self.steps),
+        ):
+            self.queues = tuple(self._queues)
+            logger.info("%s is ready; targets: %s", service, [pin.release for pin in self._pins])
+            tasks: set[asyncio.Task[None]] = set()
+            try:
+                await self._dispatch(tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _slot(self, queues: list[subjects.Queue]) -> None:
-        bell_subject = subjects.work_bell(self._pool, self._handler.service)
-        async with listening(self._bus.client, bell_subject) as bell:
-            while True:
-                try:
-                    if self._draining or not await self._work_once(queues):
-                        await bell.wait(_POLL_SECONDS)
-                except BUS_ERRORS as error:
-                    if self._bus.client.is_closed:
-                        raise unavailable("it has closed the connection") from None
-                    logger.warning("the bus failed: %r", error)
-                    await asyncio.sleep(_POLL_SECONDS)
-                    with contextlib.suppress(*BUS_ERRORS):
-                        for queue in queues:
-                            await self._bus.queues.declare(queue, self._settings.ack_seconds)
+    async def _declare(self) -> None:
+        for queue in self._queues:
+            await self._bus.queues.declare(queue, self._settings.ack_seconds)
 
-    async def _work_once(self, queues: list[subjects.Queue]) -> bool:
-        self._busy += 1
-        try:
-            for queue in queues:
-                if (message := await self._bus.queues.take(queue)) is not None:
-                    # Within a priority, the target that was just served goes last.
-                    queues.sort(key=lambda q: (list(Priority).index(q.priority), q == queue))
-                    await self._process(message)
-                    return True
-            return False
-        finally:
-            self._busy -= 1
+    def _has_room(self, queue: subjects.Queue) -> bool:
+        return not self._draining and self._slots.has_room(queue)
 
-    async def _process(self, message: Msg) -> None:
+    async def _dispatch(self, tasks: set[asyncio.Task[None]]) -> None:
+        while True:
+            process.stop_if_cancelled()
+            try:
+                for task in [task for task in tasks if task.done()]:
+                    tasks.remove(task)
+                    task.result()
+                async with self._slots.taking:
+                    queue = self._polling.next(self._has_room)
+                    if queue and (task := await self._take(queue)):
+                        tasks.add(task)
+                if queue is None:
+                    await self._polling.until_due(self._has_room)
+            except BUS_ERRORS as error:
+                if self._bus.client.is_closed:
+                    raise unavailable("it has closed the connection") from None
+                logger.warning("the bus failed: %r", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+                with contextlib.suppress(*BUS_ERRORS):
+                    await self._declare()
+                for queue in self._queues:  # bells may have been lost
+                    self._polling.expect(queue.consumer)
+
+    async def _take(self, queue: subjects.Queue) -> asyncio.Task[None] | None:
+        message = await self._bus.queues.take(queue)
+        if message is None:
+            return None
+        self._polling.served(queue)
         item = self._item_of(message)
         if item is None:
             logger.warning("dropped a malformed queue item on %s", message.subject)
             await message.term()
-            return
-        history = History(item.case)
+            return None
+        # A VM that gets too little of the CPU reports lockups.
+        may_be_niced = self._handler.service != Service.VERIFIER
+        running = self._slots.begin(queue, item, may_be_niced=may_be_niced)
+        task = asyncio.create_task(self._process(message, running))
+        task.add_done_callback(lambda _: self._slots.end(running))
+        return task
+
+    async def _process(self, message: Msg, running: RunningStep) -> None:
+        history = History(running.item.case)
         try:
             async with self._heartbeat(message):
-                done = await self._see_through(message, history, item.step)
+                done = await self._see_through(message, history, running)
         except NewerEvent as error:
-            logger.warning("%s is left to a newer worker: %s", item.case.name, error)
+            logger.warning("%s is left to a newer worker: %s", history.ref.name, error)
             await message.nak(delay=self._settings.ack_seconds)
         except asyncio.CancelledError:
             await self._hand_back(message, history)
             raise
         else:
-            await (message.ack() if done else message.nak(delay=message.metadata.num_delivered))
+            if done:
+                await message.ack()
+                return
+            await message.nak(delay=(delay := message.metadata.num_delivered))
+            loop = asyncio.get_running_loop()
+            loop.call_later(delay, self._polling.expect, running.queue.consumer)
 
     def _item_of(self, message: Msg) -> subjects.WorkItem | None:
         try:
@@ -167,11 +219,13 @@ class Worker:
         finally:
             beating.cancel()
 
-    async def _see_through(self, message: Msg, history: History, step: Step) -> bool:
+    async def _see_through(self, message: Msg, history: History, running: RunningStep) -> bool:
         await patiently(lambda: self._bus.log.refresh(history))
-        if history.case and _is_open(history, step):
-            with logs.during(self._handler.service, history.case, step):
-                if not await self._step(message, history, step):
+        case, step = history.case, running.item.step
+        # A sweep may have queued the step again just as it was deferred to another lane.
+        if case and _is_open(history, step) and subjects.lane_of(case, step) is running.queue.lane:
+            with logs.during(self._handler.service, case, step):
+                if not await self._step(message, history, running):
                     return False
         if history.damage is None:
             await patiently(lambda: self._bus.queues.relay(history.case, self._pool))
@@ -189,9 +243,9 @@ class Worker:
                 await asyncio.sleep(0.1)
                 await self._bus.queues.relay(history.case, self._pool)
 
-    async def _step(self, message: Msg, history: History, step: Step) -> bool:
+    async def _step(self, message: Msg, history: History, running: RunningStep) -> bool:
         """Carry out an open step. False means that it should be tried again shortly."""
-        delivery = message.metadata.num_delivered
+        delivery, step = message.metadata.num_delivered, running.item.step
         recorder = Recorder(step)
         try:
             if delivery > MAX_DELIVERIES:
@@ -205,7 +259,9 @@ class Worker:
                 # is given later finds this case by itself.
                 await patiently(lambda: Rulings(self._bus).settle(history, self._author))
                 await self._record(history, StepStarted(delivery=delivery), Recorder(step))
-            fact = await self._while_open(history, recorder)
+            fact = await self._while_open(history, recorder, running)
+            if isinstance(fact, StepDeferred):
+                recorder.results.clear()  # of tools that were stopped halfway
             if fact is not None:
                 await self._record(history, fact, recorder)
         except NewerEvent:
@@ -218,28 +274,43 @@ class Worker:
             await self._record(history, await self._abandon(step, fault, delivery), recorder)
         return True
 
-    async def _while_open(self, history: History, recorder: Recorder) -> Fact | None:
+    async def _while_open(
+        self, history: History, recorder: Recorder, running: RunningStep
+    ) -> Fact | None:
         """Run the handler while its step stays open. None means that it was closed elsewhere."""
-        step = recorder.step
+        step, share = recorder.step, running.share
         if history.case is None or not _is_open(history, step):
             return None
-        blobs, allowed = PatientBlobs(self._bus.blobs), self._seconds
+        blobs, worked, told_at = PatientBlobs(self._bus.blobs), 0.0, time.monotonic()
         job = Job(history.case, step, blobs, recorder, PatientReader(self._bus.log))
-        task = asyncio.create_task(self._handler.handle(job))
+        task = asyncio.create_task(self._handle(job, running))
         try:
-            while allowed > 0:
+            while (allowed := self._seconds + share.seconds_yielded - worked) > 0:
                 process.stop_if_cancelled()
                 began = time.monotonic()
-                await asyncio.wait([task], timeout=min(self._beat_seconds, allowed))
+                await asyncio.wait(
+                    [task, running.must_be_deferred],
+                    timeout=min(self._beat_seconds, allowed),
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
                 if task.done():
                     return task.result()
+                if running.must_be_deferred.done():
+                    return StepDeferred()
                 with contextlib.suppress(*BUS_ERRORS):
                     await self._bus.log.refresh(history)
                     # Waiting for a bus that is away or full is not counted.
-                    allowed -= 0 if blobs.calls_under_way else time.monotonic() - began
+                    worked += (passed := 0 if blobs.calls_under_way else time.monotonic() - began)
+                    if share.is_lowered and self._slots.has_quick_steps:
+                        share.seconds_yielded += _YIELDED * passed
+                    if await self._must_make_way(running, worked) and not task.done():
+                        return StepDeferred()
                 if not _is_open(history, step):
                     logger.info("%s %s was closed elsewhere; stopping", history.ref.name, step.name)
                     return None
+                if time.monotonic() - told_at >= _PROGRESS_SECONDS:
+                    logger.info("%s: %s", history.ref.name, running.progress())
+                    told_at = time.monotonic()
             if task.done():
                 return task.result()
             raise Fault(
@@ -249,6 +320,29 @@ class Worker:
             )
         finally:
             await _stop(task)
+
+    async def _handle(self, job: Job, running: RunningStep) -> Fact:
+        activity.watcher.set(running)
+        cpu_share.current.set(running.share)
+        fact = await self._handler.handle(job)
+        self._slots.note_duration(running)
+        return fact
+
+    async def _must_make_way(self, running: RunningStep, worked: float) -> bool:
+        """Moves a step aside once it has run long. True if it has to be deferred instead.
+
+        That throws its work away, so it gets twice the time first, and only waiting steps oust it.
+        """
+        slots = self._slots
+        if not (running.is_long or worked > slots.long_after) or await slots.move_aside(running):
+            return False
+        if worked > 2 * slots.long_after and slots.is_in_the_way(running):
+            for queue in self._queues:
+                is_held_up = queue.lane is not subjects.Lane.LONG and not slots.has_room(queue)
+                may_oust = queue.rank[0] <= running.queue.rank[0] and not self._draining
+                if is_held_up and may_oust and await self._bus.queues.has_waiting(queue):
+                    return True
+        return False
 
     async def _record(self, history: History, fact: Fact, recorder: Recorder) -> None:
         step = recorder.step

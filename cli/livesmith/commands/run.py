@@ -1,5 +1,7 @@
 """`livesmith run`"""
 
+import contextlib
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -12,7 +14,7 @@ from livesmith.cve_list import read_list
 from livesmith.drive import drive, require_host, require_targets
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
-from livesmith.session import DEFAULT_WORKDIR, execute, open_session
+from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
 from livesmith.submit import Submission, pin_target, submit
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.report import Summary
@@ -72,12 +74,20 @@ def run(
     conclude(*execute(start(settings, submission)), as_json=as_json)
 
 
+@contextlib.asynccontextmanager
+async def _opened(settings: Settings, workdir: Path | None) -> AsyncIterator[Session]:
+    async with contextlib.AsyncExitStack() as stack:
+        with console.still("opening the log, and comparing it with the run folders"):
+            session = await stack.enter_async_context(open_session(settings, workdir))
+        yield session
+
+
 async def start(settings: Settings, submission: Submission) -> tuple[Summary, Path]:
     if settings.nats_url is None:
         for release in submission.releases:
             pin_target(release, settings)
         require_host(settings)
-    async with open_session(settings, submission.workdir) as session:
+    async with _opened(settings, submission.workdir) as session:
         await session.claim(run_id := new_run_id())
         return await drive(session, await submit(session, submission, run_id), submission.workdir)
 
@@ -85,8 +95,9 @@ async def start(settings: Settings, submission: Submission) -> tuple[Summary, Pa
 async def _resume(
     settings: Settings, name: str, workdir: Path | None, offline: bool, confidential: bool
 ) -> tuple[Summary, Path]:
-    async with open_session(settings, workdir) as session:
-        found = await session.find_run(name)
+    async with _opened(settings, workdir) as session:
+        with console.still("reading the run"):
+            found = await session.find_run(name)
         begun = found.created.settings
         if offline > begun.offline or confidential > begun.confidential:
             raise InputError(

@@ -11,7 +11,7 @@ from livesmith.remote.settings import chosen_server
 from livesmith.session import Session, execute, open_session
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_contracts.report import Summary
-from livesmith_reporter.summary import summarize, tally
+from livesmith_reporter.summary import progress_by_folder, summarize, tally
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.presence import roll_call
 from livesmith_runtime.runs import Run, run_ids
@@ -47,16 +47,21 @@ def status(
 
 async def _show_run(session: Session, name: str, as_json: bool) -> None:
     run = await session.find_run(name)
-    waiting = {} if run.finished else views.unserved(run, await roll_call(session.bus.client))
+    present = [] if run.finished else await roll_call(session.bus.client)
+    waiting, progress = views.unserved(run, present), progress_by_folder(run, present)
     command = f"livesmith run --resume {run.id}" if session.embedded else "livesmith serve NAME"
-    _print_run(summarize(run), waiting, command, as_json)
+    _print_run(summarize(run), waiting, progress, command, as_json)
 
 
-def _print_run(summary: Summary, waiting: dict[str, str], command: str, as_json: bool) -> None:
+def _print_run(
+    summary: Summary, waiting: dict[str, str], progress: dict[str, str], command: str, as_json: bool
+) -> None:
     if as_json:
-        console.print_json(summary.model_dump(mode="json") | {"unserved": waiting})
+        console.print_json(
+            summary.model_dump(mode="json") | {"unserved": waiting, "progress": progress}
+        )
         return
-    views.print_summary(summary, waiting=waiting)
+    views.print_summary(summary, waiting=waiting | progress)
     if waiting:
         print(f"Some work has no worker. Start one with: {command}")
 

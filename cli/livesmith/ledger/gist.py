@@ -13,7 +13,12 @@ from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.text import first_few, one_line
 
 # A consultation is an input here, and a changed digest is the question and not the answer.
-_NOT_COMPARED: dict[str, Any] = {"consultation": True, "decision": {"rules_digest": True}}
+# The score repeats the resolution's, and older events lack it.
+_NOT_COMPARED: dict[str, Any] = {
+    "consultation": True,
+    "decision": {"rules_digest": True},
+    "cvss_score": True,
+}
 _DOCUMENTS = ("plan", "resolution", "patch_ir", "change_units", "context_match", "briefing")
 
 

@@ -79,7 +79,9 @@ class Remaker:
         """Each from the case as the log had it then, so one difference hides no later one."""
         for member in run.members:
             for sequence, event, before, _ in turns(member.history):
-                is_outcome = event.step and not isinstance(event.data, ev.StepStarted)
+                is_outcome = event.step and not isinstance(
+                    event.data, ev.StepStarted | ev.StepDeferred
+                )
                 if before and (is_outcome or isinstance(event.data, _BY_A_PERSON)):
                     yield await self._one(sequence, event, before)
                     self._blobs.made.clear()

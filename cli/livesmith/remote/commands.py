@@ -22,13 +22,14 @@ from livesmith.submit import Submission, require_writable
 from livesmith_contracts import api
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter.api.refusals import invalid
+from livesmith_reporter.summary import OPEN
 from livesmith_runtime import latest
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.found import File
 
 A = TypeVar("A", bound=api.Asked)
 _POLL_SECONDS = 1
-_UNSERVED_SECONDS = 10
+_UNSERVED_SECONDS = 8
 
 
 @contextlib.contextmanager
@@ -74,6 +75,8 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
         else:
             said = f"line {entry.line}: not a CVE id, and left out: {entry.invalid_text}"
             console.say(said, "yellow")
+    with console.still(f"reading the records and fixes of {len(cves)} CVEs"):
+        files = _files(submission.sources, cves)
     asked = _asked(
         api.TaskRequest,
         cves=cves,
@@ -81,13 +84,14 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
         priority=submission.priority,
         offline=submission.offline or remote.offline,
         confidential=submission.confidential,
-        files=_files(submission.sources, cves),
+        files=files,
         idempotency_key=secrets.token_hex(16),
     )
     require_writable(submission.workdir)
     with _connected(remote) as client:
         client.get(api.TaskList, "/tasks", limit=1)  # a wrong token is found before the upload
-        run_id = client.post(api.Accepted, "/tasks", asked).task_id
+        with console.still("submitting the run"):
+            run_id = client.post(api.Accepted, "/tasks", asked).task_id
         latest.point_link(submission.workdir, run_id)
         return _follow(client, run_id, submission.workdir)
 
@@ -113,9 +117,15 @@ def _follow(client: Client, run_id: str, workdir: Path) -> tuple[Summary, Path]:
                     shown[row.folder] = state
                     console.say(f"{row.folder}: {state}")
             if pages[0].state == "finished":
-                return copy_run(client, run_id, workdir), workdir / run_id
+                with console.still("copying the run's folder"):
+                    return copy_run(client, run_id, workdir), workdir / run_id
             if time.monotonic() > ask_at:
-                reasons = set(client.get(api.Unserved, f"/tasks/{run_id}/unserved").cases.values())
+                workers = client.get(api.Unserved, f"/tasks/{run_id}/unserved")
+                for folder, doing in workers.progress.items():
+                    console.say(f"{folder}: {doing}", "dim")
+                total = pages[0].total
+                console.say(f"{total - pages[0].counts[OPEN]} of {total} cases have ended", "dim")
+                reasons = set(workers.cases.values())
                 for reason in sorted(reasons - warned):
                     console.say(f"Waiting: {reason}.", "yellow")
                 warned, ask_at = reasons, time.monotonic() + _UNSERVED_SECONDS
@@ -137,12 +147,15 @@ def _pages(client: Client, run_id: str, since: int) -> Iterator[api.TaskStatus]:
         offset = page.next_offset
 
 
-def status(remote: Remote, run: str) -> tuple[Summary, dict[str, str]]:
+def status(remote: Remote, run: str) -> tuple[Summary, dict[str, str], dict[str, str]]:
+    """With the cases that no worker can take, and the progress of those that one has."""
     with _connected(remote) as client:
         path = f"/tasks/{client.run_id(run)}"
         summary = client.get(Summary, f"{path}/report")
-        finished = summary.finished_at is not None
-        return summary, {} if finished else client.get(api.Unserved, f"{path}/unserved").cases
+        if summary.finished_at is not None:
+            return summary, {}, {}
+        workers = client.get(api.Unserved, f"{path}/unserved")
+        return summary, workers.cases, workers.progress
 
 
 def latest_runs(remote: Remote, most: int) -> list[Summary]:

@@ -104,9 +104,12 @@ class Probes:
             server.server_close()
 
     async def _measure_queues(self) -> None:
+        depths: dict[tuple[str, ...], int] = {}
         for queue in [queue for worker in self._workers for queue in worker.queues]:
             labels = queue.service, (queue.target or "any")[:16], queue.priority
-            self._depth.labels(*labels).set(await self._bus.queues.depth(queue))
+            depths[labels] = depths.get(labels, 0) + await self._bus.queues.depth(queue)
+        for labels, depth in depths.items():
+            self._depth.labels(*labels).set(depth)
 
     def _handler(self) -> type[BaseHTTPRequestHandler]:
         answer = self.answer

@@ -33,7 +33,7 @@ class BuilderService:
         self.slots = settings.build_slots
         self._settings = settings
         self._targets = Targets(settings.cache)
-        self._builder = Builder(settings)
+        self._builder = Builder(settings.for_builder())
 
     def targets(self) -> Sequence[TargetPin]:
         return self._targets.pins()

@@ -33,7 +33,7 @@ from livesmith_patcher.rewrite.restructure.callbacks import joined
 from livesmith_patcher.rewrite.task import NotApplicable, Refused
 from livesmith_patcher.rounds import Rewrote, next_round
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
-from livesmith_runtime import subprocess_pool
+from livesmith_runtime import capacity, subprocess_pool
 from livesmith_runtime.job import Job, ToolUse
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
@@ -41,9 +41,9 @@ from livesmith_runtime.text import one_line
 
 class PatcherService:
     service = Service.PATCHER
-    slots = 1
 
     def __init__(self, settings: Settings) -> None:
+        self.slots = max(1, capacity.usable().cores // 4)
         self._targets = Targets(settings.cache)
         subprocess_pool.warm_up(__name__)
 

@@ -1,5 +1,6 @@
 """Keeps a run's folder equal to what the log says. It reads no clock and names no machine."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -118,6 +119,7 @@ class RunFolder:
     async def write_all(self) -> Summary:
         for member in self._run.members:
             await self.write_case(member)
+            await asyncio.sleep(0)  # for Ctrl-C
         return await self.write_summary()
 
     async def write_case(self, member: Member) -> None:

@@ -104,7 +104,7 @@ class ReporterService:
             if (started := time.monotonic()) >= sweep_at:
                 with _outlasting_the_bus():
                     await tally.sweep(self._author)
-                    # Each open case costs a request, so sweeping gets a fifth of the time at most.
+                    # Its cost grows with the run, so sweeping gets a fifth of the time at most.
                     took = time.monotonic() - started
                     sweep_at = started + took + max(self._settings.sweep_seconds, 4 * took)
             with _outlasting_the_bus():

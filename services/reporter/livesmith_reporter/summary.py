@@ -1,7 +1,7 @@
 """run_config.json, summary.json and summary.md."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from livesmith_contracts import layout
@@ -10,6 +10,7 @@ from livesmith_contracts.events import CaseRef
 from livesmith_contracts.report import CaseSummary, InvalidId, RunConfig, Summary
 from livesmith_reporter import report
 from livesmith_reporter.markup import page, text
+from livesmith_runtime.presence import Presence
 from livesmith_runtime.runs import Member, Run
 
 OPEN = "in_progress"
@@ -19,6 +20,13 @@ _DUPLICATES_SHOWN = 20
 def case_folder(run: Run, member: Member) -> str:
     several = len(run.created.settings.targets) > 1
     return f"{member.target.release}/{member.entry.name}" if several else member.entry.name
+
+
+def progress_by_folder(run: Run, present: Iterable[Presence]) -> dict[str, str]:
+    """What the workers say of the steps of this run that they have under way."""
+    steps = {step.case: step for worker in present for step in worker.steps}
+    members = (member for member in run.members if steps and member.history.ref in steps)
+    return {case_folder(run, member): str(steps[member.history.ref]) for member in members}
 
 
 def _invalid(run: Run) -> tuple[InvalidId, ...]:

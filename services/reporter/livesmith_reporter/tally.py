@@ -92,13 +92,12 @@ class Tally:
 
     async def sweep(self, author: Author) -> None:
         """As `Run.sweep` on the shared pool, with one case folded at a time."""
-        for index in range(len(self.rows)):
+        pool = subjects.SHARED_POOL
+        queued = set() if self.finished else await self._bus.queues.queued(pool, self.id)
+        for index in self.outline.by_severity:
             if not self._seen[index]:
-                member = await self.member(index)
-                await self.outline.submit(member, author)
-                if member.history.damage is None:
-                    await self._bus.queues.relay(member.history.case, subjects.SHARED_POOL)
-            elif work := self._work.get(index):
+                await self.outline.queue(await self.member(index), pool, author)
+            elif (work := self._work.get(index)) and work[1].subject(work[0]) not in queued:
                 await self._bus.queues.offer(*work)
 
     async def fold(self, index: int) -> None:

@@ -51,7 +51,12 @@ class ResolverService:
         if resolved.patch or resolution.files_may_settle:
             patch = resolved.patch or await job.blobs.put(b"")
             doubts = tuple(doubt.summary for doubt in resolution.doubts)
-            return FixResolved(resolution=resolved.resolution, patch=patch, review=doubts)
+            return FixResolved(
+                resolution=resolved.resolution,
+                patch=patch,
+                review=doubts,
+                cvss_score=resolution.metadata.score,
+            )
         return unresolved.ending(resolution, case.ref.run_id, resolved.resolution)
 
 

@@ -14,6 +14,7 @@ from livesmith_contracts.report import Report, Summary
 from livesmith_reporter.api import artifacts
 from livesmith_reporter.api.desk import AtDesk, Caller
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.summary import progress_by_folder
 from livesmith_runtime.presence import Presence, roll_call
 
 _LAST = 2**53
@@ -191,6 +192,11 @@ async def list_workers(desk: AtDesk) -> list[Presence]:
 
 @router.get("/tasks/{task_id}/unserved")
 async def get_unserved(task_id: RunId, desk: AtDesk) -> api.Unserved:
-    """The open cases that no running worker can take. It waits a moment for workers to answer."""
+    """The open cases that no running worker can take, and what the workers are doing.
+
+    It waits a moment for workers to answer.
+    """
     present = await roll_call(desk.bus.client)
-    return api.Unserved(cases=(await desk.queries.tally(task_id)).unserved(present))
+    tally = await desk.queries.tally(task_id)
+    progress = progress_by_folder(tally.outline, present)
+    return api.Unserved(cases=tally.unserved(present), progress=progress)
