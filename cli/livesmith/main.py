@@ -5,6 +5,7 @@
 
 import gc
 import importlib
+import os
 import sys
 import types
 import warnings
@@ -89,6 +90,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", message="DSA is deprecated")
     # nats-py imports aiohttp, which takes longer than nats-py itself, only for ws:// URLs.
     _import_on_first_use("aiohttp")
+    # We use no plugin, and pydantic would look for one in every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Importing, like folding a log, makes many objects and few cycles.
     gc.set_threshold(20_000)
     try:

@@ -20,7 +20,6 @@ from livesmith.ledger.upgrade import enforce_old_revocations
 from livesmith.workdirs import Workdirs
 from livesmith_contracts import subjects
 from livesmith_contracts.events import BY_HAND
-from livesmith_kernel.prepare import host
 from livesmith_kernel.tools import Tools
 from livesmith_reporter.folder import rewrite_existing
 from livesmith_runtime import embedded, latest
@@ -118,8 +117,11 @@ async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncItera
             if os.environ.get("LIVESMITH_SERVER"):
                 said = "This command uses this machine's own log, and not LIVESMITH_SERVER's."
                 console.say(said, "yellow")
-            await host.install_tools(settings, console.Bars(), "nats-server")
-            server = embedded.attach(settings.home, Tools(settings.cache).nats_server)
+            if not (nats_server := Tools(settings.cache).nats_server).exists():
+                from livesmith_kernel.prepare import host  # it loads pyelftools and PyYAML
+
+                await host.install_tools(settings, console.Bars(), "nats-server")
+            server = embedded.attach(settings.home, nats_server)
             url, tls = await stack.enter_async_context(server), None
         bus = await stack.enter_async_context(
             connect(url, tls=tls, claims=RunClaims(settings.home))

@@ -6,6 +6,7 @@ process that has answered is used again, so its start-up is paid once and its ca
 
 import atexit
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -128,6 +129,7 @@ def _portable(error: Exception) -> object:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # its caches hold many objects, and hardly a cycle
     importlib.import_module(sys.argv[2])
     with contextlib.suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as parent:
         while True:

@@ -45,6 +45,12 @@ def test_no_command_imports_a_large_library_before_it_uses_it():
     assert not imported_by("--help", code=every) & large
 
 
+def test_status_imports_no_service_and_nothing_that_prepares_a_target():
+    modules = imported_by("status", "--help")
+    services = {f"livesmith_{name}" for name in ("resolver", "patcher", "builder", "advisor")}
+    assert not modules & {*services, "httpx", "elftools", "yaml"}
+
+
 def test_aiohttp_is_there_for_whoever_does_use_it():
     using = PROBE.replace(
         "print(", "import nats.aio.transport as t\nassert t.aiohttp.ClientSession\nprint("
