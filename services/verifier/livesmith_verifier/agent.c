@@ -7,6 +7,8 @@
  *   agent peek OBJECT NAME SIZE
  *                           Print a variable of vmlinux or of a module, in hexadecimal.
  *   agent follow            Print the kernel's records as they come.
+ *   agent while FILE [CHARACTER]
+ *                           Wait while the file exists, and starts with that character.
  *   agent resume            In our own VM, wait for the time, a random seed and the SSH keys.
  *   agent receive FILE SIZE...
  *                           In our own VM, copy files from the memory that the host shares.
@@ -39,9 +41,16 @@
 #define FAILURES_IN_A_ROW 3
 /* An idle task changes sides only in the idle loop, so no CPU is kept busy all the time. */
 #define REST_MICROSECONDS 15000
+/*
+ * Most of a transition is a wait for the kernel's next look at it, a second later. Workers do this
+ * many rounds at full pace at first and whenever their patch state changes, and then slow down.
+ */
+#define BRISK_ROUNDS 4
+#define RESTS_WHEN_SLOW 16
+#define POLL_MICROSECONDS 30000
 
 struct worker {
-	volatile long rounds;
+	volatile long rounds, brisk_until, awaited;
 	pid_t pid;
 };
 
@@ -145,15 +154,39 @@ static const struct {
 	{ "UDP", udp }, { "TCP", tcp },
 };
 
+/* As /proc shows it: '-' outside a transition, and in one the side that this task is on. */
+static char patch_state(int file)
+{
+	char state = 0;
+
+	return pread(file, &state, 1, 0) == 1 ? state : 0;
+}
+
+static void rest(struct worker *self, int state_file, char *state)
+{
+	for (int rests = 0; rests < RESTS_WHEN_SLOW; rests++) {
+		char before = *state;
+
+		usleep(REST_MICROSECONDS);
+		/* Where the state cannot be read, the pace stays full. */
+		if (!(*state = patch_state(state_file)) || *state != before)
+			self->brisk_until = self->rounds + BRISK_ROUNDS;
+		if (self->rounds < self->brisk_until || self->rounds < self->awaited)
+			return;
+	}
+}
+
 static void work(struct worker *self, int cpu)
 {
+	int state_file = open("/proc/self/patch_state", O_RDONLY);
+	char state = 0;
 	cpu_set_t only;
 
 	CPU_ZERO(&only);
 	CPU_SET(cpu, &only);
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || sched_setaffinity(0, sizeof(only), &only))
 		_exit(1);
-	for (;; self->rounds++, usleep(REST_MICROSECONDS))
+	for (;; self->rounds++, rest(self, state_file, &state))
 		for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++)
 			for (int failures = 1; errno = 0, !parts[i].works(); failures++)
 				if (failures == FAILURES_IN_A_ROW) {
@@ -166,12 +199,10 @@ static void work(struct worker *self, int cpu)
 /* Waits until each worker has finished that many more rounds, or has ended. */
 static void await_rounds(struct worker *workers, int count, long more)
 {
-	long goals[WORKERS];
-
 	for (int i = 0; i < count; i++)
-		goals[i] = workers[i].rounds + more;
+		workers[i].awaited = workers[i].rounds + more;
 	for (int i = 0; i < count; i++)
-		while (workers[i].pid && workers[i].rounds < goals[i]) {
+		while (workers[i].pid && workers[i].rounds < workers[i].awaited) {
 			if (waitpid(workers[i].pid, NULL, WNOHANG)) {
 				dprintf(1, "workload failed: a worker ended\n");
 				workers[i].pid = 0;
@@ -285,6 +316,16 @@ static int peek(unsigned long address, size_t size)
 	return 1;
 }
 
+static int holds(const char *path, const char *start)
+{
+	int file = open(path, O_RDONLY), found;
+	char first;
+
+	found = file >= 0 && (!start || (read(file, &first, 1) == 1 && first == *start));
+	close(file);
+	return found;
+}
+
 static int failed(const char *what)
 {
 	perror(what);
@@ -379,6 +420,11 @@ static int receive(char **words)
 
 int main(int argc, char **argv)
 {
+	if ((argc == 3 || argc == 4) && !strcmp(argv[1], "while")) {
+		while (holds(argv[2], argv[3]))
+			usleep(POLL_MICROSECONDS);
+		return 0;
+	}
 	if (argc == 2 && !strcmp(argv[1], "resume"))
 		return resume();
 	if (argc > 2 && !strcmp(argv[1], "receive"))

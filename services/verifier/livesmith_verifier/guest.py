@@ -5,8 +5,9 @@ import contextlib
 import posixpath
 import secrets
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import asyncssh
@@ -22,12 +23,14 @@ HOME = "/var/lib/livesmith-guest"
 MAX_OUTPUT = 4 * 2**20
 _MAX_LOGGED = 8000
 # What a login script or sudo prints comes before this line, or on standard error.
-_START = b"livesmith: start\n"
+START = b"livesmith: start\n"
 PRELUDE = (
     "export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH LC_ALL=C; "
-    f"echo {_START.decode().strip()}; exec 2>&1; "
+    f"echo {START.decode().strip()}; exec 2>&1; "
 )
 _IN_TRANSITION = b"in transition\n"
+
+Listener = Callable[[bytes], None]
 
 
 class GuestLost(Exception):
@@ -92,12 +95,13 @@ class Guest:
         return self.command_line('export LIVESMITH_GUEST=1; exec "$@"', *argv)
 
     async def run(self, *argv: str, stdin: bytes = b"", quiet: bool = False) -> Answer:
-        return await self._ask(shlex.join(argv), self.program(*argv), stdin, quiet, self.seconds)
+        exchange = partial(self._exchange, self.program(*argv), stdin)
+        return await self._ask(shlex.join(argv), exchange, quiet, self.seconds)
 
     async def step(self, *words: str, quiet: bool = False, seconds: float | None = None) -> Answer:
         """A function of steps.sh."""
-        command = self.program("sh", f"{self.folder}/steps.sh", *words)
-        return await self._ask(shlex.join(words), command, b"", quiet, seconds or self.seconds)
+        exchange = partial(self._exchange_step, words)
+        return await self._ask(shlex.join(words), exchange, quiet, seconds or self.seconds)
 
     async def put(self, name: str, data: bytes) -> None:
         await self.put_all({name: data})
@@ -107,7 +111,8 @@ class Guest:
         script = 'cd "$1" && mkdir -p "$3" && cat >"$2" && chmod 755 "$2" && sha256sum <"$2"'
         for name, data in files.items():
             command = self.command_line(script, self.folder, name, posixpath.dirname(name) or ".")
-            answer = await self._ask(f"upload {name}", command, data, False, self.seconds)
+            exchange = partial(self._exchange, command, data)
+            answer = await self._ask(f"upload {name}", exchange, False, self.seconds)
             if not answer.text.startswith(digest(data)):
                 raise self.fault(f"{name} did not reach the VM whole: {one_line(answer.text)}")
 
@@ -147,7 +152,11 @@ class Guest:
         )
 
     async def _ask(
-        self, label: str, command: str, stdin: bytes, quiet: bool, seconds: float
+        self,
+        label: str,
+        exchange: Callable[[Listener], Awaitable[int]],
+        quiet: bool,
+        seconds: float,
     ) -> Answer:
         self.transcript.append(f"$ {label}")
         output = bytearray()
@@ -160,16 +169,16 @@ class Guest:
                     if waiting and _IN_TRANSITION in output:
                         allowance.seconds = seconds / 2
 
-                status = await self._exchange(command, stdin, heard)
+                status = await exchange(heard)
         except (asyncssh.Error, OSError) as error:  # TimeoutError is an OSError
-            so_far = output.partition(_START)[2].decode(errors="replace")
+            so_far = output.partition(START)[2].decode(errors="replace")
             self.transcript += [so_far[:_MAX_LOGGED], f"[no answer: {type(error).__name__}]"]
             if not isinstance(error, TimeoutError):
                 raise GuestLost(f"`{one_line(label, 80)}` got no answer") from error
             overdue = Overdue(f"`{one_line(label, 80)}` did not end")
             overdue.output = so_far
             raise overdue from error
-        noise, started, rest = bytes(output).partition(_START)
+        noise, started, rest = bytes(output).partition(START)
         if not started:
             raise self.fault(
                 f"The VM runs no commands as root: {one_line(noise.decode(errors='replace'))}",
@@ -181,7 +190,11 @@ class Guest:
         self.transcript.append(f"[status {status}]")
         return answer
 
-    async def _exchange(self, command: str, stdin: bytes, heard: Callable[[bytes], None]) -> int:
+    async def _exchange_step(self, words: Sequence[str], heard: Listener) -> int:
+        command = self.program("sh", f"{self.folder}/steps.sh", *words)
+        return await self._exchange(command, b"", heard)
+
+    async def _exchange(self, command: str, stdin: bytes, heard: Listener) -> int:
         remote = await self.ssh.create_process(command, encoding=None)
         try:
             if stdin:

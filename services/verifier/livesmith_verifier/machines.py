@@ -14,13 +14,14 @@ from livesmith_verifier.observations import Observations
 
 
 def guest_for(
-    target: Target, folder: Path, settings: Settings
+    target: Target, folder: Path, settings: Settings, *, parallel: bool = True
 ) -> AbstractAsyncContextManager[Guest]:
+    """Without `parallel`, the emulated CPUs of our own VM take turns."""
     if address := settings.vm_hosts.get(target.release):
         return remote.borrow(address, settings)
     if file := settings.vm_images.get(target.release):
         return image.boot(target, file, folder, settings)
-    return own_vm.start(target, folder, settings)
+    return own_vm.start(target, folder, settings, parallel=parallel)
 
 
 async def vm_environment(target: Target, settings: Settings | None = None) -> Environment:

@@ -1,17 +1,17 @@
 """Commands and uploads in our own VM, which can take shorter ways than an operator's."""
 
 import os
+import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 import asyncssh
 
 from livesmith_runtime.text import one_line
-from livesmith_verifier.guest import PRELUDE, Guest, Machine
+from livesmith_verifier.guest import PRELUDE, START, Guest, Listener, Machine
 
 WINDOW_BYTES = 64 * 2**20
-_MOST_FILES = 40  # dropbear limits the length of a command
 
 
 class OwnGuest(Guest):
@@ -30,6 +30,7 @@ class OwnGuest(Guest):
         super().__init__(ssh, machine, seconds)
         self.folder = folder
         self._window = window
+        self._idle_shell: asyncssh.SSHClientProcess[bytes] | None = None
 
     def close(self) -> None:
         self.ssh.abort()
@@ -37,6 +38,22 @@ class OwnGuest(Guest):
     def command_line(self, script: str, *arguments: str) -> str:
         """Root's own shell will do, and a new process is costly under emulation."""
         return f"{PRELUDE}set -- {shlex.join(arguments)}; {script}"
+
+    async def _exchange_step(self, words: Sequence[str], heard: Listener) -> int:
+        """One shell serves step after step. It is given up with a step that does not end."""
+        shell, self._idle_shell = self._idle_shell, None
+        if shell is None:
+            command = self.program("sh", f"{self.folder}/steps.sh", "serve")
+            shell = await self.ssh.create_process(command, encoding=None)
+        else:
+            heard(START)
+        try:
+            status = await _serve(shell, words, heard)
+        except BaseException:
+            shell.close()
+            raise
+        self._idle_shell = shell
+        return status
 
     async def put_all(self, files: Mapping[str, bytes]) -> None:
         """Encrypting and hashing a module in an emulated guest would cost more than loading it."""
@@ -46,7 +63,7 @@ class OwnGuest(Guest):
                 await super().put_all({name: data})
                 continue
             size = sum(map(len, batch.values())) + len(data)
-            if 2 * size > WINDOW_BYTES or len(batch) == _MOST_FILES:
+            if 2 * size > WINDOW_BYTES:
                 await self._through_window(batch)
                 batch = {}
             batch[name] = data
@@ -64,3 +81,21 @@ class OwnGuest(Guest):
         if answer.status != 0 or os.pread(window, len(sent), WINDOW_BYTES // 2) != sent:
             names = ", ".join(files)
             raise self.fault(f"{names} did not reach the VM whole: {one_line(answer.text)}")
+
+
+async def _serve(
+    shell: asyncssh.SSHClientProcess[bytes], words: Sequence[str], heard: Listener
+) -> int:
+    """The shell ends a step's output with a random mark and the status, on the same line."""
+    mark, unheard = secrets.token_hex(8).encode(), b""
+    shell.stdin.write(b"%s %s\n" % (mark, shlex.join(words).encode()))
+    while piece := await shell.stdout.read(2**16):
+        output, ended, status = (unheard + piece).partition(mark)
+        if status.endswith(b"\n"):
+            heard(output)
+            return int(status)
+        # The last bytes may be the start of the mark, unless they end a line.
+        sure = len(output) if ended else max(output.rfind(b"\n") + 1, len(output) - len(mark))
+        heard(output[:sure])
+        unheard = output[sure:] + ended + status
+    raise ConnectionResetError

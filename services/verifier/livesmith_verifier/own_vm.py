@@ -40,8 +40,10 @@ class _NoSnapshot(Exception):
 
 
 @contextlib.asynccontextmanager
-async def start(target: Target, folder: Path, settings: Settings) -> AsyncIterator[Guest]:
-    own = await OwnVm.of(target, folder, settings)
+async def start(
+    target: Target, folder: Path, settings: Settings, *, parallel: bool
+) -> AsyncIterator[Guest]:
+    own = await OwnVm.of(target, folder, settings, parallel=parallel)
     async with contextlib.AsyncExitStack() as stack:
         guest, file, why = None, await own.snapshot_file(), "Snapshots have failed before."
         if _failures[file] < _MOST_FAILURES:
@@ -82,23 +84,28 @@ class OwnVm:
     folder: Path
     settings: Settings
     accelerator: str
-    command: list[str | Path]
+    parallel: bool
     initramfs: Initramfs
     has_window: bool
 
     @classmethod
-    async def of(cls, target: Target, folder: Path, settings: Settings) -> "OwnVm":
+    async def of(
+        cls, target: Target, folder: Path, settings: Settings, *, parallel: bool
+    ) -> "OwnVm":
         accelerator = await qemu.accelerator(target.boot_image, settings)
-        engine = qemu.for_kernel(accelerator, target.release)
-        arguments = "loglevel=5 cryptomgr.notests"
-        if accelerator == "tcg":
-            arguments += f" {qemu.FOR_EMULATION}"
-        command = [*qemu.command(target.boot_image, engine, arguments)]
-        command += ["-machine", "memory-backend=ram"]
         has_window = "ivshmem-plain" in await programs.ask(qemu.QEMU, qemu.QEMU, "-device", "help")
         agent = await outfit.build_agent(settings.cache, folder)
         files = await Initramfs.of(target, Tools(settings.cache).busybox, agent)
-        return cls(target, folder, settings, accelerator, command, files, has_window)
+        return cls(target, folder, settings, accelerator, parallel, files, has_window)
+
+    def _command(self, *, parallel: bool = False) -> list[str | Path]:
+        """The guest cannot tell whether its CPUs take turns, so one snapshot serves both ways."""
+        engine = qemu.for_kernel(self.accelerator, self.target.release, parallel=parallel)
+        arguments = "loglevel=5 cryptomgr.notests"
+        if self.accelerator == "tcg":
+            arguments += f" {qemu.FOR_EMULATION}"
+        command = qemu.command(self.target.boot_image, engine, arguments)
+        return [*command, "-machine", "memory-backend=ram"]
 
     async def snapshot_file(self) -> Path:
         depends_on = [
@@ -106,7 +113,7 @@ class OwnVm:
             programs.stamp(self.target.boot_image),
             programs.stamp(programs.path_of(qemu.QEMU)),
             await programs.version(qemu.QEMU, "--version"),
-            *map(str, (*self.command, *vm.NETWORK_CARD, snapshots.FORMAT)),
+            *map(str, (*self._command(), *vm.NETWORK_CARD, snapshots.FORMAT)),
             *self.initramfs.identity,
             *_host_cpu(),
             os.uname().release if self.accelerator == "kvm" else "",
@@ -161,7 +168,7 @@ class OwnVm:
     ) -> AsyncIterator[tuple[vm.Qemu, Monitor, BinaryIO]]:
         """It boots, or waits for the devices of the snapshot."""
         with _memory(WINDOW_BYTES) as window, contextlib.closing(Monitor()) as monitor:
-            command = [*self.command, *monitor.options]
+            command = [*self._command(parallel=self.parallel and not to_save), *monitor.options]
             command += _backend("ram", qemu.MEGABYTES * 2**20, ram, shared=snapshot is None)
             # It is no part of a snapshot: the agent finds it by scanning the bus again.
             if self.has_window and not to_save:

@@ -20,15 +20,17 @@ FOR_EMULATION = "tsc=reliable"
 _PROBE_SECONDS = 4
 
 
-def for_kernel(accelerator: str, release: str) -> str:
+def for_kernel(accelerator: str, release: str, *, parallel: bool = True) -> str:
     """What `-accel` is given.
 
     With a thread for each emulated CPU, one may go on running the int3 that the other put in while
     it rewrote kernel code, and the guest oopses. From 6.4 on, every livepatch transition rewrites
     each cond_resched(), which makes that likely. CPUs that take turns on one thread cannot race.
+    Nor do they spin for one that the host has put aside, so `parallel` also costs more.
     """
     series = tuple(int(number) for number in re.findall(r"\d+", release)[:2])
-    return "tcg,thread=single" if accelerator == "tcg" and series >= (6, 4) else accelerator
+    in_turns = accelerator == "tcg" and (series >= (6, 4) or not parallel)
+    return "tcg,thread=single" if in_turns else accelerator
 
 
 def machine(accelerator: str, megabytes: int = MEGABYTES) -> list[str | Path]:

@@ -36,10 +36,10 @@ preload() {
 }
 
 health() {
-	cat /proc/sys/kernel/tainted && ./agent log "$1"
+	cat /proc/sys/kernel/tainted && exec ./agent log "$1"
 }
 
-hooks() { cat $tracing/enabled_functions; }
+hooks() { exec cat $tracing/enabled_functions; }
 
 # FILE SIZE, for each file in the window
 receive() { exec ./agent receive "$@"; }
@@ -54,7 +54,7 @@ enable_patch() {
 	remember livepatches "$1"
 	insmod "$2" || return
 	echo "in transition"
-	while read -r state <"$livepatches/$1/transition" && [ "$state" = 1 ]; do sleep 0.05; done
+	./agent while "$livepatches/$1/transition" 1
 }
 
 # NAME
@@ -64,7 +64,7 @@ disable_patch() {
 	await_gone "$1"
 }
 
-await_gone() { while [ -e "$livepatches/$1" ]; do sleep 0.05; done; }
+await_gone() { ./agent while "$livepatches/$1"; }
 
 # NAME. The kernel lets go of the module a moment after its sysfs folder is gone.
 remove() {
@@ -108,15 +108,21 @@ stuck() {
 	return 0
 }
 
-# NAME, with a line EVENT SECTION OFFSET SYMBOL for each function in the file `watched`.
-watch() {
+# It stays until the VM is cleaned or thrown away. Our own VM's snapshot has it already.
+make_instance() {
+	[ ! -e $instance ] || return 0
 	# A new instance copies this option. With it on, enabling an event rewrites the scheduler under
 	# the other CPU, and QEMU's emulation may then loop for ever on the passing breakpoint.
 	names=$(cat $tracing/options/record-cmd) && echo 0 >$tracing/options/record-cmd
 	mkdir $instance
 	made=$?
 	echo "$names" >$tracing/options/record-cmd
-	[ $made = 0 ] || return $made
+	return $made
+}
+
+# NAME, with a line EVENT SECTION OFFSET SYMBOL for each function in the file `watched`.
+watch() {
+	make_instance && : >watching || return
 	if [ -f $tracing/kprobe_events ]; then probe "$1"; else trace "$1"; fi || unwatch >/dev/null
 }
 
@@ -144,7 +150,7 @@ trace() {
 
 # EVENT HITS MISSES, for each function of which it is known. The hits only ever grow.
 calls() {
-	[ -e $instance ] || return 0
+	[ -e watching ] || return 0
 	[ -e entered ] || { cat $tracing/kprobe_profile; return; }
 	if grep -q '^overrun: [1-9]' $instance/per_cpu/*/stats; then : >overrun; fi
 	grep -o ': [^ ]* <-' $instance/trace | sort -u >>entered
@@ -157,9 +163,11 @@ calls() {
 }
 
 unwatch() {
-	[ -e $instance ] || return 0
+	[ -e watching ] || return 0
 	calls
-	rmdir $instance
+	rm watching
+	[ ! -e entered ] || echo nop >$instance/current_tracer
+	[ ! -e $instance/events/livesmith ] || echo 0 >$instance/events/livesmith/enable
 	for event in "$tracing"/events/livesmith/livesmith_*; do
 		[ ! -e "$event" ] || echo "-:livesmith/${event##*/}" >>$tracing/kprobe_events
 	done
@@ -208,6 +216,14 @@ upgrade() {
 	echo "last check"
 	wait
 	return $status
+}
+
+# Runs a step for each line MARK STEP ARGUMENT..., and saves it the start of a session and a shell.
+serve() {
+	while read -r mark line; do
+		(eval "$line") </dev/null
+		echo "$mark $?"
+	done
 }
 
 "$@"

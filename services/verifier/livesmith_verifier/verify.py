@@ -39,7 +39,8 @@ async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
                 broken = Finding(code=ReasonCode.FUNCTIONAL_CHECK_INCONCLUSIVE, summary=summary)
                 return VerifyResult(record(job, Observations(), broken), broken, summary + "\n")
         needed = await _modules_needed(job, checks)
-        async with guest_for(job.target, folder, settings) as guest:
+        # A check may provoke a race, for which both CPUs must run at the same instant.
+        async with guest_for(job.target, folder, settings, parallel=bool(checks)) as guest:
             trial = Trial(guest, job, checks)
             finding = await trial.run(agent, needed)
         trial.seen.left_behind = tuple(guest.left_behind)
