@@ -83,7 +83,8 @@ class ObjectFile:
     def function_code(self) -> dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]]:
         """Each text section with all its relocations, a livepatch's deferred ones included.
 
-        A string is given as itself, since its offset depends on the order of linking.
+        A string is given as itself, since its offset depends on the order of linking. A
+        livepatch symbol's position 0, which means the only one of its name, is given as 1.
         """
         texts = {i: s for i, s in enumerate(self.sections) if s.name.startswith(".text")}
         code: dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]] = {
@@ -101,7 +102,7 @@ class ObjectFile:
                         )
                     else:
                         label = _string(self._names, name) or self.sections[home].name
-                        found.append((offset, kind, label, addend))
+                        found.append((offset, kind, re.sub(r",0$", ",1", label), addend))
                 found.sort(key=lambda relocation: relocation[0])
         return code
 

@@ -1,10 +1,10 @@
 """A build job from start to end. It takes a target and a patch, and knows of no CVE."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from livesmith_builder import cache, checks, gcc_messages, kpatch, untrusted
+from livesmith_builder import cache, checks, gcc_messages, klp_relocations, kpatch, untrusted
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.reach import reach_of
@@ -147,6 +147,9 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
         space.note(f"livesmith: #line keeps the line numbers of {', '.join(lines.files)}")
     since = len(space.log)
     run = await kpatch.run(space, units, patch, job.name)
+    if run.module is not None:
+        quicker = await process.in_thread(klp_relocations.quicker_to_load, run.module, job.target)
+        run = replace(run, module=quicker)
     said = await gcc_messages.restated(space, units, application, lines, since)
     if said.return_code != 0:
         return BuildResult(said.log, objects, return_code=run.return_code or said.return_code)
