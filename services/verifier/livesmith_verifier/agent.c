@@ -1,8 +1,10 @@
 /*
  * What the guest's shell cannot do.
  *
- *   agent load COMMAND...   Run COMMAND under a generic workload, with a worker on each of two
- *                           CPUs, and print how many rounds each finished meanwhile.
+ *   agent load MODULE COMMAND...
+ *                           Run COMMAND, which loads or disables MODULE, under a generic workload
+ *                           with a worker on each of two CPUs. Print how many rounds each
+ *                           finished meanwhile.
  *   agent log SEQUENCE      Print the kernel's records from that one on, even cleared ones.
  *   agent peek OBJECT NAME SIZE
  *                           Print a variable of vmlinux or of a module, in hexadecimal.
@@ -42,19 +44,21 @@
 /* An idle task changes sides only in the idle loop, so no CPU is kept busy all the time. */
 #define REST_MICROSECONDS 15000
 /*
- * Most of a transition is a wait for the kernel's next look at it, a second later. Workers do this
- * many rounds at full pace at first and whenever their patch state changes, and then slow down.
+ * Most of a load goes by before the module is linked, and most of a transition is a wait for the
+ * kernel's next look at it, a second later. In those two phases, workers do this many rounds at
+ * full pace at first and whenever their patch state changes, and then slow down.
  */
 #define BRISK_ROUNDS 4
 #define RESTS_WHEN_SLOW 16
 #define POLL_MICROSECONDS 30000
 
 struct worker {
-	volatile long rounds, brisk_until, awaited;
+	volatile long rounds;
+	long brisk_until;
 	pid_t pid;
 };
 
-static char block[PAGE];
+static char block[PAGE], module_folder[128];
 
 static int carried(int from, int to)
 {
@@ -154,24 +158,25 @@ static const struct {
 	{ "UDP", udp }, { "TCP", tcp },
 };
 
-/* As /proc shows it: '-' outside a transition, and in one the side that this task is on. */
-static char patch_state(int file)
+/* 'L' until the module is linked, or this task's side of a transition. Otherwise zero. */
+static char waiting_phase(int state_file)
 {
-	char state = 0;
+	char state;
 
-	return pread(file, &state, 1, 0) == 1 ? state : 0;
+	if (access(module_folder, F_OK))
+		return 'L';
+	return pread(state_file, &state, 1, 0) == 1 && state != '-' ? state : 0;
 }
 
-static void rest(struct worker *self, int state_file, char *state)
+static void rest(struct worker *self, int state_file, char *phase)
 {
 	for (int rests = 0; rests < RESTS_WHEN_SLOW; rests++) {
-		char before = *state;
+		char before = *phase;
 
 		usleep(REST_MICROSECONDS);
-		/* Where the state cannot be read, the pace stays full. */
-		if (!(*state = patch_state(state_file)) || *state != before)
+		if (!(*phase = waiting_phase(state_file)) || *phase != before)
 			self->brisk_until = self->rounds + BRISK_ROUNDS;
-		if (self->rounds < self->brisk_until || self->rounds < self->awaited)
+		if (self->rounds < self->brisk_until)
 			return;
 	}
 }
@@ -179,14 +184,14 @@ static void rest(struct worker *self, int state_file, char *state)
 static void work(struct worker *self, int cpu)
 {
 	int state_file = open("/proc/self/patch_state", O_RDONLY);
-	char state = 0;
+	char phase = 0;
 	cpu_set_t only;
 
 	CPU_ZERO(&only);
 	CPU_SET(cpu, &only);
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || sched_setaffinity(0, sizeof(only), &only))
 		_exit(1);
-	for (;; self->rounds++, rest(self, state_file, &state))
+	for (;; self->rounds++, rest(self, state_file, &phase))
 		for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++)
 			for (int failures = 1; errno = 0, !parts[i].works(); failures++)
 				if (failures == FAILURES_IN_A_ROW) {
@@ -199,10 +204,12 @@ static void work(struct worker *self, int cpu)
 /* Waits until each worker has finished that many more rounds, or has ended. */
 static void await_rounds(struct worker *workers, int count, long more)
 {
+	long goals[WORKERS];
+
 	for (int i = 0; i < count; i++)
-		workers[i].awaited = workers[i].rounds + more;
+		goals[i] = workers[i].rounds + more;
 	for (int i = 0; i < count; i++)
-		while (workers[i].pid && workers[i].rounds < workers[i].awaited) {
+		while (workers[i].pid && workers[i].rounds < goals[i]) {
 			if (waitpid(workers[i].pid, NULL, WNOHANG)) {
 				dprintf(1, "workload failed: a worker ended\n");
 				workers[i].pid = 0;
@@ -211,7 +218,7 @@ static void await_rounds(struct worker *workers, int count, long more)
 		}
 }
 
-static int load(char **command)
+static int load(const char *module, char **command)
 {
 	struct worker *workers = mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
 				      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -223,6 +230,7 @@ static int load(char **command)
 	if (workers == MAP_FAILED || sched_getaffinity(0, sizeof(allowed), &allowed))
 		return 125;
 	memset(block, 'x', PAGE);
+	snprintf(module_folder, sizeof(module_folder), "/sys/module/%s", module);
 	for (int cpu = 0; cpu < CPU_SETSIZE && count < WORKERS; cpu++) {
 		if (!CPU_ISSET(cpu, &allowed))
 			continue;
@@ -429,8 +437,8 @@ int main(int argc, char **argv)
 		return resume();
 	if (argc > 2 && !strcmp(argv[1], "receive"))
 		return receive(argv + 2);
-	if (argc > 2 && !strcmp(argv[1], "load"))
-		return load(argv + 2);
+	if (argc > 3 && !strcmp(argv[1], "load"))
+		return load(argv[2], argv + 3);
 	if (argc == 3 && !strcmp(argv[1], "log"))
 		return kernel_log(strtoull(argv[2], NULL, 10), 0);
 	if (argc == 5 && !strcmp(argv[1], "peek"))

@@ -10,6 +10,8 @@ from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.observations import Observations, Refuted
 from livesmith_verifier.patience import host_too_busy
 
+_BEGUN = "livesmith: the livepatch is loaded next\n"
+
 
 class Health:
     def __init__(self, guest: Guest, seen: Observations) -> None:
@@ -37,12 +39,15 @@ class Health:
         """What was read until now is not the livepatch's doing."""
         self._seen.taint_before = self._seen.taint_after = self._taint
         self._seen.lines_lost = 0
-        self._seen.dmesg += "livesmith: the livepatch is loaded next\n"
+        self._seen.dmesg += _BEGUN
         self._said_before = self._guest.last_words()
 
     @property
     def begun(self) -> bool:
         return self._seen.taint_before is not None
+
+    def unresolved(self) -> list[str]:
+        return kernel_log.unresolved_symbols(self._seen.dmesg.partition(_BEGUN)[2])
 
     async def judge(self) -> None:
         seen = self._seen

@@ -16,6 +16,11 @@ _TROUBLE = re.compile(
     rf"|refcount_t:|list_(add|del) corruption|{_LATENESS}"
 )
 _RECORD = re.compile(r"^(\d+),(\d+),(\d+),[^;\n]*;(.*)$", re.MULTILINE)
+# Why a load failed with a bare EINVAL or ENOENT.
+_UNRESOLVED = re.compile(
+    r"(?:Unknown symbol|disagrees about version of symbol) \S+|module uses symbol .*"
+    r"|(?<=livepatch: )(?:symbol .* not found|unresolvable ambiguity|invalid access to vmlinux).*"
+)
 _TAINT_LETTERS = "PFSRMBUDAWCIOELKXTN"
 _OWN_TAINT = "OEK"  # out of tree, signed by no key that the kernel knows, live patched
 
@@ -37,6 +42,11 @@ def records(kmsg: str) -> list[Record]:
 
 def problems_in(lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(one_line(line) for line in lines if _TROUBLE.search(line))[:20]
+
+
+def unresolved_symbols(log: str) -> list[str]:
+    """The kernel's words on each symbol that it could not give a module."""
+    return list(dict.fromkeys(map(one_line, _UNRESOLVED.findall(log))))
 
 
 def is_lateness(problem: str) -> bool:

@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import asyncssh
 
-from livesmith_runtime.text import one_line
 from livesmith_verifier.guest import PRELUDE, START, Guest, Listener, Machine
 
 WINDOW_BYTES = 64 * 2**20
@@ -59,7 +58,7 @@ class OwnGuest(Guest):
         """Encrypting and hashing a module in an emulated guest would cost more than loading it."""
         batch: dict[str, bytes] = {}
         for name, data in files.items():
-            if self._window is None or 2 * len(data) > WINDOW_BYTES:
+            if 2 * len(data) > WINDOW_BYTES:
                 await super().put_all({name: data})
                 continue
             size = sum(map(len, batch.values())) + len(data)
@@ -72,15 +71,18 @@ class OwnGuest(Guest):
 
     async def _through_window(self, files: Mapping[str, bytes]) -> None:
         """The guest reads each file back into the window's second half, for us to compare."""
-        assert self._window is not None
+        if self._window is None:
+            await super().put_all(files)
+            return
         window, sent = self._window.fileno(), b"".join(files.values())
         os.pwrite(window, sent, 0)
         os.pwrite(window, bytes(len(sent)), WINDOW_BYTES // 2)
         words = [word for name, data in files.items() for word in (name, str(len(data)))]
         answer = await self.step("receive", *words)
         if answer.status != 0 or os.pread(window, len(sent), WINDOW_BYTES // 2) != sent:
-            names = ", ".join(files)
-            raise self.fault(f"{names} did not reach the VM whole: {one_line(answer.text)}")
+            self.transcript.append("This kernel cannot use the shared memory, so SSH is used.")
+            self._window = None
+            await super().put_all(files)
 
 
 async def _serve(

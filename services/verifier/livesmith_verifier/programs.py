@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from livesmith_kernel.tools import require
 from livesmith_runtime import process
 from livesmith_runtime.text import one_line
 
@@ -10,11 +9,15 @@ _answers: dict[tuple[str, ...], str] = {}
 
 
 def path_of(program: str) -> Path:
-    return require(Path(process.which(program) or program))
+    if not (found := process.which(program)):
+        raise process.cannot_run([program], "it is not installed")
+    return Path(found)
 
 
 def stamp(file: Path) -> str:
-    """Changes when the file is replaced or written to."""
+    """Changes when the file is replaced or written to. Who needs an absent one will say so."""
+    if not file.exists():
+        return f"{file} absent"
     about = file.stat()
     return f"{file} {about.st_size} {about.st_mtime_ns}"
 

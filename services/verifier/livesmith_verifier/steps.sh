@@ -21,7 +21,7 @@ prepare() {
 		echo "kernel.ftrace_enabled is off"
 		return 1
 	fi
-	./agent load true
+	./agent load none true
 }
 
 # NAME FILE, for each module. One may lack its hardware, so only the result is judged.
@@ -47,7 +47,8 @@ receive() { exec ./agent receive "$@"; }
 # OBJECT NAME SIZE
 peek() { ./agent peek "$@"; }
 
-under_load() { exec ./agent load sh "$0" "$@"; }
+# STEP NAME ARGUMENT...
+under_load() { exec ./agent load "$2" sh "$0" "$@"; }
 
 # NAME FILE
 enable_patch() {

@@ -6,6 +6,7 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import CheckVerdict, Finding
 from livesmith_kernel.target import VMLINUX
 from livesmith_runtime import activity
+from livesmith_runtime.text import first_few
 from livesmith_verifier import functional, functions, outfit
 from livesmith_verifier.functional import Check
 from livesmith_verifier.guest import Guest, GuestLost
@@ -85,7 +86,11 @@ class Trial:
         except Refuted as refuted:
             # For the log: the kernel's own words say more than the step that failed.
             self.seen.problems += await self._health.read()
-            return refuted.finding
+            finding = refuted.finding
+            if finding.code is ReasonCode.LOAD_FAILED and (symbols := self._health.unresolved()):
+                summary = f"{finding.summary.rstrip('.')}. Its log says: {first_few(symbols, 3)}."
+                return Finding(code=finding.code, summary=summary)
+            return finding
         return None
 
     async def _steps(self) -> None:
