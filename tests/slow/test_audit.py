@@ -1,4 +1,4 @@
-"""The audit, on real builds."""
+"""The audit, on what real builds have made."""
 
 import re
 
@@ -24,6 +24,7 @@ from tests.support.hazards import (
 )
 from tests.support.workarounds import task_on
 
+pytestmark = pytest.mark.usefixtures("recorded")
 SYMLINK = "fs/ext4/symlink.c"
 
 

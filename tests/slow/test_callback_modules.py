@@ -74,7 +74,7 @@ def test_what_is_set_up_and_pointed_to_is_drained_and_undone(run):
     assert drained == {"fw_list", "fw_note_free", "fw_note_work", "fw_notifier", "fw_put"}
 
 
-async def test_the_audit_misses_each_drain_that_is_taken_out(debian):
+async def test_the_audit_misses_each_drain_that_is_taken_out(debian, recorded):
     draft = restructured(debian, EVERYTHING)
     text = draft.read(FW)
     for pattern, instead in (
@@ -92,7 +92,7 @@ async def test_the_audit_misses_each_drain_that_is_taken_out(debian):
     assert not audit.pinned
 
 
-async def test_a_pin_and_a_reference_that_is_kept_are_left_to_a_review(debian):
+async def test_a_pin_and_a_reference_that_is_kept_are_left_to_a_review(debian, recorded):
     fix = patch_of(debian, HAZARDS["a work item is in the module"].harmful)
     work = Work(draft_of(fix, debian))
     pin(work, FW, "old code queues the item")

@@ -1,4 +1,4 @@
-"""The made-up patches of shared/cases that the audit decides, on real builds."""
+"""The made-up patches of shared/cases that the audit decides, on recorded builds."""
 
 import pytest
 
@@ -8,7 +8,10 @@ from livesmith_runtime.settings import Settings
 from tests.support.cves import SHARED
 
 CASES = SHARED.parent / "cases"
-pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason="the folder shared/cases is absent")
+pytestmark = [
+    pytest.mark.skipif(not CASES.is_dir(), reason="the folder shared/cases is absent"),
+    pytest.mark.usefixtures("recorded"),
+]
 
 
 async def build(target, name):

@@ -16,6 +16,7 @@ from livesmith_kernel import elf
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob
 from tests.support.hazards import patch_of
+from tests.support.recorded_builds import recorded_builds
 
 _LENGTH_TEST = "\tif (len < 0 || len > __NEW_UTS_LEN)\n"
 _REFUSE = "\tif (len == 7)\n\t\treturn -EPERM;\n"
@@ -83,7 +84,7 @@ async def build(target, name, edits, **settings):
 
 async def sleeper(target):
     """A module that stalls. The audit would hold it, so that check is off."""
-    with mock.patch.object(sleepers, "check", return_value=()):
+    with mock.patch.object(sleepers, "check", return_value=()), recorded_builds():
         return await build(target, "lp_sleeper", SLEEPER, result_cache=False)
 
 
