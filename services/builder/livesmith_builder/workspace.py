@@ -18,7 +18,7 @@ from livesmith_kernel import kbuild
 from livesmith_kernel.target import Target
 from livesmith_kernel.toolchain import HOST, Toolchain
 from livesmith_kernel.tools import Tools
-from livesmith_runtime import files, process
+from livesmith_runtime import cpu_share, files, process
 from livesmith_runtime.confinement import Python, View
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
@@ -92,7 +92,7 @@ class Workspace:
 
     @property
     def seconds_left(self) -> float:
-        return max(self._deadline - time.monotonic(), 0.001)
+        return max(self._deadline + cpu_share.seconds_yielded() - time.monotonic(), 0.001)
 
     def note(self, text: str) -> None:
         self._log.append(text if text.endswith("\n") else f"{text}\n")
