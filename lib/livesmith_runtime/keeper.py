@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from livesmith_runtime import files, process
@@ -49,7 +50,10 @@ async def keep(home: Home, nats_server: Path, lock: int) -> None:
     async with process.spawn(
         [nats_server, "--config", config], output=sys.stderr.buffer, pass_fds=[lock]
     ) as server:
-        ends = [asyncio.ensure_future(server.wait()), _last_client_gone(home)]
+        ends: list[asyncio.Future[Any]] = [
+            asyncio.ensure_future(server.wait()),
+            _last_client_gone(home),
+        ]
         while not any(end.done() for end in ends) and not (address := _address(home)):
             await asyncio.wait(ends, timeout=0.005, return_when=asyncio.FIRST_COMPLETED)
         if not any(end.done() for end in ends):

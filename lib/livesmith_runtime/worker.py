@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from nats.aio.msg import Msg
 from pydantic import ValidationError
@@ -145,8 +146,8 @@ class Worker:
                     task.result()
                 async with self._slots.taking:
                     queue = self._polling.next(self._has_room)
-                    if queue and (task := await self._take(queue)):
-                        tasks.add(task)
+                    if queue and (taken := await self._take(queue)):
+                        tasks.add(taken)
                 if queue is None:
                     await self._polling.until_due(self._has_room)
             except BUS_ERRORS as error:
@@ -284,12 +285,13 @@ class Worker:
         blobs, worked, told_at = PatientBlobs(self._bus.blobs), 0.0, time.monotonic()
         job = Job(history.case, step, blobs, recorder, PatientReader(self._bus.log))
         task = asyncio.create_task(self._handle(job, running))
+        ends: list[asyncio.Future[Any]] = [task, running.must_be_deferred]
         try:
             while (allowed := self._seconds + share.seconds_yielded - worked) > 0:
                 process.stop_if_cancelled()
                 began = time.monotonic()
                 await asyncio.wait(
-                    [task, running.must_be_deferred],
+                    ends,
                     timeout=min(self._beat_seconds, allowed),
                     return_when=asyncio.FIRST_COMPLETED,
                 )

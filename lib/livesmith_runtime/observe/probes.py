@@ -19,6 +19,7 @@ from prometheus_client import (
 )
 
 from livesmith_contracts.case import Case
+from livesmith_contracts.codes import Priority, Service
 from livesmith_runtime.bus import BUS_ERRORS, Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import split_address
@@ -104,7 +105,7 @@ class Probes:
             server.server_close()
 
     async def _measure_queues(self) -> None:
-        depths: dict[tuple[str, ...], int] = {}
+        depths: dict[tuple[Service, str, Priority], int] = {}
         for queue in [queue for worker in self._workers for queue in worker.queues]:
             labels = queue.service, (queue.target or "any")[:16], queue.priority
             depths[labels] = depths.get(labels, 0) + await self._bus.queues.depth(queue)
