@@ -98,7 +98,8 @@ async def _follow(session: Session, run: Run, workdir: Path) -> Summary | None:
     heard: list[StepProgress] = []
     if pool != subjects.SHARED_POOL:
         bus.blobs.remember()
-        handlers = [services.handler(service, settings) for service in services.WORKERS]
+        with console.still("starting the services"):
+            handlers = services.for_one_run(settings)
         workers = [Worker(bus, each, settings, pool, run.created.settings) for each in handlers]
         beside = [worker.serve() for worker in workers]
     elif session.embedded:

@@ -1,7 +1,13 @@
 """Wires up the services. Embedded mode and `livesmith serve` run the very same workers."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
 from livesmith_contracts.codes import Service
-from livesmith_runtime.job import Handler
+from livesmith_contracts.events import Fact
+from livesmith_contracts.inputs import TargetPin
+from livesmith_kernel.target import Targets
+from livesmith_runtime.job import Handler, Job
 from livesmith_runtime.settings import Settings
 
 WORKERS = tuple(service for service in Service if service is not Service.REPORTER)
@@ -31,3 +37,29 @@ def handler(service: Service, settings: Settings) -> Handler:
 
             return VerifierService(settings)
     raise ValueError(f"the {service} takes no steps")
+
+
+def for_one_run(settings: Settings) -> list[Handler]:
+    """Many a run builds nothing, so the builder and the verifier are loaded at their first step."""
+    slots = {Service.BUILDER: settings.build_slots, Service.VERIFIER: settings.vm_slots}
+    return [
+        _OnDemand(service, slots[service], settings)
+        if service in slots
+        else handler(service, settings)
+        for service in WORKERS
+    ]
+
+
+class _OnDemand:
+    def __init__(self, service: Service, slots: int, settings: Settings) -> None:
+        self.service, self.slots, self._settings = service, slots, settings
+
+    @cached_property
+    def _handler(self) -> Handler:
+        return handler(self.service, self._settings)
+
+    def targets(self) -> Sequence[TargetPin]:
+        return Targets(self._settings.cache).pins()
+
+    async def handle(self, job: Job) -> Fact:
+        return await self._handler.handle(job)
