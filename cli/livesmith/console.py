@@ -112,7 +112,10 @@ class Bars:
         say(message)
 
     @contextlib.contextmanager
-    def task(self, label: str, total: int | None = None) -> Iterator[Advance]:
+    def task(
+        self, label: str, total: int | None = None, *, quiet: bool = False
+    ) -> Iterator[Advance]:
+        """A `quiet` one does not say that it is done."""
         started, task = time.monotonic(), self._bars.add_task(label, total=total)
         so_far = 0
 
@@ -134,4 +137,5 @@ class Bars:
             self._bars.remove_task(task)
             if not self._bars.tasks and err.is_terminal:
                 self._bars.stop()
-        say(f"done in {time.monotonic() - started:.0f} s: {label}", "dim")
+        if not quiet:
+            say(f"done in {time.monotonic() - started:.0f} s: {label}", "dim")

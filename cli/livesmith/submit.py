@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,13 +24,14 @@ from livesmith_runtime import process
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.files import NO_ROOM
-from livesmith_runtime.found import store_inputs
+from livesmith_runtime.found import File, as_inputs, store_inputs
+from livesmith_runtime.packs import compressed, store_packs
 from livesmith_runtime.presence import roll_call
 from livesmith_runtime.runs import Run, create_run
 from livesmith_runtime.settings import Settings
 
 _PROBE_BYTES = 2**20
-_WORTH_A_BAR = 50  # CVEs
+_LONG_LIST = 50  # CVEs
 
 
 @dataclass(frozen=True)
@@ -103,55 +104,78 @@ async def submit(session: Session, submission: Submission, run_id: str | None = 
         bus.blobs.remember()
     for entry in (entry for entry in manifest.entries if entry.invalid_text is not None):
         console.say(f"line {entry.line}: not a CVE id: {entry.invalid_text}", "yellow")
-    ratings = severities(submission.list_file)
+    if manifest.duplicates:
+        console.say(f"Ids that come up again are taken once: {len(manifest.duplicates)}.")
+    is_long = len(manifest.entries) >= _LONG_LIST
+    if is_long:
+        console.say(f"Submitting {len(manifest.entries)} CVEs.")
+    label = f"reading the records and fixes of {len(manifest.entries)} CVEs"
+    try:
+        with console.Bars().task(label, len(manifest.entries), quiet=not is_long) as advance:
+            if is_long and submission.sources.stable_git is None:
+                manifest = await _packed(submission, bus.blobs, advance)
+            else:
+                manifest = await _stored(session, submission, run_settings, advance)
+    except asyncio.CancelledError:
+        console.say("No run was started.", "yellow")
+        raise
+    with console.still("storing the list"):
+        return await create_run(
+            bus, run_settings, manifest, submission.list_file, session.author, run_id
+        )
+
+
+async def _stored(
+    session: Session, submission: Submission, run: RunSettings, advance: Advance
+) -> Manifest:
+    """With every file stored as a blob."""
+    blobs, ratings = session.bus.blobs, severities(submission.list_file)
 
     async def completed(entry: ListEntry) -> ListEntry:
         if entry.invalid_text is not None:
             return entry
-        inputs = await gather(entry.name, pins, None)
-        score = await _recorded_score(entry.name, inputs, bus.blobs)
-        score = score or CVSS_FLOORS.get(ratings.get(entry.name, ""))
+        inputs = await gather(entry.name, run.targets, None)
+        files = [(file.name, await blobs.get(file.blob)) for file in inputs.records]
+        score = _score(entry.name, files, ratings)
         return entry.model_copy(update={"inputs": inputs, "cvss_score": score})
 
-    async with gathering(session, submission.sources, run_settings) as gather:
-        with _storing(len(manifest.entries)) as advance:
-            entries = await each(manifest.entries, completed, advance)
-    if manifest.duplicates:
-        console.say(f"Ids that come up again are taken once: {len(manifest.duplicates)}.")
-    return await create_run(
-        bus,
-        run_settings,
-        Manifest(entries=tuple(entries), duplicates=manifest.duplicates),
-        submission.list_file,
-        session.author,
-        run_id,
-    )
+    async with gathering(session, submission.sources, run) as gather:
+        entries = await each(submission.manifest.entries, completed, advance)
+    return submission.manifest.model_copy(update={"entries": tuple(entries)})
 
 
-@contextlib.contextmanager
-def _storing(count: int) -> Iterator[Advance]:
-    label = f"storing the records and fixes of {count} CVEs"
-    try:
-        if count < _WORTH_A_BAR:
-            with console.still(label):
-                yield lambda done: None
-        else:
-            console.say(f"Submitting {count} CVEs.")
-            with console.Bars().task(label, count) as advance:
-                yield advance
-    except asyncio.CancelledError:
-        console.say("No run was started. The same command stores only what is left.", "yellow")
-        raise
+async def _packed(submission: Submission, blobs: Blobs, advance: Advance) -> Manifest:
+    """With the files in packs, so that the first cases start while the rest are stored."""
+    ratings, entries = severities(submission.list_file), list(submission.manifest.entries)
+    parts: dict[str, bytes] = {}
+
+    def read() -> None:
+        for index, entry in enumerate(entries):
+            if entry.invalid_text is None:
+                found = submission.sources.read(entry.name)
+                score = _score(entry.name, found.records, ratings)
+                update = {"inputs": as_inputs(found), "cvss_score": score}
+                entries[index] = entry.model_copy(update=update)
+                if found.files:
+                    parts[entry.name] = compressed(found)
+            advance(index + 1)
+
+    await process.in_thread(read)
+    names = (entry.name for entry in sorted(entries, key=lambda entry: -(entry.cvss_score or 0)))
+    packs = [
+        pack async for pack in store_packs(((n, parts[n]) for n in names if n in parts), blobs)
+    ]
+    return submission.manifest.model_copy(update={"entries": tuple(entries), "packs": tuple(packs)})
 
 
-async def _recorded_score(cve_id: str, inputs: CaseInputs, blobs: Blobs) -> float | None:
-    for file in inputs.records:
-        if file.name.endswith((f"{cve_id}.json", f"{cve_id}.mbox")):
+def _score(cve_id: str, files: Iterable[File], ratings: Mapping[str, str]) -> float | None:
+    """By its records, or else by the scanner whose report the list is."""
+    for name, data in files:
+        if name.endswith((f"{cve_id}.json", f"{cve_id}.mbox")):
             with contextlib.suppress(RecordError):  # the resolver reports a damaged record
-                _, said = records.read(cve_id, file.name, await blobs.get(file.blob))
-                if said.metadata.score:
-                    return said.metadata.score
-    return None
+                if score := records.read(cve_id, name, data)[1].metadata.score:
+                    return score
+    return CVSS_FLOORS.get(ratings.get(cve_id, ""))
 
 
 def require_writable(workdir: Path) -> None:

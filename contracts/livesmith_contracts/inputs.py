@@ -104,6 +104,10 @@ class CaseInputs(Model):
     bundle: Bundle | None = None
     resolved: tuple[Resolved, ...] = ()
 
+    @property
+    def files(self) -> tuple[InputFile, ...]:
+        return (*self.records, *self.fixes, *([self.check.source] if self.check else []))
+
 
 class ListEntry(Model):
     """One id of the list. An invalid one has a made-up name, and its text as typed."""
@@ -122,8 +126,18 @@ class Duplicate(Model):
     first_line: int
 
 
+class Pack(Model):
+    """The files of several entries in one blob: for each, a zlib stream of its `inputs.files`."""
+
+    blob: Blob
+    # By the entry's name, in their order in the blob.
+    sizes: dict[CaseName, int]
+
+
 class Manifest(Model):
     """A run's list. Its cases are these entries, once for each target."""
 
     entries: tuple[ListEntry, ...]
     duplicates: tuple[Duplicate, ...] = ()
+    # An entry that is in one has its files stored singly only when its case is submitted.
+    packs: tuple[Pack, ...] = ()

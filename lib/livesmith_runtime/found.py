@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from livesmith_contracts.base import Blob
 from livesmith_contracts.inputs import CaseInputs, FunctionalCheck, InputFile
 from livesmith_runtime.blobs import Blobs
 
@@ -21,21 +22,32 @@ class Found:
     problem: str | None = None
     unread_records: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def files(self) -> tuple[File, ...]:
+        """In the order of `CaseInputs.files`."""
+        return (*self.records, *self.fixes, *([self.check] if self.check else []))
+
 
 async def store_inputs(found: Found, blobs: Blobs, kept: CaseInputs | None = None) -> CaseInputs:
-    """These files, over what an earlier generation was given."""
+    for _, data in found.files:
+        await blobs.put(data)
+    return as_inputs(found, kept)
 
-    async def store(file: File) -> InputFile:
-        return InputFile(name=file[0], blob=await blobs.put(file[1]))
+
+def as_inputs(found: Found, kept: CaseInputs | None = None) -> CaseInputs:
+    """These files, over what an earlier generation was given. It stores none of them."""
+
+    def named(file: File) -> InputFile:
+        return InputFile(name=file[0], blob=Blob.of(file[1]))
 
     kept = kept or CaseInputs()
-    records = tuple([await store(file) for file in found.records]) or kept.records
+    records = tuple(map(named, found.records)) or kept.records
     unread = found.unread_records or (() if found.records else kept.unread_records)
-    fixes = tuple([await store(file) for file in found.fixes]) or kept.fixes
+    fixes = tuple(map(named, found.fixes)) or kept.fixes
     check, problem = kept.check, found.problem
     if found.check:
         language = CHECK_LANGUAGES[Path(found.check[0]).suffix]
-        check = FunctionalCheck(language=language, source=await store(found.check))
+        check = FunctionalCheck(language=language, source=named(found.check))
     if (fixes, check) == (kept.fixes, kept.check):
         problem = problem or kept.problem  # nothing has come to take the faulty file's place
     # What a clone gave still stands if it was worked out from these very files.

@@ -15,6 +15,7 @@ from livesmith_contracts.inputs import CaseInputs, ListEntry, Manifest, RunSetti
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author, Draft
+from livesmith_runtime.packs import Unpacker
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class Run:
             f"There is no run {run_id} in this log.",
             hint="`livesmith status` lists the runs. Check LIVESMITH_HOME and --nats-url too.",
         )
+
+    @cached_property
+    def _unpacker(self) -> Unpacker:
+        return Unpacker(self.manifest.packs, self._bus.blobs)
 
     @cached_property
     def by_severity(self) -> list[int]:
@@ -178,6 +183,8 @@ class Run:
             )
             return Draft(fact, cause=self.event.id)
 
+        if not member.history.stored:
+            await self._unpacker.unpack(member.entry)
         await self._bus.log.append(member.history, author, if_new)
 
 

@@ -91,6 +91,10 @@ async def named_blobs(messages: Sequence[Stored], blobs: Blobs) -> dict[Blob, in
 def _blobs_in(value: object, field: str = "") -> Iterator[tuple[str, Blob]]:
     if isinstance(value, Blob):
         yield field, value
+    elif isinstance(value, Manifest):
+        # A packed entry's files are blobs only once its case is submitted, whose event names them.
+        packed = {name for pack in value.packs for name in pack.sizes}
+        yield from _blobs_in((*(e for e in value.entries if e.name not in packed), *value.packs))
     elif isinstance(value, BaseModel):
         for name, inner in value:
             yield from _blobs_in(inner, name)

@@ -173,7 +173,8 @@ class Tally:
         """The run with only these of its cases, each read afresh from the log."""
         whole = self.outline
         firsts = sorted({i for name in names for i in self._by_name.get(name.upper(), [])[:1]})
-        manifest = Manifest(entries=tuple(whole.members[index].entry for index in firsts))
+        entries = tuple(whole.members[index].entry for index in firsts)
+        manifest = Manifest(entries=entries, packs=whole.manifest.packs)
         run = Run(self._bus, whole.stored, whole.event, whole.created, manifest)
         for member in run.members:
             await self._bus.log.refresh(member.history)
