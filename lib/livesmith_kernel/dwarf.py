@@ -4,22 +4,27 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from livesmith_runtime import confinement, process
 
 # Names the end of a list of constants, and so is expected to grow with it.
 COUNTING_ENUMERATOR = re.compile(r"(^|_)(MAX|NR|NUM|LAST|COUNT|CNT|END)(_|$)")
-_ENTRY = re.compile(r"^ <(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(\w+)\)$", re.MULTILINE)
-_ATTRIBUTE = re.compile(
-    r"DW_AT_(name|type|byte_size|bit_size|data_bit_offset|bit_offset|data_member_location"
-    r"|const_value|upper_bound|count|encoding) *: (?:\([^)\n]*\): )?(.*)"
+_ATTRIBUTES = "name type data_member_location byte_size bit_size data_bit_offset bit_offset"
+_ATTRIBUTES += " const_value upper_bound count encoding"
+_KNOWN = "|".join(rf"{name} *: (?:\([^)\n]*\): )?(.*)" for name in _ATTRIBUTES.split())
+# One match for each entry, with a group for each attribute: a unit has 60,000 lines of these.
+_ENTRY = re.compile(
+    r"\n <(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(\w+)\)"
+    rf"(?:\n +<\w+> +DW_AT_(?:{_KNOWN}|.*)|\n(?! <\d).*)*"
 )
+_REFERENCE = re.compile(r"<0x[1-9a-f][0-9a-f]*>")
+_SERIAL = re.compile(r"(__UNIQUE_ID_\w*?)\d+$")
 _KEYWORD = {"structure_type": "struct", "union_type": "union", "enumeration_type": "enum"}
 _TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type", "atomic_type")
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     name: str
     bit_offset: int
     bit_size: int  # 0 unless it is a bit-field
@@ -43,14 +48,23 @@ class Types:
     enumerators: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass
-class _Entry:
-    tag: str
-    attributes: dict[str, str]
-    children: list["_Entry"] = field(default_factory=list)
+class _Entry(NamedTuple):
+    """The groups of _ENTRY. An attribute that the entry lacks is empty."""
 
-    def number(self, attribute: str) -> int:
-        return int(self.attributes.get(attribute, "0").split()[0], 0)
+    depth: str
+    offset: str
+    tag: str
+    name: str
+    type: str
+    data_member_location: str
+    byte_size: str
+    bit_size: str
+    data_bit_offset: str
+    bit_offset: str
+    const_value: str
+    upper_bound: str
+    length: str  # DW_AT_count
+    encoding: str
 
 
 async def listing(built: Path) -> str:
@@ -61,81 +75,90 @@ async def listing(built: Path) -> str:
 
 
 def types_in(text: str) -> Types:
-    entries = _entries(text)
-    types = Types()
-    for entry in entries.values():
-        name = entry.attributes.get("name")
+    unit, types = _Unit(text), Types()
+    for entry in unit.entries.values():
         if entry.tag == "enumeration_type":
-            types.enumerators |= {
-                child.attributes["name"]: child.number("const_value") for child in entry.children
-            }
-        defined = _resolved(entry, entries) if entry.tag == "typedef" else entry
-        if not (name and defined and defined.tag in _KEYWORD and "byte_size" in defined.attributes):
+            types.enumerators |= {c.name: _number(c.const_value) for c in unit.children(entry)}
+        defined = unit.resolved(entry.type) if entry.tag == "typedef" else entry
+        if not (entry.name and defined and defined.tag in _KEYWORD and defined.byte_size):
             continue
-        if defined is entry or "name" not in defined.attributes:
-            label = f"{_KEYWORD[entry.tag]} {name}" if defined is entry else name
-            members = tuple(_members(defined, entries))
-            types.layouts[label] = Layout(defined.number("byte_size"), members)
+        if defined is entry or not defined.name:
+            label = f"{_KEYWORD[entry.tag]} {entry.name}" if defined is entry else entry.name
+            types.layouts[label] = Layout(_number(defined.byte_size), tuple(unit.members(defined)))
     return types
 
 
-def _entries(text: str) -> dict[int, _Entry]:
-    pieces = _ENTRY.split(text)
-    entries: dict[int, _Entry] = {}
-    parent = None
-    for depth, offset, tag, body in zip(*(pieces[start::4] for start in range(1, 5)), strict=True):
-        if depth == "1":
-            parent = None
-            if tag not in ("subprogram", "variable"):
-                parent = entries[int(offset, 16)] = _Entry(tag, dict(_ATTRIBUTE.findall(body)))
-        elif parent is not None:
-            parent.children.append(_Entry(tag, dict(_ATTRIBUTE.findall(body))))
-    return entries
+def _number(value: str) -> int:
+    return int(value.partition(" ")[0], 0) if value else 0
 
 
-def _resolved(entry: _Entry, entries: dict[int, _Entry]) -> _Entry | None:
-    """The entry's type, past typedefs and qualifiers. None is void."""
-    reference = entry.attributes.get("type")
-    found = entries.get(int(reference.strip("<>"), 16)) if reference else None
-    return _resolved(found, entries) if found and found.tag in _TRANSPARENT else found
+class _Unit:
+    """The file-scope types, by the references that lead to them, such as <0x5d>."""
 
+    def __init__(self, text: str) -> None:
+        self.entries: dict[str, _Entry] = {}
+        self._children: dict[str, list[_Entry]] = {}
+        self._member_types: dict[str, _Entry | str] = {}
+        children = None
+        for found in _ENTRY.findall(text):
+            if found[0] == "1":
+                children = None
+                if found[2] not in ("subprogram", "variable"):
+                    self.entries[f"<0x{found[1]}>"] = _Entry._make(found)
+                    children = self._children[found[1]] = []
+            elif children is not None and found[2] != "formal_parameter":
+                children.append(_Entry._make(found))
 
-def _members(
-    owner: _Entry, entries: dict[int, _Entry], base: int = 0, prefix: str = ""
-) -> Iterator[Member]:
-    for child in owner.children:
-        if child.tag != "member":
-            continue
-        kind, bits = _resolved(child, entries), child.number("bit_size")
-        offset = base + 8 * child.number("data_member_location") + child.number("data_bit_offset")
-        if "bit_offset" in child.attributes:  # DWARF 4 counts from the other end of the word
-            offset += 8 * child.number("byte_size") - child.number("bit_offset") - bits
-        name = re.sub(r"(__UNIQUE_ID_\w*?)\d+$", r"\1", child.attributes.get("name", ""))
-        if kind and kind.tag in ("structure_type", "union_type") and "name" not in kind.attributes:
-            yield from _members(kind, entries, offset, f"{prefix}{name}." if name else prefix)
-        else:
-            yield Member(prefix + name, offset, bits, _describe(kind, entries))
+    def children(self, entry: _Entry) -> list[_Entry]:
+        return self._children[entry.offset]
 
+    def resolved(self, reference: str) -> _Entry | None:
+        """Past typedefs and qualifiers. None is void."""
+        if reference and not _REFERENCE.fullmatch(reference):
+            raise ValueError(f"readelf words the type {reference} in an unknown way")
+        found = self.entries.get(reference)
+        return self.resolved(found.type) if found and found.tag in _TRANSPARENT else found
 
-def _describe(kind: _Entry | None, entries: dict[int, _Entry], pointed_to: bool = False) -> str:
-    if kind is None:
-        return "void"
-    name = kind.attributes.get("name")
-    if kind.tag == "pointer_type":
-        return f"{_describe(_resolved(kind, entries), entries, True)} *"
-    if kind.tag == "array_type":
-        bounds = (
-            c.number("upper_bound") + 1 if "upper_bound" in c.attributes else c.number("count")
-            for c in kind.children
-        )
-        element = _describe(_resolved(kind, entries), entries, pointed_to)
-        return element + "".join(f"[{bound}]" for bound in bounds)
-    if kind.tag == "subroutine_type":
-        return "function"
-    if kind.tag in ("base_type", "enumeration_type"):
-        signed = "(signed" in kind.attributes.get("encoding", "")
-        return f"{'s' if signed else 'u'}{8 * kind.number('byte_size')}"
-    if name or pointed_to:
-        return f"{_KEYWORD.get(kind.tag, kind.tag)} {name or '{}'}"
-    inside = ", ".join(map(str, _members(kind, entries)))
-    return f"{_KEYWORD.get(kind.tag, kind.tag)} {{{inside}}}"
+    def members(self, owner: _Entry, base: int = 0, prefix: str = "") -> Iterator[Member]:
+        for child in self.children(owner):
+            if child.tag != "member":
+                continue
+            offset, bits = base + 8 * _number(child.data_member_location), 0
+            if child.bit_size or child.data_bit_offset:
+                offset, bits = offset + _number(child.data_bit_offset), _number(child.bit_size)
+            if child.bit_offset:  # DWARF 4 counts from the other end of the word
+                offset += 8 * _number(child.byte_size) - _number(child.bit_offset) - bits
+            name = _SERIAL.sub(r"\1", child.name) if "__UNIQUE_ID_" in child.name else child.name
+            kind = self._member_types.get(child.type) or self._member_type(child.type)
+            if isinstance(kind, str):
+                yield Member(prefix + name, offset, bits, kind)
+            else:
+                yield from self.members(kind, offset, f"{prefix}{name}." if name else prefix)
+
+    def _member_type(self, reference: str) -> _Entry | str:
+        """An unnamed struct or union as itself, and any other type in words."""
+        kind = self.resolved(reference)
+        if kind and kind.tag in ("structure_type", "union_type") and not kind.name:
+            return self._member_types.setdefault(reference, kind)
+        return self._member_types.setdefault(reference, self._describe(kind))
+
+    def _describe(self, kind: _Entry | None, pointed_to: bool = False) -> str:
+        if kind is None:
+            return "void"
+        if kind.tag == "pointer_type":
+            return f"{self._describe(self.resolved(kind.type), True)} *"
+        if kind.tag == "array_type":
+            bounds = (
+                _number(c.upper_bound) + 1 if c.upper_bound else _number(c.length)
+                for c in self.children(kind)
+            )
+            element = self._describe(self.resolved(kind.type), pointed_to)
+            return element + "".join(f"[{bound}]" for bound in bounds)
+        if kind.tag == "subroutine_type":
+            return "function"
+        if kind.tag in ("base_type", "enumeration_type"):
+            return f"{'s' if '(signed' in kind.encoding else 'u'}{8 * _number(kind.byte_size)}"
+        if kind.name or pointed_to:
+            return f"{_KEYWORD.get(kind.tag, kind.tag)} {kind.name or '{}'}"
+        inside = ", ".join(map(str, self.members(kind)))
+        return f"{_KEYWORD.get(kind.tag, kind.tag)} {{{inside}}}"

@@ -6,6 +6,7 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
@@ -14,6 +15,10 @@ from elftools.elf.elffile import ELFFile
 from livesmith_contracts.evidence import ReplacedFunction
 
 _NT_GNU_BUILD_ID = 3
+SHT_RELA, SHT_NOBITS = 4, 8
+_FILE_HEADER = struct.Struct("<40xQ12xHH")  # the section table, its length, its table of names
+_SECTION_HEADER = struct.Struct("<IIQ8xQQII16x")
+_IN_SECTION_ZERO = 0xFFFF
 _RELA = struct.Struct("<QIIq")  # offset, type, symbol, addend
 _SYMBOL = struct.Struct("<IBBHQQ")  # name, info, other, section, value, size
 # struct kpatch_patch_func, from kpatch-patch.h: five longs, then the name and the object's name.
@@ -59,17 +64,46 @@ def modinfo(module: bytes) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
+class Section(NamedTuple):
+    name: str
+    kind: int
+    flags: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+    def stored_in(self, data: bytes) -> bytes:
+        return b"" if self.kind == SHT_NOBITS else data[self.offset : self.offset + self.size]
+
+
+def sections_of(data: bytes) -> list[Section]:
+    """Of an x86-64 file. With a section for each function, pyelftools takes far longer."""
+    if not data.startswith(b"\x7fELF\2\1"):
+        raise ELFError("not a 64-bit ELF file")
+    try:
+        table, count, names = _FILE_HEADER.unpack_from(data)
+        *_, large_count, large_names, _ = _SECTION_HEADER.unpack_from(data, table)
+        step = _SECTION_HEADER.size
+        places = range(table, table + (count or large_count) * step, step)
+        rows = [_SECTION_HEADER.unpack_from(data, place) for place in places]
+        start = rows[large_names if names == _IN_SECTION_ZERO else names][3]
+        return [Section(_string(data, start + name), *rest) for name, *rest in rows]
+    except (struct.error, IndexError, ValueError, OverflowError) as error:
+        raise ELFError("its table of sections is damaged") from error
+
+
 class ObjectFile:
     """A relocatable x86-64 object. Tables are unpacked directly, which is many times faster."""
 
     def __init__(self, data: bytes) -> None:
-        self.sections = list(ELFFile(io.BytesIO(data)).iter_sections())
+        self._data, self.sections = data, sections_of(data)
         self._by_name = {section.name: section for section in self.sections}
         self._names = self.data(".strtab")
         self._symbols = list(_SYMBOL.iter_unpack(self.data(".symtab")))
 
     def data(self, section: str) -> bytes:
-        return bytes(self._by_name[section].data()) if section in self._by_name else b""
+        return self._by_name[section].stored_in(self._data) if section in self._by_name else b""
 
     def relocations(self, section: str) -> Iterator[tuple[int, int, str, int]]:
         """(offset, type, symbol or section name, addend) for each place that the linker fills."""
@@ -88,18 +122,17 @@ class ObjectFile:
         """
         texts = {i: s for i, s in enumerate(self.sections) if s.name.startswith(".text")}
         code: dict[str, tuple[bytes, list[tuple[int, int, str | bytes, int]]]] = {
-            section.name: (section.data(), []) for section in texts.values()
+            section.name: (section.stored_in(self._data), []) for section in texts.values()
         }
         for table in self.sections:
-            if table["sh_type"] == "SHT_RELA" and table["sh_info"] in texts:
-                found = code[texts[table["sh_info"]].name][1]
-                for offset, kind, index, addend in _RELA.iter_unpack(table.data()):
+            if table.kind == SHT_RELA and table.info in texts:
+                found = code[texts[table.info].name][1]
+                for offset, kind, index, addend in _RELA.iter_unpack(table.stored_in(self._data)):
                     name, _, _, home, value, _ = self._symbols[index]
                     section = self.sections[home] if home < len(self.sections) else None
-                    if section and section["sh_flags"] & SH_FLAGS.SHF_STRINGS:
-                        found.append(
-                            (offset, kind, section.data()[value + addend :].partition(b"\0")[0], 0)
-                        )
+                    if section and section.flags & SH_FLAGS.SHF_STRINGS:
+                        rest = section.stored_in(self._data)[value + addend :]
+                        found.append((offset, kind, rest.partition(b"\0")[0], 0))
                     else:
                         label = _string(self._names, name) or self.sections[home].name
                         found.append((offset, kind, re.sub(r",0$", ",1", label), addend))
@@ -111,7 +144,7 @@ class ObjectFile:
         for place, _, index, addend in _RELA.iter_unpack(self.data(f".rela{section}")):
             if place == offset:
                 _, _, _, home, value, _ = self._symbols[index]
-                return _string(self.sections[home].data(), value + addend)
+                return _string(self.sections[home].stored_in(self._data), value + addend)
         raise ValueError(f"no pointer at {section}+{offset}")
 
 
@@ -148,16 +181,16 @@ def code_digest(data: bytes) -> str:
     """Equal for two objects that put the same code, data and relocations into the kernel."""
     plain, total = ELFFile(io.BytesIO(data)), hashlib.sha256()
     if plain.elfclass == 32:  # the 32-bit vDSO, whose relocations are compared as they are stored
-        for section in plain.iter_sections():
-            if ".debug" not in section.name:
-                total.update(section.data())
+        for narrow in plain.iter_sections():
+            if ".debug" not in narrow.name:
+                total.update(narrow.data())
         return total.hexdigest()
     elf = ObjectFile(data)
     for section in elf.sections:
-        if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and not _INERT_SECTION.match(section.name):
+        if section.flags & SH_FLAGS.SHF_ALLOC and not _INERT_SECTION.match(section.name):
             relocations = list(elf.relocations(section.name))
-            total.update(repr((section.name, section["sh_size"], relocations)).encode())
-            total.update(section.data())
+            total.update(repr((section.name, section.size, relocations)).encode())
+            total.update(section.stored_in(data))
     return total.hexdigest()
 
 

@@ -1,7 +1,6 @@
 """The functions and variables of a relocatable object, and which of them refers to which."""
 
 import bisect
-import io
 import re
 import struct
 from collections import defaultdict
@@ -10,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
+
+from livesmith_kernel.elf import SHT_RELA, sections_of
 
 _RELA = struct.Struct("<QIIq")
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -57,16 +57,15 @@ class Destination:
 class Symbols:
     def __init__(self, data: bytes) -> None:
         self._data = data
-        sections = list(ELFFile(io.BytesIO(data)).iter_sections())
+        sections = self._headers = sections_of(data)
         self.section_names = [section.name for section in sections]
-        self._headers = [section.header for section in sections]
         # A livepatch has several for one section, some of which the kernel applies late.
         self._tables: dict[int, list[int]] = defaultdict(list)
         for index, header in enumerate(self._headers):
-            if header.sh_type == "SHT_RELA":
-                self._tables[header.sh_info].append(index)
+            if header.kind == SHT_RELA:
+                self._tables[header.info].append(index)
         table = self.section_names.index(".symtab")
-        names = self.section_data(self._headers[table].sh_link)
+        names = self.section_data(self._headers[table].link)
         self._entries = [
             (names[at : names.index(b"\0", at)].decode(errors="replace"), info, home, value, size)
             for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
@@ -77,7 +76,7 @@ class Symbols:
                 name,
                 is_function=info & 15 == _FUNCTION,
                 is_global=info >> 4 != 0,
-                writable=bool(self._headers[home].sh_flags & SH_FLAGS.SHF_WRITE),
+                writable=bool(self._headers[home].flags & SH_FLAGS.SHF_WRITE),
                 section=self.section_names[home],
                 index=home,
                 start=value,
@@ -165,7 +164,7 @@ class Symbols:
             name, info, home, value, _ = self._entries[number]
             if not 0 < home < len(self._headers):
                 yield offset, Destination(None, None, addend, name)
-            elif self._headers[home].sh_flags & SH_FLAGS.SHF_STRINGS:
+            elif self._headers[home].flags & SH_FLAGS.SHF_STRINGS:
                 string = self.section_data(home)[value + addend :].partition(b"\0")[0]
                 yield offset, Destination(None, None, 0, repr(string))
             else:
@@ -183,9 +182,7 @@ class Symbols:
         return last if last and offset < last.start + last.size + last.is_function else None
 
     def section_data(self, index: int) -> bytes:
-        header = self._headers[index]
-        stored = header.sh_type != "SHT_NOBITS"
-        return self._data[header.sh_offset : header.sh_offset + header.sh_size] if stored else b""
+        return self._headers[index].stored_in(self._data)
 
     def _reference(
         self, user: Symbol, offset: int, kind: int, index: int, addend: int
@@ -196,9 +193,9 @@ class Symbols:
             return Reference(offset, name, addend, relative)
         place = value + addend + 4 * relative
         if relative and user.is_function:
-            start = self._headers[user.index].sh_offset + user.start
+            start = self._headers[user.index].offset + user.start
             place += _immediate_size(self._data[start + max(offset - 4, 0) : start + offset])
-        if self._headers[home].sh_flags & SH_FLAGS.SHF_STRINGS:
+        if self._headers[home].flags & SH_FLAGS.SHF_STRINGS:
             string = self.section_data(home)[place:].partition(b"\0")[0]
             return Reference(offset, self.section_names[home], 0, relative, string)
         if info & 15 == _SECTION:

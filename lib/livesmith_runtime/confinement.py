@@ -46,7 +46,8 @@ class View:
 
     def hidden_in(self, folder: Path) -> list[Path]:
         """The hidden files below a folder, by their paths from there."""
-        real, keys = folder.resolve(), (key.resolve() for key in self.hidden if key.is_file())
+        keys = [key.resolve() for key in self.hidden if key.is_file()]
+        real = folder.resolve() if keys else folder
         return sorted({key.relative_to(real) for key in keys if key.is_relative_to(real)})
 
 
@@ -91,9 +92,10 @@ def _with_bubblewrap(readable: Sequence[Path], view: View, cwd: Path) -> list[st
     command += ["--cap-drop", "ALL", "--dev-bind", os.devnull, os.devnull, "--proc", "/proc"]
     # Bash needs /proc/self/fd. What /proc says of the machine, as in /proc/cmdline, is covered.
     command += ["--symlink", "/proc/self/fd", "/dev/fd"]
-    for entry in Path("/proc").iterdir():
-        if not entry.name.isdecimal() and not entry.is_symlink():
-            command += ["--tmpfs", entry] if entry.is_dir() else ["--ro-bind", os.devnull, entry]
+    with os.scandir("/proc") as entries:
+        for entry in (e for e in entries if not e.name.isdecimal() and not e.is_symlink()):
+            command += ["--tmpfs"] if entry.is_dir() else ["--ro-bind", os.devnull]
+            command.append(entry.path)
     for path in readable:
         if path.is_symlink() and path.parent == Path("/") and path.resolve() in readable:
             command += ["--symlink", path.resolve(), path]
@@ -128,13 +130,18 @@ _METHODS: dict[str, Callable[[Sequence[Path], View, Path], list[str | Path]]] = 
 }
 
 
+@cache
+def _readable_part(search_path: str, toolchain: tuple[Path, ...]) -> str:
+    """A shell would stop at a program that it can find and not read."""
+    folders = map(Path, search_path.split(":"))
+    return ":".join(str(f) for f in folders if any(map(f.is_relative_to, toolchain)))
+
+
 def _command(
     name: str, argv: process.Argv, view: View, cwd: Path, env: Mapping[str, str]
 ) -> tuple[list[str | Path], dict[str, str]]:
     toolchain = _toolchain(process.search_path())
-    # A shell would stop at a program that it can find and not read.
-    folders = map(Path, process.search_path().split(":"))
-    path = ":".join(str(f) for f in folders if any(map(f.is_relative_to, toolchain)))
+    path = _readable_part(process.search_path(), toolchain)
     if (program := process.which(str(argv[0]), path)) is None:
         raise process.cannot_run(argv, os.strerror(errno.ENOENT))
     start = _METHODS[name](sorted({*toolchain, *view.read}), view, cwd)

@@ -45,7 +45,7 @@ async def test_each_reference_leads_to_its_symbol_and_a_missing_one_is_named(deb
     binary = await build(debian, "lp_hostnames", HOSTNAMES)
     checked = await references_checked(debian, binary, tmp_path)
     sections = elf.ObjectFile(binary).sections
-    walks = sum(each["sh_size"] // 24 for each in sections if each.name.startswith(".klp.rela."))
+    walks = sum(each.size // 24 for each in sections if each.name.startswith(".klp.rela."))
     assert walks == len(set(checked)) < len(checked)
 
     lacking = binary.replace(b".klp.sym.vmlinux.uts_sem,1", b".klp.sym.vmlinux.no_such,1")

@@ -48,7 +48,7 @@ class Livepatch:
     @cached_property
     def _seconds(self) -> float:
         sections = ObjectFile(self._binary).sections
-        late = sum(s["sh_size"] // 24 for s in sections if s.name.startswith(".klp.rela."))
+        late = sum(s.size // 24 for s in sections if s.name.startswith(".klp.rela."))
         steps = len(self.functions) + _STEPS_OF_CALLBACKS * len(self.module.with_callbacks)
         more = _SECONDS_A_FUNCTION * steps + _SECONDS_A_RELOCATION * late
         return float(self._guest.seconds + more)

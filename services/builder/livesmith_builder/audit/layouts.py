@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.advice import COPY_PREFIX
@@ -108,7 +107,7 @@ def renamed_members(subject: Subject) -> dict[str, str]:
 
 def _storage(layout: Layout) -> tuple[int, list[Member]]:
     return layout.size, [
-        replace(member, name="", type=re.sub(r"\bs(?=\d)", "u", member.type))
+        member._replace(name="", type=re.sub(r"\bs(?=\d)", "u", member.type))
         for member in layout.members
     ]
 
