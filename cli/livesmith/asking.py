@@ -35,9 +35,18 @@ def kernel_of(release: str, settings: Settings) -> Kernel:
     return Kernel.of_pin(prepared.pin) if prepared else Kernel.of_release(release)
 
 
-def question(cve_id: str, kernel: Kernel, found: Found, offline: bool) -> Question:
+def question(
+    cve_id: str, kernel: Kernel, found: Found, offline: bool, *, candidates: bool = True
+) -> Question:
     return Question(
-        cve_id, kernel, found.records, found.fixes, found.problem, offline, found.unread_records
+        cve_id,
+        kernel,
+        found.records,
+        found.fixes,
+        found.problem,
+        offline,
+        found.unread_records,
+        candidates,
     )
 
 

@@ -13,7 +13,7 @@ from livesmith_resolver import records
 from livesmith_resolver.statement import RecordError, Statement, overlap
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.found import File
-from livesmith_runtime.text import decode_text, read_plain_file
+from livesmith_runtime.text import decode_text, read_limited, read_plain_file
 
 _SUFFIXES = (".dyad", ".sha1", ".json", ".mbox")
 _VULNS = [
@@ -32,7 +32,7 @@ class RecordFolder:
         # The parts that the folder has, with the kernel team's own first.
         self._patterns = [p for p in _VULNS + _OTHERS if (path / p.partition("{")[0]).is_dir()]
         self._citing: dict[int, dict[str, list[str]]] = {}
-        self._listings: dict[str, frozenset[str]] = {}
+        self._listings: dict[str, dict[str, bool]] = {}
         self._folders = cache(self._filled_folders)
         self._this_year = datetime.now(UTC).year
 
@@ -73,19 +73,27 @@ class RecordFolder:
         return list(found.values())
 
     def _read(self, name: str) -> bytes:
-        return read_plain_file(f"{self._path}/{name}", records.MAX_RECORD_BYTES, "record")
+        folder, slash, file = name.rpartition("/")
+        read = read_limited if self._listings[folder + slash][file] else read_plain_file
+        return read(f"{self._path}/{name}", records.MAX_RECORD_BYTES, "record")
 
     def _filled_folders(self, year: str, thousands: int) -> list[str]:
         folders = (pattern.format(year=year, thousands=thousands) for pattern in self._patterns)
         return [folder for folder in folders if self._listing(folder)]
 
-    def _listing(self, folder: str) -> frozenset[str]:
+    def _listing(self, folder: str) -> dict[str, bool]:
+        """The records' names, and whether each is an ordinary file."""
         if folder not in self._listings:
             try:
-                names = os.listdir(self._path / folder)  # noqa: PTH208
+                with os.scandir(self._path / folder) as entries:
+                    found = {
+                        e.name: e.is_file(follow_symlinks=False)
+                        for e in entries
+                        if e.name.endswith(_SUFFIXES)
+                    }
             except (FileNotFoundError, NotADirectoryError):
-                names = []
-            self._listings[folder] = frozenset(n for n in names if n.endswith(_SUFFIXES))
+                found = {}
+            self._listings[folder] = found
         return self._listings[folder]
 
     def _index(self, year: int) -> dict[str, list[str]]:

@@ -60,11 +60,13 @@ def triage(
     releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
     targets, ratings = [asking.prepared(r, settings) for r in releases], severities(list_file)
     form = Format.JSON if as_json else form
-    kept = _MAX_CANDIDATES if form is Format.JSON else 0  # they are most of the memory
+    listed = form is Format.JSON  # no other form has the candidates
 
     async def work() -> list[list[Triaged]]:
         async with asking.open_resolver(settings, stable_git) as resolver:
-            assessor = _Assessor(resolver, sources, targets, offline or confidential, ratings, kept)
+            assessor = _Assessor(
+                resolver, sources, targets, offline or confidential, ratings, listed
+            )
             with console.Bars().task("triage", len(manifest.entries)) as bar:
                 return await asking.each(manifest.entries, assessor.assess, bar)
 
@@ -96,10 +98,10 @@ class _Assessor:
         targets: Sequence[Target],
         offline: bool,
         ratings: Mapping[str, str],
-        most_candidates: int,
+        candidates: bool,
     ) -> None:
         self._resolver, self._sources, self._targets = resolver, sources, targets
-        self._offline, self._ratings, self._most_candidates = offline, ratings, most_candidates
+        self._offline, self._ratings, self._candidates = offline, ratings, candidates
         self._kernels = {target: Kernel.of_pin(target.pin) for target in targets}
 
     async def assess(self, entry: ListEntry) -> list[Triaged]:
@@ -132,7 +134,10 @@ class _Assessor:
 
     async def _on(self, target: Target, cve_id: str, found: Found) -> Triaged:
         kernel = self._kernels[target]
-        answer = await self._resolver.resolve(asking.question(cve_id, kernel, found, self._offline))
+        question = asking.question(
+            cve_id, kernel, found, self._offline, candidates=self._candidates
+        )
+        answer = await self._resolver.resolve(question)
         resolution, metadata = answer.resolution, answer.resolution.metadata
         seen = outlook(resolution, answer.patch, answer.blobs, target)
         return Triaged(
@@ -144,5 +149,5 @@ class _Assessor:
             title=metadata.title or next((c.title for c in resolution.selected if c.title), None),
             by_version=resolution.by_version,
             commits=tuple(resolution.commit_ids),
-            candidates=resolution.candidates[: self._most_candidates],
+            candidates=resolution.candidates[:_MAX_CANDIDATES] if self._candidates else (),
         )

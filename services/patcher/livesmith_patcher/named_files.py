@@ -30,12 +30,8 @@ def without_patch(resolution: Resolution, target: Target, run_id: str) -> CaseSk
 
 
 def _is_left_out(path: str, title: str, target: Target) -> bool:
-    if not _PLAIN_PATH.fullmatch(path) or is_compiled(path, target):
-        return False
-    if NEVER_COMPILED.match(path):
-        return True
-    if not target.has(path):
-        return not may_be_elsewhere(path, target)
+    if (known := _left_out_by_path(path, target)) is not None:
+        return known
     # The record names mainline's file. In this kernel its function may still be in a neighbour.
     functions = _FUNCTION.findall(title)
     heads = _function_heads(posixpath.dirname(path), target) if functions else ""
@@ -45,6 +41,16 @@ def _is_left_out(path: str, title: str, target: Target) -> bool:
         and re.search(rf"^(\w.*\b)?{name}\(.*[^;\n]$", heads, re.MULTILINE)
         for name in functions
     )
+
+
+@lru_cache(maxsize=2**13)
+def _left_out_by_path(path: str, target: Target) -> bool | None:
+    """None for a file that the tree has, and that no unit is built from."""
+    if not _PLAIN_PATH.fullmatch(path) or is_compiled(path, target):
+        return False
+    if NEVER_COMPILED.match(path):
+        return True
+    return None if target.has(path) else not may_be_elsewhere(path, target)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """Scores the commits that the records name, and picks those for one kernel. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from livesmith_contracts.resolution import (
@@ -37,23 +37,28 @@ class Choice:
     from_history: bool = False
 
 
-def choose(evidence: Evidence, kernel: Kernel) -> Choice:
+def choose(evidence: Evidence, kernel: Kernel, *, rank: bool = True) -> Choice:
+    """Without `rank`, the choice is the same, and lists no candidates."""
     cve_id, standing = evidence.metadata.cve_id, evidence.standing(kernel)
     title = evidence.metadata.title if evidence.by_kernel_team else None
-    candidates = {c: _candidate(c, title, evidence, kernel, standing) for c in evidence.fixes}
-    choice = Choice(ResolveVerdict.UNKNOWN, standing, "", ranked(candidates.values()))
+
+    def scored(commits: Iterable[str]) -> tuple[Commit, ...]:
+        return tuple([_candidate(c, title, evidence, kernel, standing) for c in commits])
+
+    candidates = ranked(scored(evidence.fixes)) if rank else ()
+    choice = Choice(ResolveVerdict.UNKNOWN, standing, "", candidates)
     if evidence.metadata.rejected:
         summary = f"{cve_id} has been rejected by its issuer."
         return replace(choice, verdict=ResolveVerdict.REJECTED, summary=summary)
     if evidence.about_kernel is False:
         summary = f"The records of {cve_id} are about another product than the Linux kernel."
         return replace(choice, verdict=ResolveVerdict.NOT_KERNEL, summary=summary)
-    usable = {c: commit for c, commit in candidates.items() if commit.role is CommitRole.FIX}
+    usable = [c for c in evidence.fixes if not evidence.brought_the_bug(c)]
     if not usable:
         return _without_fix(choice, evidence)
     if any(evidence.fixes.values()) or evidence.spans:
-        return _by_release(choice, usable, evidence, kernel)
-    return _by_link(choice, list(usable.values()), evidence)
+        return _by_release(choice, usable, scored, evidence, kernel)
+    return _by_link(choice, list(scored(usable)), evidence)
 
 
 def ranked(candidates: Iterable[Commit]) -> tuple[Commit, ...]:
@@ -127,16 +132,20 @@ def _by_link(choice: Choice, linked: list[Commit], evidence: Evidence) -> Choice
 
 
 def _by_release(
-    choice: Choice, usable: dict[str, Commit], evidence: Evidence, kernel: Kernel
+    choice: Choice,
+    usable: list[str],
+    scored: Callable[[Iterable[str]], tuple[Commit, ...]],
+    evidence: Evidence,
+    kernel: Kernel,
 ) -> Choice:
     placed = {commit: release for commit in usable if (release := evidence.fixes[commit])}
     own = _of_branch(placed, kernel.version)
-    branch = kernel.branch
-    due = {s.fixed for s in evidence.spans if s.fixed and s.fixed.branch == branch}
+    series, ends = kernel.version.series, {span.fixed for span in evidence.spans}
+    due = {end for end in ends if end and end.series == series and not end.is_mainline}
     unplaced = [c for c in usable if c not in placed and c not in evidence.assigned]
     nearest = own or _nearest(placed, kernel, choice.standing)
     further = _further_fixes(nearest, placed, evidence)
-    commits = tuple(usable[commit] for commit in (*nearest, *further) if commit in usable)
+    commits = scored(commit for commit in (*nearest, *further) if commit in usable)
     # A release that brought the bug and its fix together is in no span, and may be this branch's.
     may_be_own = unplaced and not own and choice.standing is Standing.NOT_AFFECTED
     if not nearest or may_be_own or due - {placed[commit] for commit in own}:
@@ -200,8 +209,10 @@ def _nearest(placed: dict[str, Version], kernel: Kernel, standing: Standing) -> 
 def _further_fixes(chosen: list[str], placed: dict[str, Version], evidence: Evidence) -> list[str]:
     """A .dyad can miss a second fix. A branch with as many commits as mainline has them all."""
     missed = [commit for commit in evidence.assigned if commit not in placed]
+    if not (chosen and missed):
+        return []
     in_mainline = max(sum(release.is_mainline for release in placed.values()), 1)
-    return missed if chosen and len(chosen) < in_mainline + len(missed) else []
+    return missed if len(chosen) < in_mainline + len(missed) else []
 
 
 def short(commits: Iterable[Commit]) -> str:

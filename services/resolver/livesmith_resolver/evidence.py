@@ -20,6 +20,7 @@ class Evidence:
     # The bytes of every blob that a source names.
     kept: dict[str, bytes] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
     fixes: dict[str, Version | None] = field(default_factory=dict)
     named_by: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     # The records of other CVEs, which this one's fix may have brought.
@@ -59,6 +60,7 @@ class Evidence:
         """An earlier record's word stands, and this one fills its gaps."""
         self.sources.append(source)
         self.statements.append(statement)
+        self.spans += statement.spans
         said = vars(self.metadata)
         gaps = {k: v for k, v in vars(statement.metadata).items() if not said[k] and v != said[k]}
         if gaps:
@@ -76,13 +78,9 @@ class Evidence:
 
     def _known_as(self, commit: str) -> str:
         for fix in self.fixes:
-            if same_commit(fix, commit):
+            if fix[0] == commit[0] and same_commit(fix, commit):
                 return fix
         return commit
-
-    @property
-    def spans(self) -> list[Span]:
-        return [span for statement in self.statements for span in statement.spans]
 
     @property
     def assigned(self) -> list[str]:
@@ -124,7 +122,7 @@ def describe(statement: Statement) -> str:
         return "says that the CVE is rejected"
     if statement.about_kernel is False:
         return "is about another product"
-    placed = sum(release is not None for release in statement.fixes.values())
+    placed = len(list(filter(None, statement.fixes.values())))
     return f"names {len(statement.fixes or statement.assigned)} fixes, {placed} with their release"
 
 

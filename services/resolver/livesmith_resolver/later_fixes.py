@@ -36,7 +36,7 @@ def in_records(
         if later.metadata.rejected or not overlap(blamed, ids):
             continue
         if later.standing(kernel) is not Standing.FIXED:
-            commits = choose(later, kernel).commits
+            commits = choose(later, kernel, rank=False).commits
             is_own = all(commit.branch == kernel.branch for commit in commits)
             finding = f"The fix brings a bug of its own, {later.metadata.cve_id}"
             yield LaterFix(finding, tuple(later.fixes), commits if is_own else ())

@@ -47,6 +47,8 @@ class Question:
     problem: str | None = None
     offline: bool = False
     unread_records: Sequence[tuple[str, str]] = ()
+    # False if the asker reads only the commits that are chosen.
+    wants_candidates: bool = True
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class Resolver:
             evidence.pass_over(name, reason)
 
         def settled() -> bool:
-            verdict = choose(evidence, kernel).verdict
+            verdict = choose(evidence, kernel, rank=False).verdict
             return verdict in _ENDS or (
                 verdict is not ResolveVerdict.UNKNOWN and any(evidence.spans)
             )
@@ -139,8 +141,12 @@ class Resolver:
             # A fix of the operator's is not kept waiting for the slow sources.
             await web.read_records(evidence, settled, thorough=not question.fixes)
 
-        clone = self._clone
-        choice = await clone.choose(evidence, kernel) if clone else choose(evidence, kernel)
+        if self._clone:
+            choice = await self._clone.choose(evidence, kernel)
+        else:
+            choice = choose(
+                evidence, kernel, rank=question.wants_candidates or bool(question.fixes)
+            )
         if question.fixes:
             return evidence, choice
         if not all(statement.authenticated for statement in evidence.statements):
@@ -183,7 +189,8 @@ class Resolver:
     ) -> tuple[Choice, str | None]:
         wanted = choice.commits or choice.probe
         if not wanted:
-            code = ReasonCode.LOW_CONFIDENCE if choice.candidates else ReasonCode.PATCH_FETCH_FAILED
+            any_named = choice.candidates or evidence.fixes
+            code = ReasonCode.LOW_CONFIDENCE if any_named else ReasonCode.PATCH_FETCH_FAILED
             no_fix = choice.verdict is ResolveVerdict.NO_FIX
             return _held(choice, ReasonCode.NO_FIX if no_fix else code, choice.summary), None
         texts, commits, caveats, doubts = [], [], list(choice.caveats), choice.doubts

@@ -1,20 +1,18 @@
 """The users of a name that the search for it passes over, and that would keep the old code."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from livesmith_kernel.csource import Kind, without_comments
 from livesmith_kernel.target import Target
-from livesmith_kernel.word_index import raw_bytes
+from livesmith_kernel.word_index import may_contain, raw_bytes
 from livesmith_patcher.rewrite.spelling import MACRO, files, spelling
 from livesmith_patcher.rewrite.users import Site, Source, seen_from
 
 _CHAIN = re.compile(r"\w+(?:\s*##\s*\w+)*")
 _PASTED = re.compile(r"\b\w+(?:\s*##\s*\w+)+")
-_CALLABLE = re.compile(rb"define[ \t]+(\w++)\(")
-_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _BRACKET = re.compile(r"[(),]")
 # The pieces of a pasted name. A number stands for that parameter of the macro.
 _Pieces = tuple[str | int, ...]
@@ -52,7 +50,7 @@ def pasted(source: Source, used: Site) -> str | None:
     pending = [paste for paste in dict.fromkeys(found) if _may_give(paste[1], used.name)]
     seen = set(pending)
     for macro, pieces in pending:
-        paths = near.intersection(_callers(target).get(macro, ()))
+        paths = near & may_contain(target, macro, whole=True)
         for path in sorted(paths | edited.keys()):
             for body in edited.get(path) or _bodies_in(target, path):
                 for given in _given(body, macro, pieces):
@@ -132,15 +130,3 @@ def _bodies_in(target: Target, path: str) -> list[_Body]:
 @lru_cache(maxsize=32768)
 def _pastes_in(target: Target, path: str) -> list[tuple[str, _Pieces]]:
     return _pastes(_bodies_in(target, path)) if b"##" in raw_bytes(target, path) else []
-
-
-@lru_cache(maxsize=4)
-def _callers(target: Target) -> Mapping[str, Sequence[str]]:
-    """For each macro with parameters, the files that have its name."""
-    paths = target.compiled_files
-    macros = {name for path in paths for name in _CALLABLE.findall(raw_bytes(target, path))}
-    found: dict[str, list[str]] = {}
-    for path in paths:
-        for name in macros.intersection(raw_bytes(target, path).translate(_ONLY_WORDS).split()):
-            found.setdefault(name.decode(), []).append(path)
-    return found
