@@ -13,10 +13,11 @@ COUNTING_ENUMERATOR = re.compile(r"(^|_)(MAX|NR|NUM|LAST|COUNT|CNT|END)(_|$)")
 _ATTRIBUTES = "name type data_member_location byte_size bit_size data_bit_offset bit_offset"
 _ATTRIBUTES += " const_value upper_bound count encoding"
 _KNOWN = "|".join(rf"{name} *: (?:\([^)\n]*\): )?(.*)" for name in _ATTRIBUTES.split())
+_POSITION = r"decl_file.*\n +<\w+> +DW_AT_decl_line.*\n +<\w+> +DW_AT_decl_column.*"
 # One match for each entry, with a group for each attribute: a unit has 60,000 lines of these.
 _ENTRY = re.compile(
-    r"\n <(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(\w+)\)"
-    rf"(?:\n +<\w+> +DW_AT_(?:{_KNOWN}|.*)|\n(?! <\d).*)*"
+    r"\n <(\d+)><(\w+)>: Abbrev Number: \d+ \(DW_TAG_(?!formal_parameter)(\w+)\)"
+    rf"(?:\n +<\w+> +DW_AT_(?:{_POSITION}|{_KNOWN}|.*)|\n(?! <\d).*)*"
 )
 _REFERENCE = re.compile(r"<0x[1-9a-f][0-9a-f]*>")
 _SERIAL = re.compile(r"(__UNIQUE_ID_\w*?)\d+$")
@@ -106,7 +107,7 @@ class _Unit:
                 if found[2] not in ("subprogram", "variable"):
                     self.entries[f"<0x{found[1]}>"] = _Entry._make(found)
                     children = self._children[found[1]] = []
-            elif children is not None and found[2] != "formal_parameter":
+            elif children is not None:
                 children.append(_Entry._make(found))
 
     def children(self, entry: _Entry) -> list[_Entry]:

@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from livesmith_kernel.patch import to_bytes
-from livesmith_runtime import files, process
+from livesmith_runtime import activity, files, process
 
 _ONLY = {"arch": ("x86",), "tools": ("objtool", "bpf", "lib")}
 _ROUNDING = 0.001
@@ -163,8 +163,32 @@ def _needed(source: Path, folder: Path) -> Iterator[tuple[str, list[Path]]]:
             yield below, entries
 
 
+async def _template(home: Path, source: Path) -> Path:
+    """A tree that no build sees. The others have hard links to its links, which cannot be edited.
+
+    Each link takes a block of the disk, and so a tree of its own would take 250 MB.
+    """
+    template, partial = home / "template", home / "template.partial"
+    async with files.locked(home / "template.lock"):
+        if not template.exists():
+            activity.report("linking a tree to the target, for its first build")
+            await process.run(["rm", "-rf", partial], timeout=600)
+            partial.mkdir()
+            link = ["cp", "-RPs", "--no-preserve=mode"]
+            await process.together(
+                *(
+                    process.run([*link, *entries, partial / below], timeout=600)
+                    for below, entries in _needed(source, partial)
+                )
+            )
+            await _copy_links(source, partial)
+            partial.rename(template)
+    return template
+
+
 @contextlib.asynccontextmanager
 async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
+    """The pools in one folder must all be of one source."""
     with files.slot(pool) as slot:
         # Only a tree that was handed back in order is trusted. Otherwise it is set aside by a
         # rename first, so that a dying compiler of its last holder can't write to the new one.
@@ -176,17 +200,12 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
             await process.run(["rm", "-rf", slot / "spoiled"], timeout=600)
             with contextlib.suppress(FileNotFoundError):
                 folder.rename(slot / "spoiled")
-            folder.mkdir()
-            link = ["cp", "-RPs", "--no-preserve=mode"]
+            template = await _template(pool.parent, source)
             await process.together(
                 process.run(["rm", "-rf", slot / "spoiled"], timeout=600),
-                *(
-                    process.run([*link, *entries, folder / below], timeout=600)
-                    for below, entries in _needed(source, folder)
-                ),
+                process.run(["cp", "-RPl", template, folder], timeout=600),
             )
             inodes = await _inodes(folder)
-            await _copy_links(source, folder)
         # By the file system's own clock.
         (slot / "taken").touch()
         tree = PrivateTree(folder, source, inodes, (slot / "taken").stat().st_ctime - _ROUNDING)

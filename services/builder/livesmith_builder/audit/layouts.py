@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.advice import COPY_PREFIX
@@ -12,6 +13,7 @@ from livesmith_kernel.changes import C_SUFFIXES, changes
 from livesmith_kernel.csource import Kind
 from livesmith_kernel.dwarf import Layout, Member, Types
 from livesmith_kernel.symbols import Symbols
+from livesmith_kernel.target import Target
 
 _LAYOUTS, _CRCS = Findings(AuditCheck.LAYOUTS), Findings(AuditCheck.SYMBOL_CRCS)
 _ABI = ReasonCode.STRUCT_ABI_CHANGE
@@ -141,10 +143,15 @@ def _enumerators(pair: Pair, old: Types, new: Types) -> Iterator[AuditFinding]:
         )
 
 
+@lru_cache(maxsize=8)
+def _kernels_crcs(target: Target) -> dict[str, int]:
+    symvers = (target.tree / "Module.symvers").read_text()
+    return {name: int(crc, 16) for crc, name in re.findall(r"^(\w+)\t(\w+)\t", symvers, re.M)}
+
+
 def compare_crcs(subject: Subject) -> tuple[list[AuditFinding], int]:
     """kpatch-build compares Module.symvers, which a narrowed build does not write again."""
-    symvers = (subject.target.tree / "Module.symvers").read_text()
-    known = {name: int(crc, 16) for crc, name in re.findall(r"^(\w+)\t(\w+)\t", symvers, re.M)}
+    known = _kernels_crcs(subject.target)
     imported = Symbols(subject.module).undefined if subject.module else set()
     findings, compared = [], 0
     for pair in subject.pairs:
