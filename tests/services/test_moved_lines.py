@@ -74,6 +74,18 @@ def test_a_number_that_could_not_be_kept_is_traced_as_one(tmp_path):
     assert causes(subject) == {"f": "line_numbers"}
 
 
+def test_a_line_number_in_a_clone_is_not_put_down_to_the_compiler(tmp_path_factory):
+    marked = f"""{HEAD}+
+static __attribute__((noinline)) void tell(int line) {{ report("", line); }}
+void f(void) {{ tell(__LINE__); }}
+"""
+    kept, moved = (
+        causes(subject_of(tmp_path_factory.mktemp("toy"), *sides(marked), keep_numbers=keep))
+        for keep in (True, False)
+    )
+    assert (kept, moved) == ({}, {"tell.constprop.0": "line_numbers"})
+
+
 def said_by_gcc(folder, text):
     (folder / "a.h").write_text(text)
     (folder / "a.c").write_text('#include "a.h"\n')
@@ -118,3 +130,9 @@ def test_no_misleading_indentation_goes_unasked(tmp_path):
     warned = {int(n) for n, text in zip(pieces[1::2], pieces[2::2], strict=True) if "-Wmis" in text}
     doubted = {n for n, function in enumerate(functions) if may_mislead(None, function)}
     assert len(warned) > 10 and warned <= doubted and len(doubted) < len(functions) / 3
+
+
+def test_a_macros_body_is_looked_at_too():
+    macro = "#define M(x) do { \\\n\tif (x) \\\n\t\tg(); \\\n\tg(); \\\n} while (0)\n"
+    assert not may_mislead(None, macro)
+    assert may_mislead(None, macro.replace("\n\tg()", "\n\t\tg()"))

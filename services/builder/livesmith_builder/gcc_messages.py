@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from livesmith_builder.workspace import Workspace
 from livesmith_kernel.apply import Application
 from livesmith_kernel.changes import changes
-from livesmith_kernel.csource import Kind, spans
+from livesmith_kernel.csource import Item, spans
 from livesmith_kernel.line_numbers import LineMap
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.target import Unit
 from livesmith_kernel.tools import Tools
-from livesmith_runtime import activity
+from livesmith_runtime import activity, process
 
 _COMPLAINT = re.compile(r"^\S+:\d+(:\d+)?: (warning|note|(fatal )?error): ", re.MULTILINE)
 _MESSAGE = re.compile(
@@ -26,6 +26,7 @@ _MESSAGE = re.compile(
     r"|\.{3,}$|cc1: \w+ warnings being|compilation terminated).*\n",
     re.MULTILINE,
 )
+_MACRO_HEAD = re.compile(r"\A[ \t]*#[ \t]*define[ \t]+\w+(\([^)\n]*\))?")
 _ASSEMBLER = re.compile(r"^([^\s:]+):(\d+)(?=: (?:Error|Warning|Fatal error): )", re.MULTILINE)
 
 
@@ -42,8 +43,7 @@ async def restated(
     """The workspace's log, of which kpatch-build wrote the part from `since` on."""
     whole = space.log
     earlier, log = whole[:since], with_assembler_lines(whole[since:], lines)
-    doubts = (may_mislead(fix.before[path], fix.after[path] or "") for path in lines.files)
-    if not (lines.files and (_COMPLAINT.search(log) or any(doubts))):
+    if not await process.in_thread(_has_more_to_say, log, fix, lines):
         return Restated(earlier + log)
     activity.report("compiling again for gcc's warnings")
     space.patched.write(fix.after)
@@ -51,7 +51,7 @@ async def restated(
     headers = Tools(space.settings.cache).kpatch_prefix / "share/kpatch/patch"
     flags = f"-I{headers} -Werror=int-conversion"
     goals = [f"{unit.object.removesuffix('.o')}.s" for unit in units]
-    make = [space.launcher, f"-j{space.settings.build_jobs}", *goals]
+    make: process.Argv = [space.launcher, f"-j{space.settings.build_jobs}", *goals]
     done = await space.run_on_patch(make, space.patched.folder, {"KCFLAGS": flags})
     if done.return_code == 0 and ": error: " in log:
         return Restated(f"{earlier}{log}livesmith: these errors arise only with #line directives\n")
@@ -60,6 +60,11 @@ async def restated(
     if done.return_code != 0 and not said:
         said = space.log[len(whole) :]
     return Restated(earlier + with_messages(log, said), done.return_code)
+
+
+def _has_more_to_say(log: str, fix: Application, lines: LineMap) -> bool:
+    doubts = (may_mislead(fix.before[path], fix.after[path] or "") for path in lines.files)
+    return bool(lines.files) and (bool(_COMPLAINT.search(log)) or any(doubts))
 
 
 def with_messages(log: str, said: str) -> str:
@@ -77,23 +82,27 @@ def with_assembler_lines(log: str, lines: LineMap) -> str:
 
 
 def may_mislead(before: str | None, after: str) -> bool:
-    """Whether -Wmisleading-indentation may apply to a changed function. It errs towards yes."""
+    """Whether -Wmisleading-indentation may apply to changed code. It errs towards yes."""
     lines = split_lines(after)
-    items = (change.new for change in changes(before, after))
-    return any(
-        _steps_in("".join(lines[item.first_line - 1 : item.last_line]))
-        for item in items
-        if item and item.kind is Kind.FUNCTION
-    )
+    return any(_steps_in(_code_of(c.new, lines)) for c in changes(before, after) if c.new)
 
 
-def _steps_in(function: str) -> bool:
+def _code_of(item: Item, lines: Sequence[str]) -> str:
+    """With a macro's body as plain code. As an item, a directive ends on its first line."""
+    last = item.last_line
+    while last < len(lines) and lines[last - 1].rstrip().endswith("\\"):
+        last += 1
+    text = "".join(lines[item.first_line - 1 : last])
+    return _MACRO_HEAD.sub(lambda head: " " * len(head[0]), text)
+
+
+def _steps_in(code: str) -> bool:
     """Whether a statement starts further right than one before it that has `if` or the like."""
     # The column of the last statement, whether it guards another, and the open parentheses.
     outer: list[tuple[int, bool, int]] = []
     start, guards, depth, last = 0, False, 0, "{"
     choices = 0
-    for token, column in _columns(function):
+    for token, column in _columns(code):
         if depth == 0 and last in (";", "{", "}", ":") and token not in ("}", "else", ";"):
             if guards and last != ":" and (column > start or token == "{"):
                 return True

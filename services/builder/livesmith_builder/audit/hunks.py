@@ -8,6 +8,7 @@ from itertools import takewhile
 from livesmith_builder.audit.registrations import differing_sections
 from livesmith_builder.audit.shared_sections import only_moved
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
+from livesmith_builder.audit.values import callers_in
 from livesmith_contracts.audit import (
     AuditCheck,
     AuditFinding,
@@ -193,7 +194,7 @@ def _trace(
         cause, detail = TraceCause.INLINING, f"it inlines {listed(edited)}"
     elif found:
         cause, detail = TraceCause.DEFINITION, "it uses changed data"
-    elif moved := inside & pair.differing - pair.edited:
+    elif moved := (inside | _givers_of_constants(pair, symbol)) & pair.differing - pair.edited:
         cause, detail = TraceCause.LINE_NUMBERS, f"__LINE__ moves in {listed(moved)}"
         spans = [pair.new.functions[name].span for name in moved]
         found = [h for h in hunks if any(h.file == f and h.new[0] <= last for f, _, last in spans)]
@@ -212,6 +213,12 @@ def _trace(
         hunks=tuple(hunk.label for hunk in found),
         detail=detail,
     )
+
+
+def _givers_of_constants(pair: Pair, symbol: Symbol) -> set[str]:
+    """gcc compiles a caller's constant arguments, __LINE__ among them, into a clone."""
+    is_clone = ".constprop" in symbol.name
+    return callers_in(pair.new, source_name(symbol.name)) if is_clone else set()
 
 
 def _variables_of(pair: Pair, name: str, hunks: list[_Hunk]) -> Iterator[str]:
