@@ -38,6 +38,22 @@ class _CancellableClient(Client):
     In a loop of quick requests that is most of them, and Ctrl-C would wait for the loop's end.
     """
 
+    async def connect(self, *args: Any, **kwargs: Any) -> None:
+        """It tries for ever, so a failed attempt that has swallowed a cancellation ends it."""
+        task, on_error = asyncio.current_task(), kwargs.pop("error_cb")
+        assert task is not None
+        before, connecting = task.cancelling(), True
+
+        async def unless_cancelled(error: Exception) -> None:
+            await on_error(error)
+            if connecting and asyncio.current_task() is task and task.cancelling() > before:
+                raise asyncio.CancelledError
+
+        try:
+            await super().connect(*args, **kwargs | {"error_cb": unless_cancelled})
+        finally:
+            connecting = False
+
     async def request(self, *args: Any, **kwargs: Any) -> Msg:
         task = asyncio.current_task()
         assert task is not None
