@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from pathlib import Path
 
 from livesmith_kernel import csource
 from livesmith_kernel.csource import LITERAL, Kind
@@ -55,6 +56,13 @@ def _is_function_head(head: str) -> bool:
 
 def _tokens(text: str) -> list[str]:
     return [token for token, _ in csource.tokenize(text)]
+
+
+def files_may_differ(before: Path, after: Path) -> bool:
+    if not (before.exists() and after.exists()):  # make deletes the output of a command that fails
+        return True
+    old, new = (file.read_bytes().decode("latin-1") for file in (before, after))
+    return old.split() != new.split() if before.suffix == ".s" else may_differ(old, new)
 
 
 def may_differ(before: str, after: str) -> bool:

@@ -1,18 +1,18 @@
 """Decides which objects a patch reaches. When in doubt, it is reached."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from livesmith_builder import header_suspects
 from livesmith_builder.workspace import Workspace, uncompilable
 from livesmith_kernel import elf, preprocessed
 from livesmith_kernel.apply import Application
-from livesmith_kernel.changes import changes
-from livesmith_kernel.csource import Kind, is_name, outline
 from livesmith_kernel.target import Unit, UnitKind
-from livesmith_runtime import process
+from livesmith_runtime import activity, process, subprocess_pool
 
 _BATCH = 48  # a preprocessed unit is a few MB
+_SMALL_BATCH = 8  # where the first unit that changes decides the case
+_FEW = 12  # preprocessing this many takes far less time than making the index
 # Lines that only move are no change, and neither are the names that __COUNTER__ makes up.
 _PREPROCESSOR = {
     "KCFLAGS": "-P -w -D__LINE__=0 -U__COUNTER__ -D__COUNTER__=0",
@@ -23,98 +23,82 @@ _PREPROCESSOR = {
 @dataclass(frozen=True)
 class Reach:
     to_build: list[Unit]
-    # Units whose code the patch changes, although no livepatch can replace it.
+    # Units whose code the patch changes, although no livepatch can replace it. The search ends at
+    # the first few, and then nothing is to be built.
     beyond_kpatch: list[Unit]
 
 
 async def reach_of(space: Workspace, application: Application) -> Reach:
-    changed = set(application.changed)
-    candidates = space.target.reach(await _roots(space, application))
-    running = [unit for unit in candidates if unit.kind is not UnitKind.BOOT]
-    # The vDSO's flags are tied to its objects, so its preprocessed form would prove nothing.
-    certain = [u for u in running if u.path in changed or u.kind is UnitKind.VDSO]
-    doubtful = [unit for unit in running if unit not in certain]
+    includers = space.target.reach(application.changed)
+    suspects = await _suspects(space, application, includers)
+    if len(suspects) > _BATCH:
+        await activity.step_aside()
     space.patched.write(application.after)
-    reached = certain + await may_differ(space, doubtful)
-    fixed = [unit for unit in reached if unit.kind is not UnitKind.PATCHABLE]
-    beyond = await _compile_differently(space, fixed)
-    to_build = sorted(set(reached) - set(fixed), key=lambda unit: unit.source)
-    if not to_build and not beyond:
-        # Before we say that the patch changes nothing, boot code has to be cleared as well.
-        beyond = await may_differ(space, [u for u in candidates if u.kind is UnitKind.BOOT])
+    reach = await _examine(space, suspects, set(application.changed))
     space.patched.write(application.before)
     space.note(
-        f"livesmith: {len(running)} objects are built from the patched files or may include one; "
-        f"the preprocessor clears {len(running) - len(reached)}, and {len(to_build)} go to "
-        "kpatch-build"
+        f"livesmith: {len(includers)} objects are built from the patched files or may include one; "
+        f"the header index clears {len(includers) - len(suspects)}, and {len(reach.to_build)} go "
+        "to kpatch-build"
     )
-    return Reach(to_build, beyond)
+    return reach
 
 
-async def _roots(space: Workspace, application: Application) -> set[str]:
-    """A header that only gains new names matters only to the files that spell one of them."""
-    roots, names = set(), set()
-    for path in application.changed:
-        added = _added_names(application.before[path], application.after[path])
-        if path.endswith(".h") and added and application.before[path] is not None:
-            names |= added
-        else:
-            roots.add(path)
-    if not names:
-        return roots
-    files = json.loads(space.target.includes_file.read_bytes())
-    patterns = [word for name in sorted(names) for word in ("-e", name)]
-    found = await process.run(
-        ["xargs", "-0", "sh", "-c", 'grep -slwF "$@"; [ $? -le 1 ]', "grep", *patterns, "--"],
-        cwd=space.target.tree,
-        stdin="\0".join(files).encode(),
-        timeout=space.seconds_left,
-    )
-    return roots | set(found.text.splitlines())
+async def _suspects(
+    space: Workspace, application: Application, includers: list[Unit]
+) -> list[Unit]:
+    target, cache = space.target, space.settings.cache
+    doubtful = sum(unit.path not in application.changed for unit in includers)
+    if not doubtful or not any(path.endswith(".h") for path in application.changed):
+        return includers
+    if doubtful <= _FEW and not await process.in_thread(header_suspects.is_indexed, target, cache):
+        return includers
+    return await header_suspects.suspects(target, application, cache)
 
 
-def _added_names(before: str | None, after: str | None) -> set[str] | None:
-    """None unless every change is a new macro, prototype or inline function, and nothing moves."""
-    found = changes(before, after)
-    added = [change.item for change in found if change.old is None]
-    kept = [item.tokens for item in outline(after or "") if item not in added]
-    silent = all(
-        item.kind in (Kind.MACRO, Kind.DECLARATION) or {"static", "inline"} <= set(item.head)
-        for item in added
-    )
-    # IS_ENABLED pastes an option's name together, so nothing need spell it.
-    plain = all(is_name(item.name) and not item.name.startswith("CONFIG_") for item in added)
-    if silent and plain and kept == [item.tokens for item in outline(before or "")]:
-        return {item.name for item in added}
-    return None
+async def _examine(space: Workspace, suspects: list[Unit], changed: set[str]) -> Reach:
+    def is_certain(unit: Unit) -> bool:
+        # The vDSO's flags are tied to its objects, so its preprocessed form would prove nothing.
+        return unit.path in changed or unit.kind is UnitKind.VDSO
+
+    async def reached(units: list[Unit]) -> list[Unit]:
+        doubtful = [unit for unit in units if not is_certain(unit)]
+        return [*filter(is_certain, units), *await may_differ(space, doubtful)]
+
+    fixed = [unit for unit in suspects if unit.kind not in (UnitKind.PATCHABLE, UnitKind.BOOT)]
+    fixed.sort(key=lambda unit: not is_certain(unit))
+    for start in range(0, len(fixed), _SMALL_BATCH):
+        units = await reached(fixed[start : start + _SMALL_BATCH])
+        activity.report("checking the objects that a livepatch cannot replace", start, len(fixed))
+        if beyond := await _compile_differently(space, units):
+            return Reach([], beyond)
+    if to_build := await reached([unit for unit in suspects if unit.kind is UnitKind.PATCHABLE]):
+        return Reach(sorted(to_build, key=lambda unit: unit.source), [])
+    # Before we say that the patch changes nothing, boot code has to be cleared as well.
+    return Reach([], await may_differ(space, [u for u in suspects if u.kind is UnitKind.BOOT]))
 
 
 async def may_differ(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
     """Those that the preprocessor cannot clear. The patched tree must hold the patch."""
+    # A long comparison would keep the worker's other steps waiting for the interpreter.
+    elsewhere = subprocess_pool.call if len(units) > _BATCH else process.in_thread
     differing = []
     for start in range(0, len(units), _BATCH):
+        if len(units) > _SMALL_BATCH:
+            activity.report("preprocessing the units that may change", start, len(units))
         batch = units[start : start + _BATCH]
         await space.make_in_both([_preprocessed(unit) for unit in batch], _PREPROCESSOR)
-        differing += [unit for unit in batch if await process.in_thread(_differs, space, unit)]
+        for unit in batch:
+            old, new = (t.folder / _preprocessed(unit) for t in (space.pristine, space.patched))
+            if await elsewhere(preprocessed.files_may_differ, old, new):
+                differing.append(unit)
+            old.unlink(missing_ok=True)
+            new.unlink(missing_ok=True)
     return differing
 
 
 def _preprocessed(unit: Unit) -> str:
     return unit.source[:-1] + ("s" if unit.source.endswith(".S") else "i")
-
-
-def _differs(space: Workspace, unit: Unit) -> bool:
-    texts = []
-    for tree in (space.pristine, space.patched):
-        file = tree.folder / _preprocessed(unit)
-        if file.exists():  # make deletes the output of a command that fails
-            texts.append(file.read_bytes().decode("latin-1"))
-            file.unlink()
-    if len(texts) < 2:
-        return True
-    if unit.source.endswith(".S"):
-        return texts[0].split() != texts[1].split()
-    return preprocessed.may_differ(*texts)
 
 
 async def _compile_differently(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
