@@ -40,7 +40,7 @@ class _CancellableClient(Client):
 
     async def connect(self, *args: Any, **kwargs: Any) -> None:
         """It tries for ever, so a failed attempt that has swallowed a cancellation ends it."""
-        task, on_error = asyncio.current_task(), kwargs.pop("error_cb")
+        task, on_error = asyncio.current_task(), kwargs["error_cb"]
         assert task is not None
         before, connecting = task.cancelling(), True
 
@@ -49,8 +49,9 @@ class _CancellableClient(Client):
             if connecting and asyncio.current_task() is task and task.cancelling() > before:
                 raise asyncio.CancelledError
 
+        kwargs["error_cb"] = unless_cancelled
         try:
-            await super().connect(*args, **kwargs | {"error_cb": unless_cancelled})
+            await super().connect(*args, **kwargs)
         finally:
             connecting = False
 
