@@ -9,6 +9,7 @@ from livesmith_runtime.settings import Settings
 from livesmith_verifier import initramfs, kernel_log, outfit, own_vm, snapshots
 from livesmith_verifier.guest import GuestLost
 from livesmith_verifier.machines import guest_for
+from livesmith_verifier.monitor import MonitorError
 
 OWN = {
     "random bytes": "head -c 16 /dev/urandom | od -x",
@@ -45,6 +46,16 @@ async def test_nothing_of_one_case_reaches_the_next(debian, tmp_path):
         assert "Linux version" in log and "guest has booted" in console
         assert not kernel_log.problems_in(f"{log}\n{console}".splitlines())
         assert b"ssh-ed25519".hex() not in console
+        assert (await guest.step("sh", "-c", "killall -9 sh")).status != 0
+        assert (await guest.step("echo", "another shell")).text == "another shell"
+
+
+async def test_a_qemu_that_ends_at_once_is_not_waited_for(debian, tmp_path):
+    own = await own_vm.OwnVm.of(debian, tmp_path, Settings(), parallel=False)
+    (tmp_path / "ram").write_bytes(b"too small")
+    with (tmp_path / "ram").open("rb") as ram, pytest.raises(MonitorError, match="QEMU ended"):
+        async with own._qemu(ram, snapshots.Snapshot(ram, b"", b"")) as (_, monitor, _):
+            await monitor.load(b"")
 
 
 async def test_a_snapshot_that_qemu_refuses_is_dropped_and_the_vm_boots(

@@ -29,6 +29,11 @@ class Monitor:
         self._socket.close()
         self.qemus_end.close()
 
+    def hang_up(self) -> None:
+        """Ends any wait for QEMU. Its end of the socket may outlive it, in our watchdog."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     @property
     def options(self) -> list[str]:
         chardev = f"socket,id=monitor,fd={self.qemus_end.fileno()}"

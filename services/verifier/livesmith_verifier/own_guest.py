@@ -48,11 +48,16 @@ class OwnGuest(Guest):
             heard(START)
         try:
             status = await _serve(shell, words, heard)
-        except BaseException:
-            shell.close()
-            raise
-        self._idle_shell = shell
-        return status
+            if status is not None:
+                self._idle_shell = shell
+                return status
+            await shell.wait_closed()
+        finally:
+            if self._idle_shell is not shell:
+                shell.close()
+        if shell.returncode is None:
+            raise ConnectionResetError
+        return shell.returncode or 125  # something killed the shell, and the guest runs on
 
     async def put_all(self, files: Mapping[str, bytes]) -> None:
         """Encrypting and hashing a module in an emulated guest would cost more than loading it."""
@@ -87,8 +92,11 @@ class OwnGuest(Guest):
 
 async def _serve(
     shell: asyncssh.SSHClientProcess[bytes], words: Sequence[str], heard: Listener
-) -> int:
-    """The shell ends a step's output with a random mark and the status, on the same line."""
+) -> int | None:
+    """The shell ends a step's output with a random mark and the status, on the same line.
+
+    None means that the shell ended instead.
+    """
     mark, unheard = secrets.token_hex(8).encode(), b""
     shell.stdin.write(b"%s %s\n" % (mark, shlex.join(words).encode()))
     while piece := await shell.stdout.read(2**16):
@@ -100,4 +108,4 @@ async def _serve(
         sure = len(output) if ended else max(output.rfind(b"\n") + 1, len(output) - len(mark))
         heard(output[:sure])
         unheard = output[sure:] + ended + status
-    raise ConnectionResetError
+    return None

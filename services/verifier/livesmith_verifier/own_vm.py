@@ -1,5 +1,6 @@
 """Our own VM of the target kernel. It boots once, and each case starts from a snapshot of that."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -185,8 +186,12 @@ class OwnVm:
                 descriptors=[file.fileno() for file in (ram, window, monitor.qemus_end)],
                 console_so_far=snapshot.console if snapshot else b"",
             ) as machine:
-                monitor.qemus_end.close()  # so that we see QEMU end
-                yield machine, monitor, window
+                ending = asyncio.create_task(machine.ended())
+                ending.add_done_callback(lambda _: monitor.hang_up())
+                try:
+                    yield machine, monitor, window
+                finally:
+                    ending.cancel()
 
     async def _log_in(self, machine: vm.Qemu) -> asyncssh.SSHClientConnection:
         """Gives the guest what no two cases may share: the time, a random seed and its keys."""

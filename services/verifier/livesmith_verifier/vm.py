@@ -38,6 +38,9 @@ class Qemu:
             file.seek(max(self._console.stat().st_size - MAX_OUTPUT, 0))
             return file.read().decode(errors="replace").replace("\r", "")
 
+    async def ended(self) -> None:
+        await self._child.wait()
+
     def type(self, text: str) -> None:
         """On the console, which only this process can write to."""
         assert self._child.stdin is not None
