@@ -7,7 +7,9 @@ import platform
 import shutil
 
 import pytest
+import typer
 
+from livesmith.session import execute
 from livesmith_kernel.prepare import host
 from livesmith_kernel.prepare.progress import Held
 from livesmith_kernel.tools import Tools
@@ -101,3 +103,11 @@ def test_what_ended_while_it_was_held_is_said_afterwards():
     assert progress.shown == []
     held.release()
     assert progress.shown == ["a word", "done meanwhile: download"]
+
+
+def test_ctrl_c_that_reaches_only_apt_ends_the_command(lacking):
+    settings, folder = lacking("gcc")
+    (folder / "apt-get").write_text("#!/bin/sh\nexit 130\n")
+    with pytest.raises(typer.Exit) as ended:
+        execute(host.set_up_beside(settings, Recorded(), lambda *_: asyncio.Event().wait()))
+    assert ended.value.exit_code == 130

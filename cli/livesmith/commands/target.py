@@ -149,8 +149,8 @@ def prepare_release(
             hint="Give its RPMs with --rpm, or its tree and config: "
             "livesmith target prepare --source DIR --config FILE",
         )
-    work = meanwhile if ready else (partial(debian.prepare, release, settings), *meanwhile)
-    execute(host.set_up_beside(settings, progress, *work))
+    work: list[host.EarlyWork] = [] if ready else [partial(debian.prepare, release, settings)]
+    execute(host.set_up_beside(settings, progress, *work, *meanwhile))
     return Target(targets.targets_folder(settings.cache) / release)
 
 

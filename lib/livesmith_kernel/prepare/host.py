@@ -132,7 +132,11 @@ async def set_up_beside(settings: Settings, progress: Progress, *work: EarlyWork
     held, installed = Held(progress), asyncio.Event()
 
     async def install() -> None:
-        await process.in_thread(install_system_packages, progress)
+        try:
+            await process.in_thread(install_system_packages, progress)
+        except KeyboardInterrupt:  # sudo's own terminal passes Ctrl-C to apt alone
+            signal.raise_signal(signal.SIGINT)
+            await asyncio.Event().wait()  # for the signal's handler to cancel everything
         held.release()
         installed.set()
 
