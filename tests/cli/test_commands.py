@@ -98,6 +98,7 @@ def test_a_retry_opens_a_generation_and_keeps_the_earlier_one(cli, toy):
     assert "nothing to retry" in cli("retry", run_id, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_fleets_table_gives_a_summary_as_long_as_its_cves(cli, toy):
     rows = (f"host{row // 25},CVE-2026-{1000 + row % 25}\n" for row in range(200_000))
     cli.write("cves.txt", "host,cve\n" + "".join(rows))
@@ -107,6 +108,7 @@ def test_a_fleets_table_gives_a_summary_as_long_as_its_cves(cli, toy):
     assert page.count("\n") < 100 and "5 more are in `summary.json`" in page
 
 
+@pytest.mark.slow
 def test_several_targets_add_a_folder_level(cli, toy):
     make_toy_target(cli.folder / "cache", "6.6.0-toy")
     cli.write("cves.txt", ONE)
@@ -117,6 +119,7 @@ def test_several_targets_add_a_folder_level(cli, toy):
     assert cli.read(f"runs/latest/{TOY}/{ONE}/report.json")["kernel_version"] == TOY
 
 
+@pytest.mark.slow
 def test_a_faulty_series_holds_its_own_case_only(cli, toy):
     cli.write("cves.txt", f"{ONE} {TWO} {THREE} {FOUR}")
     cli.write(f"fixes/{ONE}/series", "../../cves.txt\n")

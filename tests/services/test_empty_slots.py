@@ -7,6 +7,7 @@ from livesmith_patcher.rewrite.restructure.work import Work
 from livesmith_patcher.rewrite.task import Draft, Refused
 from tests.support.toy import make_toy_target
 
+pytestmark = pytest.mark.slow
 DRIVER, CORE = "net/driver.c", "net/core.c"
 HEADER = """\
 #define NULL ((void *)0)

@@ -5,6 +5,7 @@ import pytest
 from livesmith_patcher.rewrite.task import Refused
 from tests.support.miniature import SOURCE, restructured, run
 
+pytestmark = pytest.mark.slow
 THING = """\
 struct thing {
 	long id;
