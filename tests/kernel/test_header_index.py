@@ -84,6 +84,17 @@ NARROW = {
         BUMP,
         using("EACH(GET)"),
     ),
+    "a pasting macro passed on twice": (
+        f"{LEAF}#define GET(x) get_##x()\n#define EACH(f) f(leaf)\n#define ALL(f) EACH(f)",
+        BUMP,
+        using("ALL(GET)"),
+    ),
+    "a pasting macro passed with its arguments": (
+        f"{LEAF}#define JOIN(a, b) a##_##b()\n#define WITH(f, x) f(get, x)\n"
+        "#define GET(x) WITH(JOIN, x)",
+        BUMP,
+        using("GET(leaf)"),
+    ),
     "an alias of a pasting macro": (
         f"{LEAF}#define GET(x) get_##x()\n#define FETCH GET",
         BUMP,
@@ -250,6 +261,10 @@ WIDE = {
         "BEGIN ; extern int z[1]; n = sizeof(z); END",
         ("[1]", "[2]"),
     ),
+    "a macro that ends one function and starts another": (
+        "#define NEXT\nstatic inline void f(void) { NEXT }",
+        ("NEXT\n", "NEXT } void g(void) {\n"),
+    ),
     "digraphs": ("static inline int f(void) { return 1; }", ("1; }", "1; %> int g(void) <% }")),
 }
 
@@ -335,6 +350,18 @@ def test_assembly_and_included_c_files_are_followed(tmp_path):
     assert tree.suspects(tree.patch(".long 3", ".long 4")) == {"unit/entry.S"}
     assert tree.suspects(tree.patch(*BUMP)) == {"unit/outer.c"}
     assert tree.suspects(tree.patch("int part", "long part", "part.c")) == {"unit/outer.c"}
+
+
+def test_a_header_that_the_build_generates_may_spell_what_its_generator_does(tmp_path):
+    files = {
+        "include/h.h": "#define FLAG 1\n#define OTHER 1\n",
+        "unit/user.c": '#include <h.h>\n#include "table.h"\n',
+        "unit/Makefile": "$(obj)/table.h: $(srctree)/tools/table.awk\n",
+        "tools/table.awk": 'END { print "int flag = FLAG;" }\n',
+    }
+    tree = Tree(tmp_path, files)
+    assert tree.suspects(tree.patch("FLAG 1", "FLAG 2")) == {"unit/user.c"}
+    assert tree.suspects(tree.patch("OTHER 1", "OTHER 2")) == set()
 
 
 def test_a_list_that_is_included_in_an_enum_reaches_its_includers(tmp_path):

@@ -22,7 +22,8 @@ _OPTION_TESTS = {"IS_ENABLED": ("", "_MODULE"), "IS_BUILTIN": ("",), "IS_MODULE"
 
 def branch_units(found: Sequence[Directive], units: int, defined: Defined) -> dict[int, int]:
     """By the place of the directive that opens the branch. -1 is the file itself."""
-    taken, left = {-1: units}, {}
+    taken = {-1: units}
+    left: dict[int, int] = {}
     for at, directive in enumerate(found):
         if directive.keyword in BRANCHING:
             arriving = left[directive.previous] if directive.previous >= 0 else None

@@ -94,7 +94,9 @@ def cut(
     unbalanced: Mapping[str, int],
 ) -> Cut:
     """`taken` has the units of each branch. One that no C unit takes is not read as C."""
-    pieces, live, code = [], [], []
+    pieces: list[Piece] = []
+    live: list[str] = []
+    code: list[str] = []
     position, under = 0, -1
     for at, directive in enumerate([*found, Directive("", "", len(text), len(text), -1, -1)]):
         between, line = text[position : directive.start], text[directive.start : directive.end]

@@ -77,7 +77,7 @@ class Reader:
         A list such as __BPF_FUNC_MAPPER spells many names that it only pastes into others.
         """
         tokens, at = tokenize(code), 0
-        if tokens[0] != "enum" or DIRECTIVE_MARK in tokens:
+        if tokens[0] != "enum" or "{" not in tokens[1:3] or DIRECTIVE_MARK in tokens:
             return None
         try:
             for _ in range(_MAX_STEPS):

@@ -5,6 +5,7 @@ import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 _SPLICE = re.compile(r"\\[ \t]*\n")
@@ -21,6 +22,7 @@ _DIRECTIVE = re.compile(r"\n[ \t\f\v]*#[ \t\f\v]*(\w*)(.*)")
 _DEFINITION = re.compile(r"(\w*)(?:\(([^)]*)\))?(.*)")
 _TOKEN = re.compile(r"""\w+|"[^"\n]*"|'[^'\n]*'|\#\#|\S""")
 _FIRST_WORD = re.compile(r"\w*")
+_BRACE = re.compile(r"[{}]")
 OPENING = ("if", "ifdef", "ifndef")
 BRANCHING = (*OPENING, "elif", "elifdef", "elifndef", "else")
 CLOSER = {"(": ")", "[": "]", "{": "}"}
@@ -164,7 +166,10 @@ class Macro:
 
     @property
     def balanced(self) -> bool:
-        return is_balanced(self.text)
+        """Not `} ... {` either, which could end one function and start another."""
+        braces = _BRACE.findall(self.text) if "}" in self.text else ()
+        depths = accumulate(1 if brace == "{" else -1 for brace in braces)
+        return is_balanced(self.text) and min(depths, default=0) >= 0
 
     def bind(self, given: list[list[str]]) -> dict[str, list[str]] | None:
         """Each parameter's tokens, or None if the arguments do not fit."""

@@ -135,6 +135,8 @@ class _Maker:
     def _add_file(self, path: str, source: Source, found: Cut, nested: int) -> None:
         if not found.closed:
             self._unread |= source.units & ~nested if source.nests else source.units
+        for text, units in self._sources.generators(path):
+            self._add(Row(path, Kind.OPAQUE, "", units, EVERY), words(text), {})
         for item in items(source.directives, found.pieces, source.taken):
             if not item.units or item.text in ("endif ", "else ") or item.kind is Kind.UNDEF:
                 continue

@@ -8,9 +8,10 @@ stands for any token, `#` for a number and `%` for a token from the command line
 import bisect
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 from livesmith_kernel.header_index.conditions import EVERY
 from livesmith_kernel.header_index.cutting import BALANCED
@@ -31,6 +32,19 @@ _WILD = re.compile(r"[*#%]")
 _Values = Mapping[str, frozenset[str]]
 # Names and shapes, each with the units in which it may be built.
 Pasted = dict[str, int]
+_Arguments = list[list[str]]
+
+
+class _Passed(NamedTuple):
+    """A macro's name as a whole argument of another."""
+
+    to: str
+    place: int
+    among: int
+
+
+# None is a call that is made elsewhere, with any arguments.
+_Use = _Arguments | _Passed | None
 
 
 def is_shape(name: str) -> bool:
@@ -70,27 +84,70 @@ class _Body:
         self.is_alias = not macro.takes_arguments and len(self.tokens) == 1 and not self.pastes
 
     @cached_property
-    def uses(self) -> dict[str, list[list[list[str]] | None]]:
-        """For each word, the arguments of each call of it, or None for a call made elsewhere."""
-        found = defaultdict(list)
+    def uses(self) -> dict[str, list[_Use]]:
+        found: dict[str, list[_Use]] = defaultdict(list)
         for at, token in enumerate(self.tokens):
             if token.isidentifier() and token not in self.macro.parameters:
-                called = self.tokens[at + 1 : at + 2] == ["("]
-                end = closing(self.tokens, at + 1) if called else None
-                if end is not None:
-                    found[token].append(arguments(self.tokens[at + 2 : end]))
-                elif self._may_come_to_a_call("".join(self.tokens[at + 1 : at + 2])):
-                    found[token].append(None)
+                for use in _use_at(self.tokens, at, self._may_be_replaced):
+                    to_parameter = isinstance(use, _Passed) and use.to in self.macro.parameters
+                    found[token].append(None if to_parameter else use)
         return found
 
-    def _may_come_to_a_call(self, following: str) -> bool:
-        replaced = following in self.macro.parameters or "##" in following
-        return replaced or _may_come_to_a_call(following, self._macros)
+    def calls_of(self, parameter: str) -> list[_Arguments] | None:
+        """Their arguments, or None if the body does more with it than call it or paste it."""
+        uses = [
+            use
+            for at, token in enumerate(self.tokens)
+            if token == parameter
+            for use in _use_at(self.tokens, at, self._may_be_replaced) or [None]
+        ]
+        calls = [use for use in uses if isinstance(use, list)]
+        return calls if len(calls) == len(uses) else None
+
+    def _may_be_replaced(self, token: str) -> bool:
+        return token in self.macro.parameters or "##" in token or token in self._macros
 
 
-def _may_come_to_a_call(following: str, macros: Container[str]) -> bool:
-    """Whether a `(` may yet come to stand after a macro's name, where this token does now."""
-    return following in ("", "(", ")", ",", "#") or following in macros
+def _use_at(tokens: list[str], at: int, may_be_replaced: Callable[[str], bool]) -> list[_Use]:
+    """How the macro that is named here may be called. Empty if no `(` can come to follow it."""
+    following = "".join(tokens[at + 1 : at + 2])
+    if following == "(":
+        return [_arguments_at(tokens, at + 1)]
+    if following not in (",", ")"):
+        return [None] if following in ("", "#") or may_be_replaced(following) else []
+    around = list(_open_parentheses(tokens, at))
+    callees = [tokens[start - 1] if start else ")" for start in around]
+    if around and not any(callee in ")#" or may_be_replaced(callee) for callee in callees):
+        return []
+    # The first token of an argument may be pasted, and so become the name of another macro.
+    first = len(around) > 1 and tokens[around[0] - 2] in "(,"
+    if around and tokens[at - 1] in "(," and not first:
+        given = _arguments_at(tokens, around[0])
+        if given is not None and may_be_replaced(callees[0]):
+            return [_Passed(callees[0], len(arguments(tokens[around[0] + 1 : at])) - 1, len(given))]
+    return [None]
+
+
+def _open_parentheses(tokens: list[str], at: int) -> Iterator[int]:
+    """Those around this token, innermost first."""
+    depth = 0
+    for start in range(at - 1, -1, -1):
+        depth += (tokens[start] == ")") - (tokens[start] == "(")
+        if depth < 0:
+            depth = 0
+            yield start
+
+
+def _arguments_at(tokens: list[str], start: int) -> _Arguments | None:
+    """None if they do not end, or if a conditional between them may choose among them."""
+    if (end := closing(tokens, start)) is None:
+        return None
+    given = arguments(tokens[start + 1 : end])
+    for argument in given:
+        marks = (at for at, token in enumerate(argument) if token == "#")
+        if any(argument[:at].count("(") == argument[:at].count(")") for at in marks):
+            return None
+    return given
 
 
 class Pasting:
@@ -117,15 +174,12 @@ class Pasting:
         found: Pasted = {}
         for name in spelled & self.pasters.keys():
             if any(macro.units & units for macro in self.pasters[name]):
-                for call in set(_calls(text, name, self._macros)):
-                    given = None if call is None else arguments(tokenize(call))
-                    if given is None or not self._call_like_others(name, given, units, found):
-                        self._call(name, given, {}, units, (), found)
+                for use in _uses(text, name, lambda word: self._may_be_macro(word, units)):
+                    if not (isinstance(use, list) and self._call_like(name, use, units, found)):
+                        self._call(name, use, {}, units, (), found)
         return found
 
-    def _call_like_others(
-        self, name: str, given: list[list[str]], units: int, found: Pasted
-    ) -> bool:
+    def _call_like(self, name: str, given: _Arguments, units: int, found: Pasted) -> bool:
         """Calls that differ only in plain words paste alike, unless they paste a macro's name."""
         plain: list[str] = []
         pattern = [["0"]] * len(given)
@@ -138,7 +192,8 @@ class Pasting:
                 pattern[place].append(token if _is_word(token) else token[0])
         key = (name, *map(tuple, pattern))
         if key not in self._patterns:
-            self._call(name, pattern, {}, EVERY, (), general := {})
+            general: Pasted = {}
+            self._call(name, pattern, {}, EVERY, (), general)
             self._patterns[key] = [
                 (_STOOD_IN.sub(r"{\1}", pasted), where) for pasted, where in general.items()
             ]
@@ -196,8 +251,8 @@ class Pasting:
                 if body.is_alias and macro not in self.pasters.get(macro.name, ()):
                     self.pasters.setdefault(macro.name, []).append(macro)
                     pending.append(macro)
-                for given in filter(None, body.uses.get(callee.name, ())):
-                    if marked := list(self._feeding(callee, given)):
+                for given in body.uses.get(callee.name, ()):
+                    if isinstance(given, list) and (marked := list(self._feeding(callee, given))):
                         if _parameters_in(macro, marked):
                             known = self._callees.setdefault(macro, [])
                             known += [callee.name] * (callee.name not in known)
@@ -211,7 +266,7 @@ class Pasting:
         self._pasted[macro] |= fresh
         return [macro] if fresh else []
 
-    def _feeding(self, callee: Macro, given: list[list[str]]) -> Iterator[str]:
+    def _feeding(self, callee: Macro, given: _Arguments) -> Iterator[str]:
         """The tokens that decide what the callee pastes."""
         places = [callee.parameters.index(name) for name in self._pasted[callee]]
         if not callee.takes_arguments or (callee.variadic and len(callee.parameters) - 1 in places):
@@ -223,13 +278,16 @@ class Pasting:
     def _call(
         self,
         name: str,
-        given: list[list[str]] | None,
+        given: _Use,
         values: _Values,
         units: int,
         active: tuple[str, ...],
         found: Pasted,
     ) -> None:
-        """A macro that is named and not called may be called elsewhere, with any arguments."""
+        if isinstance(given, _Passed):
+            for arguments_there, values_there in self._calls_within(given, units):
+                self._call(name, arguments_there, values_there, units, active, found)
+            return
         for macro in self.pasters[name] if name not in active else ():
             if not (both := units & macro.units):
                 continue
@@ -239,6 +297,20 @@ class Pasting:
             passed = self._pass(macro, self._pasted[macro], given, values, both, 0)
             if passed is not None:
                 self._expand(macro, passed, both, active, found, self._callees.get(macro, ()))
+
+    def _calls_within(
+        self, passed: _Passed, units: int
+    ) -> Iterator[tuple[_Arguments | None, _Values]]:
+        """How the macro that takes another as an argument calls it."""
+        takers = [macro for macro in self._macros.get(passed.to, ()) if macro.units & units]
+        if not takers:
+            yield None, {}
+        for macro in takers:
+            body, calls = self._body(macro), None
+            if not macro.variadic and len(macro.parameters) == passed.among:
+                calls = body.calls_of(macro.parameters[passed.place])
+            unknown = dict.fromkeys(body.unbound, _UNKNOWN)
+            yield from [(None, {})] if calls is None else ((call, unknown) for call in calls)
 
     def _expand(
         self,
@@ -267,7 +339,7 @@ class Pasting:
         self,
         macro: Macro,
         wanted: Container[str],
-        given: list[list[str]] | None,
+        given: _Arguments | None,
         values: _Values,
         units: int,
         depth: int,
@@ -419,39 +491,23 @@ def _unexpanded(tokens: list[str], values: _Values) -> frozenset[str]:
     return frozenset(f"{head} {tail}" for head in heads for tail in tails)
 
 
-def _calls(text: str, name: str, macros: Container[str]) -> Iterator[str | None]:
-    """The text of the arguments at each use, or None where they cannot be read."""
+def _uses(text: str, name: str, is_macro: Callable[[str], bool]) -> Iterator[_Use]:
+    """The text is cut into tokens only as far as it must be, which is seldom far."""
+    calls = set()
     at = text.find(name)
     while at >= 0:
         end = at + len(name)
         whole = not any(map(_is_word, text[max(at - 1, 0) : at] + text[end : end + 1]))
         if whole and not _NOT_A_USE.search(text, max(at - 24, 0), at):
-            call, following = _CALL.match(text, end), _NEXT.match(text, end)
-            if call and not _directive_among(call[1]):
-                yield call[1]
-            elif following and following[1] in ",)":
-                yield from [None] if _may_be_in_arguments(text[:at], macros) else []
-            elif _may_come_to_a_call(following[1] if following else "", macros):
-                yield None
+            if call := _CALL.match(text, end):
+                calls.add(call[0])
+            elif (following := _NEXT.match(text, end)) and following[1] in ",)":
+                before = tokenize(text[:at])
+                yield from _use_at(before + tokenize(text[at:]), len(before), is_macro)
+            else:
+                yield from _use_at([name, following[1] if following else ""], 0, is_macro)
         at = text.find(name, end)
-
-
-def _may_be_in_arguments(before: str, macros: Container[str]) -> bool:
-    """Whether a parenthesis that is still open after this text may be that of a macro call."""
-    opened: list[int] = []
-    for found in re.finditer(r"[()]", before):
-        opened = [*opened, found.start()] if found[0] == "(" else opened[:-1]
-    callees = ("".join(tokenize(before[max(at - 200, 0) : at])[-1:]) for at in opened)
-    return not opened or any(callee in ("", ")", "#") or callee in macros for callee in callees)
-
-
-def _directive_among(call: str) -> bool:
-    """A conditional between the arguments themselves may choose which of them there are."""
-    return "#" in call and any(
-        token == "#" and tokens[:at].count("(") == tokens[:at].count(")")
-        for tokens in arguments(tokenize(call))
-        for at, token in enumerate(tokens)
-    )
+    yield from (_arguments_at(tokenize(call), 0) for call in calls)
 
 
 class Shapes:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from livesmith_kernel import includes
 from livesmith_kernel.header_index.conditions import EVERY, branch_units, tested_names
@@ -16,6 +17,7 @@ _AUTOCONF = "include/generated/autoconf.h"
 _FLAG = re.compile(r"""(?<![\w-])-([DU])[ \t]*['"]?([A-Za-z_]\w*)(\$?)(?:=(\w+))?""")
 _INCLUDED = re.compile(r"""[<"]([^">]+)[">]""")
 _NAMED_HEADER = re.compile(r"""\w+\s+[<"]([^">\s]+\.h)[">]""")
+_NAMED_FILE = re.compile(r"\$\((srctree|src|obj)\)/([\w./-]+)")
 _PREDEFINED = re.compile(r"_[_A-Z]|(linux|unix|i386)$")
 _IN_ASSEMBLY = ("__ASSEMBLY__", "__ASSEMBLER__")
 _NOT_BY_GCC = ("__cplusplus", "__CHECKER__")
@@ -155,6 +157,31 @@ class Sources:
                     if source.taken[under] & ~may[name]:
                         may[name] |= source.taken[under]
                         stale |= testers[name]
+
+    def _code_of(self, path: str) -> str:
+        text = self._target.read(path) or ""
+        return clean(text) if path.endswith((".c", ".h")) else text
+
+    def generators(self, path: str) -> Iterator[tuple[str, int]]:
+        """The text that each header may come from which a file includes and only a build makes.
+
+        That is the nearest makefile that names the header, and the files that the makefile names.
+        """
+        source = self.files[path]
+        for at in (at for at, others in source.included.items() if not others):
+            directive = source.directives[at]
+            stem = posixpath.basename(included_name(directive) or "").partition(".")[0]
+            for makefile in (folder / "Makefile" for folder in PurePath(path).parents):
+                text = self._target.read(str(makefile)) or ""
+                if re.search(rf"\b{re.escape(stem)}\b", text):
+                    named = {
+                        f"{'.' if root == 'srctree' else makefile.parent}/{name}{suffix}"
+                        for root, name in _NAMED_FILE.findall(text)
+                        for suffix in ("", ".c")
+                    }
+                    found = (self._code_of(file) for file in sorted(named))
+                    yield "\n".join([text, *found]), source.taken[directive.under]
+                    break
 
     def edges(self, path: str) -> Iterator[tuple[int, str, int]]:
         """The place of each directive that includes a file, the file, and the units that do."""
