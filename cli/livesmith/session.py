@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,8 @@ from livesmith_runtime.settings import Settings
 T = TypeVar("T")
 DEFAULT_WORKDIR = Path("runs")
 INTERRUPTED = 130
+# More than all slots can use. With asyncio's six on two cores, long steps could hold every one.
+_THREADS = 512
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,7 @@ def execute(work: Coroutine[Any, Any, T], interrupted: int = INTERRUPTED) -> T:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         return await work
 
     try:
