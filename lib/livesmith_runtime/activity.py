@@ -5,6 +5,8 @@ from typing import Protocol
 
 
 class Watcher(Protocol):
+    stopped_at_rest: bool
+
     def report(self, what: str, done: int | None, total: int | None) -> None: ...
 
     async def step_aside(self) -> None: ...
@@ -20,6 +22,15 @@ def report(what: str, done: int | None = None, total: int | None = None) -> None
 
 
 async def step_aside() -> None:
-    """Call before work that will take minutes, so that the worker takes other cases meanwhile."""
+    """Call before work that will take minutes, so that the worker takes other cases meanwhile.
+
+    If the worker has enough long steps already, the step is cancelled here and begun again later.
+    """
     if current := watcher.get():
         await current.step_aside()
+
+
+def stopped_at_rest() -> bool:
+    """Whether this step is being cancelled in `step_aside`, with none of its programs running."""
+    current = watcher.get()
+    return current is not None and current.stopped_at_rest

@@ -106,7 +106,7 @@ class RunningStep:
         self.queue, self.item = queue, item
         self.started = time.monotonic()
         self.share = CpuShare()
-        self.is_long = self.said_long = self.is_aside = False
+        self.is_long = self.said_long = self.is_aside = self.stopped_at_rest = False
         self.must_be_deferred: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # One value, since a thread of the handler may report while we read.
         self._reported: tuple[str, int | None, int | None] = ("", None, None)
@@ -118,6 +118,7 @@ class RunningStep:
         self.said_long = True
         if not await self._slots.move_aside(self):
             if not self.must_be_deferred.done():
+                self.stopped_at_rest = not self.share.groups
                 self.must_be_deferred.set_result(None)
             await asyncio.Event().wait()  # until the worker cancels the handler
 

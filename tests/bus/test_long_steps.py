@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 
 from livesmith import views
+from livesmith_builder.tree import private_tree
 from livesmith_contracts import subjects
 from livesmith_contracts.case import next_step
 from livesmith_contracts.events import StepDeferred, decode
@@ -106,6 +107,26 @@ async def test_a_deferred_build_is_derived_again_and_is_a_first_delivery_elsewhe
             await until(lambda: steps.working == {1, 2})
             await run.catch_up()
     assert [fact.delivery for fact in facts(second) if fact.type == "StepStarted"] == [1, 1]
+
+
+async def test_a_deferred_build_hands_its_tree_back_in_order(bus, settings, tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/a.c").write_text("int a;")
+    await submitted(bus, cases=3)
+    steps = Steps(long={1, 2})
+
+    async def build(job):
+        if number(job) == 3:
+            return await steps(job)
+        async with private_tree(tmp_path / f"pool{number(job)}", tmp_path / "source") as tree:
+            tree.write({"a.c": "int b;"})
+            return await steps(job)
+
+    async with working(bus, settings, build):
+        await until(lambda: steps.ended)
+    assert (tmp_path / "pool2/0/clean").exists()
+    assert (tmp_path / "pool2/0/tree/a.c").read_text() == "int a;"
+    assert not (tmp_path / "pool1/0/clean").exists()  # it was cancelled at work
 
 
 async def test_steps_that_only_prove_long_make_way_too(bus, settings):

@@ -209,6 +209,11 @@ async def private_tree(pool: Path, source: Path) -> AsyncIterator[PrivateTree]:
         # By the file system's own clock.
         (slot / "taken").touch()
         tree = PrivateTree(folder, source, inodes, (slot / "taken").stat().st_ctime - _ROUNDING)
-        yield tree
-        await tree.reset()
-        files.write_atomically(clean, json.dumps(tree.inodes).encode())
+        is_done = False
+        try:
+            yield tree
+            is_done = True
+        finally:
+            if is_done or activity.stopped_at_rest():
+                await tree.reset()
+                files.write_atomically(clean, json.dumps(tree.inodes).encode())
