@@ -92,7 +92,7 @@ def a_case_has_either_one_open_step_or_an_outcome(history):
 @invariant
 def no_step_has_two_outcomes_and_a_closed_one_takes_no_more(history):
     events = [ev.decode(stored.data) for stored in history.stored]
-    asides = (ev.StepStarted, ev.CaseCancelled)
+    asides = (ev.StepStarted, ev.StepDeferred, ev.CaseCancelled)
     closing = [event for event in events if event.step and not isinstance(event.data, asides)]
     assert set(Counter(event.step for event in closing).values()) <= {1}
     for event in closing:

@@ -39,7 +39,8 @@ def is_in_kpatch_build(process):
 
 
 def assert_one_outcome_a_step(events):
-    closing = [e for e in events if e["step"] and e["data"]["type"] != "StepStarted"]
+    asides = ("StepStarted", "StepDeferred")
+    closing = [e for e in events if e["step"] and e["data"]["type"] not in asides]
     assert set(Counter(json.dumps([e["case"], e["step"]]) for e in closing).values()) == {1}
 
 
@@ -50,6 +51,8 @@ def test_six_processes_survive_a_killed_builder_and_a_paused_one(real_cli, demo_
     cli.env |= {
         "LIVESMITH_NATS_URL": nats_url,
         "LIVESMITH_ACK_SECONDS": "5",
+        "LIVESMITH_BUILD_SLOTS": "1",
+        "LIVESMITH_LONG_SLOTS": "0",
         "LIVESMITH_RESULT_CACHE": "0",
     }
     for service in SERVICES:

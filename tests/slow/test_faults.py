@@ -158,7 +158,7 @@ def story(events):
     """What became of each case's steps. Only how often one was begun may differ."""
     told = {}
     for event in events:
-        if event["case"] and event["data"]["type"] != "StepStarted":
+        if event["case"] and event["data"]["type"] not in ("StepStarted", "StepDeferred"):
             told.setdefault(event["case"]["name"], []).append(event["data"]["type"])
     return told
 

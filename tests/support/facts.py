@@ -100,6 +100,7 @@ EVERY_FACT = [
     SKIPPED,
     ev.ApplyFailed(log=BLOB, finding=FINDING),
     ev.StepStarted(delivery=1),
+    ev.StepDeferred(),
     UNBUILT,
     PLANNED,
     REWRITTEN,
