@@ -95,7 +95,7 @@ def test_ctrl_c_leaves_no_process_and_the_run_can_be_resumed(real_cli, demo_fixe
     cli, cve = real_cli, "CVE-2026-46101"
     cli.env["LIVESMITH_RESULT_CACHE"] = "0"
     commands = [run_of(cli, demo_fixes, "runs", [cve]), ("run", "--resume", "runs/latest")]
-    for command, child in zip(commands, ["kpatch-build.", "-initrd"], strict=True):
+    for command, child in zip(commands, ["kpatch-build.", "-smp"], strict=True):
         run = cli.start(*command)
         wait_until(lambda c=child: any(c in line for line in cli.processes()), 300)
         os.killpg(run.pid, signal.SIGINT)

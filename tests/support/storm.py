@@ -144,7 +144,7 @@ class Storm:
         return worker, await until(caught, 60, 0.002)
 
     async def freeze_in_a_long_step(self, service):
-        child = {Service.BUILDER: "kpatch-build.", Service.VERIFIER: "-initrd"}[service]
+        child = {Service.BUILDER: "kpatch-build.", Service.VERIFIER: "-smp"}[service]
         worker = psutil.Process(self.served[service].pid)
 
         def caught():
