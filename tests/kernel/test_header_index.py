@@ -95,6 +95,12 @@ NARROW = {
         BUMP,
         using("GET(leaf)"),
     ),
+    "a pasting macro's name as a tag and as a member": (
+        f"{LEAF}#define join(a, b) a##b\nstruct join *pointer;\nstruct s {{ int join; }} s;\n"
+        "int far(int);\nint near(void) { return far(s.join); }",
+        BUMP,
+        using("join(get_, leaf)()"),
+    ),
     "an alias of a pasting macro": (
         f"{LEAF}#define GET(x) get_##x()\n#define FETCH GET",
         BUMP,

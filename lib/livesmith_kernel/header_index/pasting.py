@@ -171,10 +171,13 @@ class Pasting:
         self._find_pasters()
 
     def in_text(self, text: str, spelled: set[str], units: int) -> Pasted:
+        def is_macro(token: str) -> bool:
+            return token.isidentifier() and self._may_be_macro(token, units)
+
         found: Pasted = {}
         for name in spelled & self.pasters.keys():
             if any(macro.units & units for macro in self.pasters[name]):
-                for use in _uses(text, name, lambda word: self._may_be_macro(word, units)):
+                for use in _uses(text, name, is_macro):
                     if not (isinstance(use, list) and self._call_like(name, use, units, found)):
                         self._call(name, use, {}, units, (), found)
         return found
