@@ -1,22 +1,26 @@
 """Times single builds: ours, stock kpatch-build's, and the floor."""
 
+import asyncio
+import os
 import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith_builder import checks, kpatch
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_builder.workspace import workspace
+from livesmith_builder.workspace import Workspace, workspace
 from livesmith_kernel import elf, kbuild
 from livesmith_kernel.apply import apply
-from livesmith_kernel.patch import parse, to_text
-from livesmith_kernel.target import Target
+from livesmith_kernel.line_numbers import line_map
+from livesmith_kernel.patch import parse, to_bytes, to_text
+from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.tools import Tools
 from livesmith_runtime import process
 from livesmith_runtime.settings import Settings
 
-_NAME = "livepatch_bench"
+NAME = "livepatch_bench"
 _HOURS = 6 * 3600
 
 
@@ -29,8 +33,14 @@ class Timed:
 
 async def ours(builder: Builder, target: Target, patch: bytes) -> Timed:
     started = time.monotonic()
-    result = await builder.build(BuildJob(target, patch, _NAME))
+    result = await builder.build(BuildJob(target, patch, NAME))
     return Timed(time.monotonic() - started, result.module, len(result.objects))
+
+
+def _numbered(target: Target, patch: bytes) -> bytes:
+    """With the `#line` directives that our builder adds, so that all build the same functions."""
+    fix = apply(parse(to_text(patch)), target.read)
+    return to_bytes(line_map(fix).with_directives(fix).diff())
 
 
 class Stock:
@@ -45,12 +55,12 @@ class Stock:
         await process.run(["cp", "-a", self._target.tree, self._folder / "tree"], timeout=_HOURS)
 
     async def build(self, patch: bytes) -> Timed:
-        folder, module = self._folder, self._folder / f"{_NAME}.ko"
+        folder, module = self._folder, self._folder / f"{NAME}.ko"
         module.unlink(missing_ok=True)
-        (folder / "fix.patch").write_bytes(patch)
+        (folder / "fix.patch").write_bytes(_numbered(self._target, patch))
         started = time.monotonic()
         await process.run(
-            [self._script, "-s", "tree", "-v", self._target.vmlinux, "-n", _NAME, "fix.patch"],
+            [self._script, "-s", "tree", "-v", self._target.vmlinux, "-n", NAME, "fix.patch"],
             cwd=folder,
             env={"CACHEDIR": str(folder / "kpatch")} | kbuild.FIXED_IDENTITY,
             timeout=_HOURS,
@@ -78,25 +88,34 @@ async def floor(builder: Builder, target: Target, settings: Settings, patch: byt
     units = target.reach(application.changed)
     async with workspace(target, settings, await builder.memo(target)) as space:
         space.patched.write(application.before)
-        await kpatch.run(space, units, patch, _NAME)
+        await kpatch.run(space, units, _numbered(target, patch), NAME)
         tree, scratch = space.patched.folder, space.folder / "kpatch/tmp"
-        wrapper = f"{Tools(settings.cache).kpatch_prefix}/lib/kpatch/kpatch-cc "
-        commands = [
-            kbuild.command_file(tree, unit.object).partition("\n")[0].partition(" := ")[2]
-            for unit in units
-        ]
         fresh = scratch / "floor"
         shutil.copytree(Tools(settings.cache).kpatch_prefix / "share/kpatch/patch", fresh)
         for name in ("output.o", ".output.o.cmd"):
             shutil.copyfile(scratch / "patch" / name, fresh / name)
         started = time.monotonic()
-        for command in commands:
-            await process.run(["sh", "-c", command.replace(wrapper, "")], cwd=tree, timeout=_HOURS)
-        link = {"KPATCH_BUILD": str(tree), "KPATCH_NAME": _NAME, "PWD": str(fresh)}
+        await compile_seconds(space, units)
+        link = {"KPATCH_BUILD": str(tree), "KPATCH_NAME": NAME, "PWD": str(fresh)}
         await process.run(
             ["make", f"KERNELRELEASE={target.release}"], cwd=fresh, env=link, timeout=_HOURS
         )
         return time.monotonic() - started
+
+
+async def compile_seconds(space: Workspace, units: Sequence[Unit]) -> float:
+    """Repeats the compiler's own command lines for these built units, one on each core."""
+    tree, cores = space.patched.folder, asyncio.Semaphore(len(os.sched_getaffinity(0)))
+    wrapper = f"{Tools(space.settings.cache).kpatch_prefix}/lib/kpatch/kpatch-cc "
+
+    async def compile_one(unit: Unit) -> None:
+        command = kbuild.command_file(tree, unit.object).partition("\n")[0].partition(" := ")[2]
+        async with cores:
+            await process.run(["sh", "-c", command.replace(wrapper, "")], cwd=tree, timeout=_HOURS)
+
+    started = time.monotonic()
+    await process.together(*map(compile_one, units))
+    return time.monotonic() - started
 
 
 def difference(ours: bytes | None, stock: bytes | None) -> tuple[str | None, tuple[str, ...]]:

@@ -165,7 +165,7 @@ async def scaling(
                     await stack.enter_async_context(process.spawn(command, env=env, output=output))
                 async with asyncio.timeout(_SECONDS):
                     while len(await roll_call(session.bus.client)) < len(commands):
-                        pass
+                        await asyncio.sleep(0.2)
                     return await _until_built(session, submission)
 
         await batch(list(fixes)[:2], builders=2)  # so that both have their private trees

@@ -41,6 +41,8 @@ class BuildJob:
     accepted: tuple[str, ...] = ()
     # The patches that a bundle's patch was merged from.
     fixes: tuple[bytes, ...] = ()
+    # The patchable units to examine, by source, in place of those that the header index names.
+    suspects: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Builder:
     async def build(self, job: BuildJob) -> BuildResult:
         memo = await self.memo(job.target)
         results = await process.in_thread(cache.folder_for, memo / "results", self._code)
-        key = repr((job.name, job.for_review, job.accepted, job.fixes))
+        key = repr((job.name, job.for_review, job.accepted, job.fixes, job.suspects))
         entry = results / digest(key.encode() + job.patch)
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
@@ -123,7 +125,7 @@ class Builder:
 
 async def _build_in(space: Workspace, job: BuildJob, application: Application) -> BuildResult:
     activity.report("finding the objects that the patch reaches")
-    reach = await reach_of(space, application)
+    reach = await reach_of(space, application, job.suspects)
     units = reach.to_build
     if reach.beyond_kpatch:
         first = reach.beyond_kpatch[0]

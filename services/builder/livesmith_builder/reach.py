@@ -1,6 +1,6 @@
 """Decides which objects a patch reaches. When in doubt, it is reached."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from livesmith_builder import header_suspects
@@ -28,9 +28,14 @@ class Reach:
     beyond_kpatch: list[Unit]
 
 
-async def reach_of(space: Workspace, application: Application) -> Reach:
+async def reach_of(
+    space: Workspace, application: Application, given: Collection[str] | None = None
+) -> Reach:
     includers = space.target.reach(application.changed)
     suspects = await _suspects(space, application, includers)
+    if given is not None:
+        suspects = [unit for unit in suspects if unit.kind is not UnitKind.PATCHABLE]
+        suspects += [unit for unit in includers if unit.source in given]
     if len(suspects) > _BATCH:
         await activity.step_aside()
     space.patched.write(application.after)
@@ -70,7 +75,7 @@ async def _examine(space: Workspace, suspects: list[Unit], changed: set[str]) ->
     for start in range(0, len(fixed), _SMALL_BATCH):
         units = await reached(fixed[start : start + _SMALL_BATCH])
         activity.report("checking the objects that a livepatch cannot replace", start, len(fixed))
-        if beyond := await _compile_differently(space, units):
+        if beyond := await compile_differently(space, units):
             return Reach([], beyond)
     if to_build := await reached([unit for unit in suspects if unit.kind is UnitKind.PATCHABLE]):
         return Reach(sorted(to_build, key=lambda unit: unit.source), [])
@@ -101,7 +106,7 @@ def _preprocessed(unit: Unit) -> str:
     return unit.source[:-1] + ("s" if unit.source.endswith(".S") else "i")
 
 
-async def _compile_differently(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
+async def compile_differently(space: Workspace, units: Sequence[Unit]) -> list[Unit]:
     if not units:
         return []
     original, patched = await space.make_in_both([unit.object for unit in units])
