@@ -193,7 +193,9 @@ class Case:
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites for doubt in rewrite.review)
-        return tuple(dict.fromkeys((*pinned, *self.source_doubts, *audited, *made)))
+        verify = self.attempts[-1].verify if self.attempts else None
+        seen = verify.verification.review if verify else ()
+        return tuple(dict.fromkeys((*pinned, *seen, *self.source_doubts, *audited, *made)))
 
     @property
     def candidate(self) -> Module | None:

@@ -132,6 +132,7 @@ class ReasonCode(StrEnum):
     OBJECT_NOT_PATCHED = auto()
     FUNCTIONAL_CHECK_FAILED = auto()
     FUNCTIONAL_CHECK_INCONCLUSIVE = auto()
+    WORKLOAD_FAILED = auto()
     KERNEL_WARNING = auto()
     KERNEL_CRASH = auto()
     # review

@@ -129,6 +129,7 @@ class BuildSucceeded(Model):
     package: InputFile | None = None
     # What the audit leaves to a person. With any of these, a verified module is only a candidate.
     review: tuple[str, ...] = ()
+    changed_code: Blob | None = None  # exercise.ChangedCode
 
 
 class BuildFailed(Model):
@@ -145,6 +146,7 @@ class Verified(Model):
     log: Blob
     dmesg: Blob
     environment: Environment
+    line_evidence: Blob | None = None
 
 
 class VerifyFailed(Model):
@@ -154,6 +156,7 @@ class VerifyFailed(Model):
     dmesg: Blob
     finding: Finding
     environment: Environment
+    line_evidence: Blob | None = None
 
 
 class FailureClassified(Model):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from livesmith_contracts.base import Blob, Model
 from livesmith_contracts.codes import ReasonCode, StepName
+from livesmith_contracts.exercise import Exercise
 
 
 class ToolResult(Model):
@@ -170,3 +171,6 @@ class Verification(Model):
     checks: dict[str, CheckResult] = {}  # a bundle's, by CVE
     upgrade: Upgrade | None = None
     caveats: tuple[str, ...] = ()
+    exercise: Exercise | None = None  # release 0.1.0 did not record it
+    # What a person must judge. With any of these, a verified module is only a candidate.
+    review: tuple[str, ...] = ()
