@@ -19,11 +19,15 @@ class Code(Model):
 
     An optimiser may move an instruction above the test that guards it. So the source counts as run
     only if one of its `instructions` ran, and one of its `statement_starts` too if it has any.
+    Source whose instructions gcc shares with other paths has others in their place, which run only
+    together with it.
     """
 
     instructions: tuple[Span, ...] = ()
     # Each is the one instruction at which gcc says that a statement of this source begins.
     statement_starts: tuple[Span, ...] = ()
+    # The source can also run in a way that these do not show, so it is never known not to have.
+    partial: bool = False
 
 
 class ChangedLine(Model):
@@ -32,7 +36,8 @@ class ChangedLine(Model):
     file: str
     line: int  # in the patched file
     text: str
-    code: Code = Code()
+    # Without instructions if it has none. None if nothing in the module shows whether it ran.
+    code: Code | None = Code()
     # Only for the first line of an `if` whose condition is new or changed: the code that runs only
     # if the condition holds. It has no instructions where gcc shares them with other paths.
     branch: Code | None = None
