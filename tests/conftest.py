@@ -18,6 +18,8 @@ from tests.support.web import serving
 
 DEBIAN = "6.1.0-47-cloud-amd64"
 _NOT_INHERITED = ("LIVESMITH_MODEL_", "LIVESMITH_API_", "LIVESMITH_SERVER", "LIVESMITH_TOKEN")
+# Measuring the whole library takes minutes, so a test names the workloads that it wants.
+os.environ["LIVESMITH_WORKLOADS"] = "none"
 
 hypothesis_settings.register_profile(
     "seeded",

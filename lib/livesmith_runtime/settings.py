@@ -14,7 +14,7 @@ from livesmith_runtime import capacity
 from livesmith_runtime.errors import InputError
 
 VERSION = metadata.version("livesmith")
-_OWN_VM_MEGABYTES, _QEMU_MEGABYTES = 512, 256
+_OWN_VM_MEGABYTES, _QEMU_MEGABYTES = 1024, 256
 
 
 def _xdg(variable: str, default: str) -> Path:
@@ -73,6 +73,10 @@ class Settings(BaseSettings):
     vm_key: Path | None = None
     vm_key_password: SecretStr | None = None
     vm_known_hosts: Path | None = None
+    workloads: Annotated[tuple[str, ...], NoDecode] = ("*",)  # names or globs, or `none`
+    workload_dir: Path | None = None
+    workload_seconds: float = Field(default=20, ge=0)
+    line_evidence: Literal["auto", "kprobes"] = "auto"
     debian_mirror: SecretStr | None = None
     debian_snapshot: str = "https://snapshot.debian.org"
     anolis_mirror: SecretStr = SecretStr("https://mirrors.openanolis.cn/anolis/23.4")
@@ -84,6 +88,11 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().resolve()
+
+    @field_validator("workloads", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return value.replace(",", " ").split() or ["*"] if isinstance(value, str) else value
 
     @field_validator("probe_address")
     @classmethod

@@ -75,9 +75,10 @@ COMMANDS = {
     "demo": ("demo", "Set everything up, and take six real CVEs through an ordinary run."),
     "doctor": ("doctor", "Check this machine, and say what to do about whatever is wrong."),
     "provision": ("provision", "Create a cluster's streams, as its administrator."),
-    "bench": ("bench", "Measure builds, and the services on a long log."),
+    "bench": ("bench", "Measure builds, commands, and the services on a long log."),
     "eval": ("evaluate", "Run a folder of cases, and score what comes of them."),
     "target": ("target", "Prepare and list the kernels that can be patched."),
+    "workloads": ("workloads", "List, measure and try the verifier's workloads."),
     "token": ("token", "Make, list and remove the API's tokens."),
 }
 

@@ -38,6 +38,7 @@ REQUIRED = {
     "cpio": "cpio",
     "dropbear-bin": "dropbear",
     "dwarves": "pahole",
+    "e2fsprogs": "mke2fs",
     "flex": "flex",
     "gawk": "gawk",
     "gcc": "gcc",

@@ -28,7 +28,7 @@ from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 
 _APT_HELPER = "/usr/lib/apt/apt-helper"
-_PROXY_SETTINGS = ("http_proxy", "https_proxy", "no_proxy")
+PROXY_SETTINGS = ("http_proxy", "https_proxy", "no_proxy")
 _DOWNLOAD_SECONDS = 3 * 3600
 _UNPACK_SECONDS = 1800
 _MAX_BYTES = 16 * 2**30
@@ -150,7 +150,7 @@ async def _fetch(url: str, destination: Path, sha256: str | None = None) -> bool
     command = [_APT_HELPER, "-o", "APT::Sandbox::User=root", "download-file", url, str(destination)]
     done = await process.run(
         command + ([f"SHA256:{sha256}"] if sha256 else []),
-        env={name: os.environ[name] for name in _PROXY_SETTINGS if name in os.environ},
+        env={name: os.environ[name] for name in PROXY_SETTINGS if name in os.environ},
         timeout=_DOWNLOAD_SECONDS,
         check=False,
     )

@@ -1,9 +1,10 @@
 """What there is to verify."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from livesmith_contracts.evidence import Module
+from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel.target import Target
 
 CheckSource = tuple[str, bytes]  # its language and its source
@@ -28,6 +29,9 @@ class VerifyJob:
     # For a bundle: every CVE in it, with its check if it has one.
     fixes: Mapping[str, CheckSource | None] = field(default_factory=dict)
     previous: Previous | None = None
+    changed: ChangedCode = field(default_factory=ChangedCode)
+    # Nobody reviews a bundle, so it may show only differences that were approved in its fixes.
+    accepted: Collection[str] | None = None
 
     @property
     def checks(self) -> dict[str, CheckSource | None]:

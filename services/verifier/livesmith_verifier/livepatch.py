@@ -7,9 +7,11 @@ from functools import cached_property
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Module
+from livesmith_contracts.exercise import Span
 from livesmith_kernel.elf import ObjectFile, callback_objects
 from livesmith_kernel.target import Target
 from livesmith_verifier import functions, transition
+from livesmith_verifier.executed import Executed
 from livesmith_verifier.functions import Function, Name
 from livesmith_verifier.guest import Answer, Guest
 from livesmith_verifier.observations import ModuleSeen, Observations, Refuted
@@ -119,25 +121,32 @@ class Livepatch:
                 f"{self.name} loaded, but is not in effect in {where}.",
             )
 
-    async def watch(self) -> None:
-        """Start counting the calls of the new functions."""
-        if not self.functions:
+    async def watch(self, executed: Executed) -> None:
+        """Start counting the calls of the new functions, and the passes through changed lines."""
+        places = [f"{new.section} {new.offset} {new.symbol}" for new in self.functions]
+        places += [f"{span.section} {span.start}" for span in executed.probes(len(places))]
+        if not places:
             return
-        lines = "".join(
-            f"{functions.event_name(index)} {new.section} {new.offset} {new.symbol}\n"
-            for index, new in enumerate(self.functions)
-        )
+        lines = "".join(f"{functions.event_name(at)} {place}\n" for at, place in enumerate(places))
         # In a file, as a bundle's list may be longer than an SSH server lets a command be.
         await self._guest.put("watched", lines.encode())
         await self._guest.step("watch", self.name, seconds=self._seconds)
 
     def ran_between(self, before: str, after: str) -> tuple[str, ...]:
         """From two readings of the counters."""
-        old, new = functions.calls(before), functions.calls(after)
+        old, new = functions.calls(before), self._calls(after)
         return tuple(self.functions[i].label for i in sorted(new) if new[i] > old.get(i, 0))
 
-    async def stop_watching(self) -> None:
-        counts = functions.calls((await self._guest.step("unwatch", seconds=self._seconds)).text)
+    def _calls(self, profile: str) -> dict[int, int]:
+        return {
+            at: hits for at, hits in functions.calls(profile).items() if at < len(self.functions)
+        }
+
+    async def stop_watching(self, executed: Executed) -> None:
+        counts = self._calls((await self._guest.step("unwatch", seconds=self._seconds)).text)
+        for index, new in enumerate(self.functions):  # QEMU's log also has the transition
+            if executed.first_ran(Span(section=new.section, start=new.offset, end=new.offset + 1)):
+                counts[index] = 1
         labels = [function.label for function in self.functions]
         self._seen.ran = {labels[index]: counts[index] > 0 for index in sorted(counts)}
         self._seen.unwatched = tuple(label for label in labels if label not in self._seen.ran)

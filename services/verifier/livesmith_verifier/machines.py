@@ -1,5 +1,6 @@
 """Chooses the VM for a target: the operator's test VM or disk image, or else one of our own."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -13,15 +14,24 @@ from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.observations import Observations
 
 
+def is_own(target: Target, settings: Settings) -> bool:
+    return target.release not in {*settings.vm_hosts, *settings.vm_images}
+
+
 def guest_for(
-    target: Target, folder: Path, settings: Settings, *, parallel: bool = True
+    target: Target,
+    folder: Path,
+    settings: Settings,
+    options: Sequence[str] = (),
+    *,
+    parallel: bool = True,
 ) -> AbstractAsyncContextManager[Guest]:
-    """Without `parallel`, the emulated CPUs of our own VM take turns."""
+    """Our own VM gets these further options, and without `parallel` its CPUs take turns."""
     if address := settings.vm_hosts.get(target.release):
         return remote.borrow(address, settings)
     if file := settings.vm_images.get(target.release):
         return image.boot(target, file, folder, settings)
-    return own_vm.start(target, folder, settings, parallel=parallel)
+    return own_vm.start(target, folder, settings, options, parallel=parallel)
 
 
 async def vm_environment(target: Target, settings: Settings | None = None) -> Environment:

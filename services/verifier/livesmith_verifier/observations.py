@@ -1,6 +1,7 @@
 """What has been seen of a module so far, and the way to say that it is enough to refuse it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import CheckRun, Finding, StalledTask, UpgradeCheck
@@ -52,6 +53,8 @@ class Observations:
     # Whether its new code ran, for each function that could be watched.
     ran: dict[str, bool] = field(default_factory=dict)
     unwatched: tuple[str, ...] = ()
+    line_method: Literal["emulator", "kprobes"] | None = None
+    generated_not_run: tuple[str, ...] = ()
     tables_switched: tuple[str, ...] = ()
     tables_unread: tuple[str, ...] = ()
     checks: dict[str, CheckSeen] = field(default_factory=dict)

@@ -8,9 +8,10 @@ from typing import BinaryIO
 
 import asyncssh
 
-from livesmith_verifier.guest import PRELUDE, START, Guest, Listener, Machine
+from livesmith_verifier.guest import PRELUDE, START, Answer, Guest, GuestLost, Listener, Machine
 
 WINDOW_BYTES = 64 * 2**20
+Session = asyncssh.SSHClientProcess[bytes]
 
 
 class OwnGuest(Guest):
@@ -29,7 +30,7 @@ class OwnGuest(Guest):
         super().__init__(ssh, machine, seconds)
         self.folder = folder
         self._window = window
-        self._idle_shell: asyncssh.SSHClientProcess[bytes] | None = None
+        self._idle_shell: Session | None = None
 
     def close(self) -> None:
         self.ssh.abort()
@@ -58,6 +59,27 @@ class OwnGuest(Guest):
         if shell.returncode is None:
             raise ConnectionResetError
         return shell.returncode or 125  # something killed the shell, and the guest runs on
+
+    async def start(self, *argv: str) -> Session:
+        """A program that answers each line as steps.sh's `serve` does."""
+        try:
+            return await self.ssh.create_process(f"exec {shlex.join(argv)} 2>&1", encoding=None)
+        except (asyncssh.Error, OSError) as error:
+            raise GuestLost(f"`{argv[-1]}` could not be started") from error
+
+    async def tell(self, session: Session, word: str, label: str, seconds: float) -> Answer:
+        """The status is not zero if the program has ended."""
+
+        async def exchange(heard: Listener) -> int:
+            heard(START)
+            if session.returncode is None and await _serve(session, [word], heard) is not None:
+                return 0
+            await session.wait_closed()
+            if session.returncode is None:
+                raise ConnectionResetError
+            return session.returncode or 125
+
+        return await self._ask(label, exchange, True, seconds)
 
     async def put_all(self, files: Mapping[str, bytes]) -> None:
         """Encrypting and hashing a module in an emulated guest would cost more than loading it."""
@@ -90,9 +112,7 @@ class OwnGuest(Guest):
             await super().put_all(files)
 
 
-async def _serve(
-    shell: asyncssh.SSHClientProcess[bytes], words: Sequence[str], heard: Listener
-) -> int | None:
+async def _serve(shell: Session, words: Sequence[str], heard: Listener) -> int | None:
     """The shell ends a step's output with a random mark and the status, on the same line.
 
     None means that the shell ended instead.

@@ -8,8 +8,8 @@ import secrets
 import struct
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,7 +22,6 @@ from livesmith_runtime import activity, process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_verifier import initramfs, kernel_log, outfit, programs, qemu, snapshots, vm
-from livesmith_verifier.guest import Guest
 from livesmith_verifier.initramfs import Initramfs
 from livesmith_verifier.monitor import Monitor, MonitorError
 from livesmith_verifier.own_guest import WINDOW_BYTES, OwnGuest
@@ -42,9 +41,10 @@ class _NoSnapshot(Exception):
 
 @contextlib.asynccontextmanager
 async def start(
-    target: Target, folder: Path, settings: Settings, *, parallel: bool
-) -> AsyncIterator[Guest]:
-    own = await OwnVm.of(target, folder, settings, parallel=parallel)
+    target: Target, folder: Path, settings: Settings, options: Sequence[str] = (), *, parallel: bool
+) -> AsyncIterator[OwnGuest]:
+    """`options` for QEMU may add logs and PCI devices, which are no part of the snapshot."""
+    own = replace(await OwnVm.of(target, folder, settings, parallel=parallel), options=options)
     async with contextlib.AsyncExitStack() as stack:
         guest, file, why = None, await own.snapshot_file(), "Snapshots have failed before."
         if _failures[file] < _MOST_FAILURES:
@@ -88,6 +88,7 @@ class OwnVm:
     parallel: bool
     initramfs: Initramfs
     has_window: bool
+    options: Sequence[str] = ()
 
     @classmethod
     async def of(
@@ -123,7 +124,7 @@ class OwnVm:
         return self.settings.cache / "verifier" / "snapshots" / self.target.release / name
 
     @contextlib.asynccontextmanager
-    async def restored(self, file: Path) -> AsyncIterator[Guest]:
+    async def restored(self, file: Path) -> AsyncIterator[OwnGuest]:
         async with snapshots.opened(file, self._snapshot) as snapshot:
             activity.report("starting the VM from its snapshot")
             async with self._qemu(snapshot.ram, snapshot) as (machine, monitor, window):
@@ -138,7 +139,7 @@ class OwnVm:
                     yield guest
 
     @contextlib.asynccontextmanager
-    async def booted(self) -> AsyncIterator[Guest]:
+    async def booted(self) -> AsyncIterator[OwnGuest]:
         activity.report("booting the VM")
         with _memory(qemu.MEGABYTES * 2**20) as ram:
             async with self._qemu(ram) as (machine, _, window):
@@ -175,6 +176,8 @@ class OwnVm:
             if self.has_window and not to_save:
                 command += ["-device", "ivshmem-plain,memdev=window,addr=0x10"]
                 command += _backend("window", WINDOW_BYTES, window, shared=True)
+            if not to_save:
+                command += self.options
             if snapshot:
                 command += ["-incoming", "defer"]
             else:

@@ -36,7 +36,6 @@ class Patience:
 
     def __init__(self, pid: int | None = None) -> None:
         self._pid = pid
-        self._waits: dict[str, float] = {}
         self._drought = 0.0
         self.starved = False
 
@@ -57,26 +56,33 @@ class Patience:
             raise
 
     async def _count_down(self, allowance: Allowance, timeout: asyncio.Timeout) -> None:
-        self._withheld()
+        waits: dict[str, float] = {}
+        self._withheld(waits)
         while allowance.seconds > 0:
             started = time.monotonic()
             await asyncio.sleep(_TICK)
             elapsed = time.monotonic() - started
-            given = max(min(elapsed - self._withheld(), 2 * _TICK), 0)
+            given = max(min(elapsed - self._withheld(waits), 2 * _TICK), 0)
             allowance.seconds -= given
             self._drought = self._drought + elapsed if given < elapsed * _DROUGHT_SHARE else 0
             self.starved |= self._drought >= _DROUGHT_SECONDS
         if not timeout.expired():
             timeout.reschedule(0)
 
-    def _withheld(self) -> float:
-        """The longest that a thread of QEMU has waited for a CPU since the last call."""
+    def clock(self) -> float:
+        """Seconds from some start, less those in which the busiest thread waited for a CPU."""
+        waits: dict[str, float] = {}
+        self._withheld(waits)
+        return time.monotonic() - max(waits.values(), default=0)
+
+    def _withheld(self, waits: dict[str, float]) -> float:
+        """The longest that a thread of QEMU has waited for a CPU since `waits` was filled."""
         longest = 0.0
         with contextlib.suppress(OSError):
             for thread in Path(f"/proc/{self._pid}/task").iterdir() if self._pid else ():
                 if (thread / "stat").read_text().rpartition(") ")[2].startswith("T"):
                     return float("inf")
                 waited = int((thread / "schedstat").read_text().split()[1]) / 1e9
-                longest = max(longest, waited - self._waits.get(thread.name, waited))
-                self._waits[thread.name] = waited
+                longest = max(longest, waited - waits.get(thread.name, waited))
+                waits[thread.name] = waited
         return longest

@@ -13,7 +13,7 @@ from livesmith_runtime.settings import Settings
 QEMU = "qemu-system-x86_64"
 # Some distributions need x86-64-v2, which the CPU that is quickest to emulate lacks.
 CPU_V2 = "Nehalem,+rdrand"
-MEGABYTES = 512
+MEGABYTES = 1024
 # The emulated CPUs read one counter. Without this word the kernel distrusts it, and each look at
 # the clock goes to an emulated HPET.
 FOR_EMULATION = "tsc=reliable"

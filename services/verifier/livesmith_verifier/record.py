@@ -11,7 +11,8 @@ from livesmith_contracts.evidence import (
     Verification,
     Workload,
 )
-from livesmith_runtime.text import first_few
+from livesmith_contracts.exercise import Exercise
+from livesmith_runtime.text import first_few, one_line
 from livesmith_verifier import functional, kernel_log
 from livesmith_verifier.job import VerifyJob
 from livesmith_verifier.observations import CheckSeen, Observations
@@ -19,7 +20,13 @@ from livesmith_verifier.observations import CheckSeen, Observations
 _MOST_NAMED = 12
 
 
-def record(job: VerifyJob, seen: Observations, finding: Finding | None) -> Verification:
+def record(
+    job: VerifyJob,
+    seen: Observations,
+    finding: Finding | None,
+    exercise: Exercise | None = None,
+    review: tuple[str, ...] = (),
+) -> Verification:
     results = {
         fix: functional.result(seen.checks.get(fix, CheckSeen()))
         if source
@@ -28,6 +35,12 @@ def record(job: VerifyJob, seen: Observations, finding: Finding | None) -> Verif
     }
     proven = all(result.verdict is CheckVerdict.PASSED for result in results.values())
     not_seen = [label for label, ran in seen.ran.items() if not ran]
+    caveats = [*_of_checks(results), *_of_the_run(seen, not_seen)]
+    caveats += [
+        one_line(f"The workload {run.name} was set aside, so it shows nothing. {run.detail}")
+        for run in (exercise.workloads if exercise else ())
+        if run.result == "set_aside"
+    ]
     return Verification(
         result="failed" if finding else "passed",
         level=4 if seen.level == 3 and proven and not finding else seen.level,
@@ -57,7 +70,9 @@ def record(job: VerifyJob, seen: Observations, finding: Finding | None) -> Verif
         stalled_tasks=seen.stalled,
         checks={fix: result for fix, result in results.items() if fix},
         upgrade=_upgrade(job, seen),
-        caveats=() if finding else (*_of_checks(results), *_of_the_run(seen, not_seen)),
+        caveats=() if finding else tuple(caveats),
+        exercise=exercise,
+        review=review,
     )
 
 

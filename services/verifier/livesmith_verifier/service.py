@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Service
 from livesmith_contracts.events import BuildSucceeded, Fact, Verified, VerifyFailed
+from livesmith_contracts.exercise import ChangedCode
 from livesmith_contracts.inputs import FunctionalCheck, TargetPin
 from livesmith_kernel.target import Target, Targets
 from livesmith_runtime.job import Job
@@ -37,9 +38,14 @@ class VerifierService:
         log = await job.blobs.put(result.log.encode(errors="replace"))
         dmesg = await job.blobs.put(result.dmesg.encode(errors="replace"))
         environment = await vm_environment(target, self._settings)
+        lines = await job.blobs.put_model(result.line_evidence) if result.line_evidence else None
         if finding is None:
             return Verified(
-                verification=verification, log=log, dmesg=dmesg, environment=environment
+                verification=verification,
+                log=log,
+                dmesg=dmesg,
+                environment=environment,
+                line_evidence=lines,
             )
         return VerifyFailed(
             verification=verification,
@@ -47,6 +53,7 @@ class VerifierService:
             dmesg=dmesg,
             finding=finding,
             environment=environment,
+            line_evidence=lines,
         )
 
 
@@ -56,7 +63,9 @@ async def _task(job: Job, target: Target) -> VerifyJob:
 
     build, bundle = job.case.attempts[-1].build, job.case.inputs.bundle
     assert isinstance(build, BuildSucceeded)
-    previous = None
+    previous, changed = None, ChangedCode()
+    if build.changed_code:  # which a build of release 0.1.0 lacks
+        changed = await job.blobs.get_model(build.changed_code, ChangedCode)
     if bundle and (last := bundle.previous):
         previous = Previous(last.module, await job.blobs.get(last.module.blob), last.cves)
     return VerifyJob(
@@ -67,4 +76,6 @@ async def _task(job: Job, target: Target) -> VerifyJob:
         check=await source(job.case.inputs.check),
         fixes={fix.cve_id: await source(fix.check) for fix in (bundle.fixes if bundle else ())},
         previous=previous,
+        changed=changed,
+        accepted={said for fix in bundle.fixes for said in fix.accepted} if bundle else None,
     )

@@ -41,6 +41,9 @@ health() {
 
 hooks() { exec cat $tracing/enabled_functions; }
 
+# NAME
+sections() { cd "/sys/module/$1/sections" && exec grep -H . .*text*; }
+
 # FILE SIZE, for each file in the window
 receive() { exec ./agent receive "$@"; }
 

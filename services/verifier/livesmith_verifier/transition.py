@@ -67,6 +67,10 @@ async def under_load(
     return answer
 
 
+async def stuck_tasks(guest: Guest, name: str) -> tuple[StalledTask, ...]:
+    return tasks_in((await guest.step("stuck", name, seconds=guest.seconds / 2)).text)
+
+
 async def _diagnosis(
     guest: Guest, seen: Observations, step: str, name: str, overdue: Overdue
 ) -> Refuted:

@@ -1,27 +1,37 @@
 """A module's life in the guest: load, take effect, unload. Each claim rests on what was read."""
 
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import CheckVerdict, Finding
+from livesmith_contracts.exercise import FUNCTIONAL_CHECK, GENERIC_LOAD, LineEvidence
 from livesmith_kernel.target import VMLINUX
 from livesmith_runtime import activity
 from livesmith_runtime.text import first_few
-from livesmith_verifier import functional, functions, outfit
+from livesmith_verifier import functional, functions, line_evidence, outfit, transition
+from livesmith_verifier.executed import EmulatorLog, Executed, Kprobes
 from livesmith_verifier.functional import Check
 from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.health import Health
 from livesmith_verifier.job import VerifyJob
 from livesmith_verifier.livepatch import Livepatch
 from livesmith_verifier.observations import CheckSeen, Observations, Refuted
+from livesmith_verifier.own_guest import OwnGuest
 from livesmith_verifier.tables import Tables
 from livesmith_verifier.upgrade import try_upgrade
+from livesmith_verifier.workloads.plan import Plan
+from livesmith_verifier.workloads.straddle import Straddle
 
 CYCLES = 3
 
 
 class Trial:
-    def __init__(self, guest: Guest, job: VerifyJob, checks: Sequence[Check]) -> None:
+    def __init__(
+        self, guest: Guest, job: VerifyJob, checks: Sequence[Check], plan: Plan, log: Path | None
+    ) -> None:
+        """`log` is where QEMU lists the code that runs, if it does."""
         self._guest = guest
         self._job = job
         self._checks = checks
@@ -33,6 +43,12 @@ class Trial:
         )
         self._patches = [self._patch, *([self._previous] if self._previous else [])]
         self._tables = Tables(guest, job.module, seen)
+        self.straddle = Straddle(plan)
+        self._executed: Executed = (
+            EmulatorLog(guest, log, job.module.name, job.binary)
+            if log
+            else Kprobes(guest, job.changed)
+        )
         seen.module = self._patch.state
         seen.checks = {check.fix: CheckSeen() for check in checks}
 
@@ -58,6 +74,13 @@ class Trial:
             return Finding(code=finding.code, summary=summary)
         return finding
 
+    def line_evidence(self) -> LineEvidence:
+        """A run that was cut short knows of the lines that ran, and not of the others."""
+        executed, changed = self._executed, self._job.changed
+        self.seen.line_method = executed.method if executed.periods else None
+        self.seen.generated_not_run = line_evidence.generated_not_run(changed, executed)
+        return line_evidence.of(changed, executed, is_whole=bool(self.seen.ran or self.seen.cycles))
+
     async def _set_up(self, agent: bytes, needed: Sequence[str]) -> None:
         guest = self._guest
         activity.report("setting the VM up")
@@ -67,12 +90,16 @@ class Trial:
             await patch.upload()
         await guest.put_all({check.file: check.program for check in self._checks})
         self.seen.preloaded = await outfit.preload(guest, self._job.target, needed)
-        if not guest.own:
+        if isinstance(guest, OwnGuest):
+            await self.straddle.install(guest)
+        else:
             objects = {name for patch in self._patches for name in patch.module.objects}
             await outfit.identify_modules(guest, self._job.target, objects & {*self.seen.preloaded})
         await self._health.read()
 
     def _lost_unpatched(self, lost: GuestLost, finding: Finding) -> Finding:
+        if self.straddle.printed:  # the run without a livepatch will tell
+            return finding
         if not self._checks:
             raise self._guest.fault(f"The VM was lost before the livepatch was loaded: {lost}.")
         return Finding(
@@ -87,6 +114,8 @@ class Trial:
             # For the log: the kernel's own words say more than the step that failed.
             self.seen.problems += await self._health.read()
             finding = refuted.finding
+            if finding.code is ReasonCode.WORKLOAD_FAILED:
+                self.seen.stalled = await transition.stuck_tasks(self._guest, self._patch.name)
             if finding.code is ReasonCode.LOAD_FAILED and (symbols := self._health.unresolved()):
                 summary = f"{finding.summary.rstrip('.')}. Its log says: {first_few(symbols, 3)}."
                 return Finding(code=finding.code, summary=summary)
@@ -97,6 +126,9 @@ class Trial:
         self._demand_objects()
         await self._run_checks("before")
         checks_make_it_warn = bool(self._checks and await self._health.read())
+        await self.straddle.before_loading()
+        if self.straddle.printed:
+            await self._health.read()
         hooks = functions.redirected((await self._guest.step("hooks")).text)
         for patch in self._patches:
             patch.beside(hooks)
@@ -105,8 +137,11 @@ class Trial:
         cycles = 1 if self._job.module.pinned else CYCLES
         for cycle in range(cycles):
             activity.report("loading and unloading the livepatch", cycle, cycles)
-            await self._cycle(first=cycle == 0)
+            await (self._later_cycle(busy=cycle == 1) if cycle else self._first_cycle())
             self.seen.cycles += 1
+        await self.straddle.after_unloading()
+        if self.straddle.printed:
+            await self._health.judge()
         if len(self.seen.rounds) < 2 or not all(self.seen.rounds):
             raise self._guest.fault("The workload did not run on two CPUs during the transitions.")
         self.seen.level = 2 if self._job.module.pinned else 3
@@ -130,20 +165,34 @@ class Trial:
                         "in the VM, so it could not be tested.",
                     )
 
-    async def _cycle(self, *, first: bool) -> None:
-        patch = self._patch
+    async def _first_cycle(self) -> None:
+        """One thing runs at a time, so that each line is credited to what first ran it."""
+        patch, executed = self._patch, self._executed
+        await executed.before_loading()
         await patch.load()
         await patch.confirm_in_effect()
-        if first:
-            await self._tables.confirm_switched()
-            self.seen.level = 2
-            await patch.watch()
+        await self._tables.confirm_switched()
+        self.seen.level = 2
+        await patch.watch(executed)
+        await executed.end_period(GENERIC_LOAD)
+        if self._checks:
             await self._run_checks("patched")
-        await patch.disable()
-        if first:
-            await patch.stop_watching()  # only now, to count what the workload reached
-            await self._tables.confirm_restored()
+            await executed.end_period(FUNCTIONAL_CHECK)
+        await self.straddle.under_the_livepatch(executed.end_period)
+        async with self.straddle.while_unloading():
+            await patch.disable()
+        await executed.end_period(None if self.straddle.printed else GENERIC_LOAD)
+        await patch.stop_watching(executed)
+        await self._tables.confirm_restored()
         await (patch.confirm_pinned() if patch.module.pinned else patch.remove())
+        await self._health.judge()
+
+    async def _later_cycle(self, *, busy: bool) -> None:
+        async with self.straddle.while_loading() if busy else contextlib.nullcontext():
+            await self._patch.load()
+        await self._patch.confirm_in_effect()
+        await self._patch.disable()
+        await self._patch.remove()
         await self._health.judge()
 
     async def _upgrade(self) -> None:

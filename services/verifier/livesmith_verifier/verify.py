@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Finding, Verification
+from livesmith_contracts.exercise import LineEvidence
 from livesmith_kernel.target import VMLINUX
 from livesmith_runtime import files
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import functional, initramfs, outfit
+from livesmith_verifier import blame, executed, functional, headline, initramfs, outfit, qemu
 from livesmith_verifier.job import Previous, VerifyJob
-from livesmith_verifier.machines import guest_for, vm_environment
+from livesmith_verifier.machines import guest_for, is_own, vm_environment
 from livesmith_verifier.observations import Observations
 from livesmith_verifier.record import record
 from livesmith_verifier.trial import Trial
+from livesmith_verifier.workloads import control, plan
+from livesmith_verifier.workloads.plan import Plan
 
 __all__ = ["Previous", "VerifyJob", "VerifyResult", "verify", "vm_environment"]
 
@@ -24,6 +29,7 @@ class VerifyResult:
     finding: Finding | None
     log: str = ""
     dmesg: str = ""
+    line_evidence: LineEvidence | None = None
 
 
 async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
@@ -38,14 +44,62 @@ async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
                 summary = f"{functional.title(fix)} does not compile: {error}"
                 broken = Finding(code=ReasonCode.FUNCTIONAL_CHECK_INCONCLUSIVE, summary=summary)
                 return VerifyResult(record(job, Observations(), broken), broken, summary + "\n")
-        needed = await _modules_needed(job, checks)
+        vms = _Vms(job, settings, folder, agent, checks, await _modules_needed(job, checks))
+        verdict = await blame.settle(vms, await plan.for_job(job, settings), job)
+    run = verdict.run
+    exercise = headline.exercise(run.seen, run.evidence, verdict.workloads, run.plan.why_none)
+    verification = record(job, run.seen, verdict.finding, exercise, verdict.review)
+    log = "\n".join(vms.transcript) + "\n"
+    return VerifyResult(verification, verdict.finding, log, run.seen.dmesg, run.evidence)
+
+
+class _Vms:
+    """Each run has a VM of its own."""
+
+    def __init__(
+        self,
+        job: VerifyJob,
+        settings: Settings,
+        folder: Path,
+        agent: bytes,
+        checks: Sequence[functional.Check],
+        needed: list[str],
+    ) -> None:
+        self._job = job
+        self._settings = settings
+        self._folders = (folder / f"vm-{number}" for number in count(1))
+        self._agent = agent
+        self._checks = checks
+        self._needed = needed
+        self.transcript: list[str] = []
+
+    def _new_folder(self) -> Path:
+        folder = next(self._folders)
+        folder.mkdir()
+        return folder
+
+    async def patched(self, plan: Plan) -> blame.Run:
+        job, settings, folder = self._job, self._settings, self._new_folder()
+        options = plan.equipment.qemu_options(folder) if plan.equipment else []
+        log = folder / "blocks.log" if await self._can_log_blocks() else None
+        options += executed.qemu_options(log) if log else []
         # A check may provoke a race, for which both CPUs must run at the same instant.
-        async with guest_for(job.target, folder, settings, parallel=bool(checks)) as guest:
-            trial = Trial(guest, job, checks)
-            finding = await trial.run(agent, needed)
+        vm = guest_for(job.target, folder, settings, options, parallel=bool(self._checks))
+        async with vm as guest:
+            trial = Trial(guest, job, self._checks, plan, log)
+            finding = await trial.run(self._agent, self._needed)
         trial.seen.left_behind = tuple(guest.left_behind)
-        log = "\n".join(guest.transcript) + "\n"
-        return VerifyResult(record(job, trial.seen, finding), finding, log, trial.seen.dmesg)
+        self.transcript += guest.transcript
+        return blame.Run(plan, trial.seen, finding, trial.straddle, trial.line_evidence())
+
+    async def unpatched(self, plan: Plan) -> Plan:
+        return await control.control_run(plan, self._needed, self._new_folder(), self._settings)
+
+    async def _can_log_blocks(self) -> bool:
+        target, settings = self._job.target, self._settings
+        if settings.line_evidence == "kprobes" or not is_own(target, settings):
+            return False
+        return await qemu.accelerator(target.boot_image, settings) == "tcg"
 
 
 async def _modules_needed(job: VerifyJob, checks: Sequence[functional.Check]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Ordinary use of kernel subsystems, run beside a livepatch and compared with no livepatch."""
