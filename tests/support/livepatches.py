@@ -82,6 +82,14 @@ async def build(target, name, edits, **settings):
     return built.module
 
 
+async def job_from(target, name, edits, **more):
+    """With the builder's account of the changed lines. The audit's doubts are left unheard."""
+    job = BuildJob(target, patch_of(target, edits).encode(), name, for_review=True)
+    built = await Builder(Settings()).build(job)
+    assert built.module, built.log
+    return job_of(target, built.module, changed=built.changed_code, **more)
+
+
 async def sleeper(target):
     """A module that stalls. The audit would hold it, so that check is off."""
     with mock.patch.object(sleepers, "check", return_value=()), recorded_builds():

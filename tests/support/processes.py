@@ -54,6 +54,7 @@ class Livesmith:
             "LIVESMITH_HOME": str(folder / "home"),
             "LIVESMITH_CACHE": str(cache),
             "LIVESMITH_OFFLINE": "1",
+            "LIVESMITH_WORKLOADS": "none",
             "LIVESMITH_API_LISTEN": "127.0.0.1:0",
             "TMPDIR": str(self._mark),
             "HOME": str(self._mark),

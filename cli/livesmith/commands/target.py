@@ -105,6 +105,7 @@ def prepare(
         target = _prepare_rpms(release, rpm or [], keys, settings, bars)
     else:
         target = prepare_release(str(release), settings, bars)
+    _fetch_workload_tools(target, settings, bars)
     if as_json:
         console.print_json(target.pin.model_dump())
     else:
@@ -116,6 +117,15 @@ def prepare(
         for gap in coverage.gaps:
             console.say(str(gap), "yellow")
         raise typer.Exit(1 if coverage.gaps else 0)
+
+
+def _fetch_workload_tools(target: Target, settings: Settings, progress: Progress) -> None:
+    """Now, so that a verifier needs no network."""
+    from livesmith_verifier.workloads import disks, plan
+
+    if not plan.obstacle(target, settings):
+        with progress.task("fetch the workloads' tools"):
+            execute(disks.tools(plan.applicable(target, settings), settings))
 
 
 def _prepare_rpms(

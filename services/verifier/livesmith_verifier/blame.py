@@ -68,40 +68,51 @@ class Vms(Protocol):
 async def settle(vms: Vms, plan: Plan, job: VerifyJob) -> Verdict:
     run = await vms.patched(plan)
     complained = run.finding is not None and run.finding.code in _COMPLAINTS
-    if not plan.workloads or not (
-        complained or (run.differences(plan) and not run.has_own_finding)
-    ):
+    differed = bool(run.differences(plan)) and not run.has_own_finding
+    if not plan.workloads or not (complained or differed):
         return _verdict(run, run.differences(plan), job)
-    vms.transcript.append("\nThe same workloads are run in another VM, without the livepatch.")
     try:
+        if run.finding and complained and run.seen.taint_before is None:
+            raise UnpatchedKernelComplains(run.finding.summary)
+        vms.transcript.append("\nThe same workloads are run in another VM, without the livepatch.")
         plan = await vms.unpatched(plan)
     except UnpatchedKernelComplains as complaint:
-        why = f"Without the livepatch too, the kernel complains beside it: {complaint}"
-        vms.transcript.append(f"{why}\nThe livepatch is tried in another VM, without workloads.")
-        run = await vms.patched(plan.without({each.name: why for each in plan.workloads}))
-        return _verdict(run, {}, job)
+        why = f"The kernel complained beside it without the livepatch too: {complaint}"
+        return await _without(vms, plan, {each.name: why for each in plan.workloads}, job)
     if complained:  # even once is too often
         return _verdict(run, run.differences(plan), job)
-    times = Counter([*run.differences(plan)])
-    earlier = run.differences(plan)
+    return await _repeated(vms, run, plan, job)
+
+
+async def _repeated(vms: Vms, run: Run, plan: Plan, job: VerifyJob) -> Verdict:
+    """`plan` expects what the VM without the livepatch has just printed."""
+    so_far = run.differences(plan)
+    times = Counter([*so_far])
     for _ in range(_MOST_RUNS - 1):
         vms.transcript.append("\nThe livepatch is tried again, in another VM.")
         run = await vms.patched(plan)
-        now = run.differences(plan)
-        times.update([*now])
-        earlier |= now
+        times.update([*run.differences(plan)])
+        so_far |= run.differences(plan)
         if run.has_own_finding or max(times.values(), default=_TO_BLAME) >= _TO_BLAME:
             break
-    blamed = {name: found for name, found in now.items() if times[name] >= _TO_BLAME}
-    once = {
-        name: f"It differed in one run of {_MOST_RUNS}. {_described(plan, name, found)}"
-        for name, found in earlier.items()
+    blamed = {
+        name: found
+        for name, found in run.differences(plan).items()
+        if times[name] >= _TO_BLAME and found[0].moment != outputs.BEFORE_LOADING
+    }
+    unsteady = {
+        name: f"It is not steady. {_described(plan, name, found)}"
+        for name, found in so_far.items()
         if name not in blamed
     }
-    if run.finding and not (run.has_own_finding or blamed):  # a hang, which cut the last run short
-        run, once = await vms.patched(plan.without(once)), {}
-        blamed = run.differences(run.plan)
-    return _verdict(run, blamed, job, once)
+    if run.finding and not (run.has_own_finding or blamed):  # a hang has cut the last run short
+        return await _without(vms, plan, unsteady, job)
+    return _verdict(run, blamed, job, unsteady)
+
+
+async def _without(vms: Vms, plan: Plan, reasons: Mapping[str, str], job: VerifyJob) -> Verdict:
+    vms.transcript.append(f"\nThe livepatch is tried in another VM, without {', '.join(reasons)}.")
+    return await settle(vms, plan.without(reasons), job)
 
 
 def _described(plan: Plan, name: str, found: list[Output]) -> str:

@@ -8,6 +8,7 @@ from livesmith_runtime.text import one_line
 from livesmith_verifier.workloads.instances import Phase
 
 Expected = Mapping[Phase, str]
+BEFORE_LOADING = "before the livepatch was loaded"
 HUNG = "It did not end."
 _MOST_LINES, _MOST_COMPARED = 20, 2000
 
@@ -32,7 +33,7 @@ def differing(outputs: Iterable[Output], expected: Expected) -> list[Output]:
 def diff(expected: str, found: str) -> list[str]:
     """The lines that went, with `-`, and those that came, with `+`."""
     old, new = expected.splitlines(), found.splitlines()
-    same = next((at for at, pair in enumerate(zip(old, new, strict=False)) if len({*pair}) > 1), 0)
+    same = [*(a == b for a, b in zip(old, new, strict=False)), False].index(False)
     old, new = (side[same:][:_MOST_COMPARED] for side in (old, new))
     rows = [*difflib.unified_diff(old, new, n=0, lineterm="")][2:]
     lines = [row[0] + one_line(row[1:], 200) for row in rows if row[0] != "@"]

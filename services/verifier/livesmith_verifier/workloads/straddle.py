@@ -42,7 +42,7 @@ class Straddle:
             self._launcher = await self._plan.equipment.install(guest)
 
     async def before_loading(self) -> None:
-        moment = "before the livepatch was loaded"
+        moment = outputs.BEFORE_LOADING
         for workload in self._with_state:
             old = self._old[workload.name] = await self._made(workload, moment)
             await self._run(old, "use", moment)
