@@ -14,6 +14,7 @@ _PAIR = re.compile(rf"([\w.-]+):(0|{COMMIT}):([\w.-]+):(0|{COMMIT})")
 _ASSIGNED = re.compile(rf"#\s*getting .* for git id ({COMMIT})")
 _INTRODUCED = re.compile(rf"Issue introduced in (\S+) with commit ({COMMIT})")
 _FIXED = re.compile(rf"[Ff]ixed in (\S+) with commit ({COMMIT})")
+_BLANK_LINE = re.compile(r"\n\r?\n")
 _HEADING = re.compile(r"^(\w[\w ]*)\n=+\n", re.MULTILINE)
 
 
@@ -77,7 +78,11 @@ def read_announcement(cve_id: str, data: bytes) -> Statement:
 
 
 def _subject_and_body(data: bytes) -> tuple[str, str]:
-    message = email.message_from_string(decode_text(data), policy=email.policy.compat32)
+    # The parser would go through the body line by line, at more cost than all else in a triage.
+    head, *rest = _BLANK_LINE.split(decode_text(data), maxsplit=1)
+    message = email.message_from_string(head, policy=email.policy.compat32)
+    if message.get_content_maintype() == "text":
+        message.set_payload("".join(rest))
     subject = message.get("Subject", "")
     if "=?" in subject:
         subject = str(email.policy.default.header_factory("Subject", "".join(subject.split("\n"))))
