@@ -23,7 +23,10 @@ class Output:
 
 
 def first_of_each_phase(outputs: Iterable[Output]) -> dict[Phase, str]:
-    return {output.phase: output.text for output in reversed([*outputs])}
+    first: dict[Phase, str] = {}
+    for output in outputs:
+        first.setdefault(output.phase, output.text)
+    return first
 
 
 def differing(outputs: Iterable[Output], expected: Expected) -> list[Output]:

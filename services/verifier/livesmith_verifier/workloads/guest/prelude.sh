@@ -33,6 +33,7 @@ peer_up() {
 	END
 	# A work item tells the stack of the carrier, and until then packets are dropped.
 	await _has_link_local veth0
+	in_peer bash -c ". /livesmith/prelude.sh; await _has_link_local veth1"
 }
 
 _has_link_local() { [[ $(</proc/net/if_inet6) =~ fe80[^$'\n']*\ $1 ]]; }
