@@ -78,6 +78,7 @@ class Installation:
             "LIVESMITH_HOME": str(folder / "home"),
             "LIVESMITH_CACHE": str(folder / "cache"),
             "LIVESMITH_VM_ACCELERATOR": settings.vm_accelerator,
+            "LIVESMITH_WORKLOADS": "none",  # as in a release that has none
         }
         return cls(python, folder, env)
 

@@ -52,7 +52,7 @@ class Scaling(Model):
 
 def environment_of(settings: Settings, **changes: Path | str) -> dict[str, str]:
     values = {"home": settings.home, "cache": settings.cache, "result_cache": "0", **changes}
-    values["vm_accelerator"] = settings.vm_accelerator
+    values |= {"vm_accelerator": settings.vm_accelerator, "workloads": "none"}
     ours = {f"LIVESMITH_{name.upper()}": str(value) for name, value in values.items()}
     # So that the children run the very code that this process does.
     return ours | {"PYTHONPATH": ":".join(filter(None, sys.path))}

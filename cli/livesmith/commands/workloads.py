@@ -35,7 +35,7 @@ def _target(release: str, settings: Settings) -> Target:
 
 
 def _row(workload: Workload, target: Target, settings: Settings) -> dict[str, object]:
-    measured = measure.recall(workload, measure.folder_of(target, settings))
+    measured = measure.recall(workload, target, settings)
     state, why, seconds, functions = "not_measured", None, None, None
     if off := workload.lacks(target):
         state, why = "does_not_apply", f"The kernel lacks {first_few(off, 3)}."

@@ -1,15 +1,18 @@
 """The two read-only disks of a VM that runs workloads: Debian's tools, and the target's modules."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any
 
 from livesmith_contracts.base import digest
+from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.prepare import apt
-from livesmith_kernel.target import Target
+from livesmith_kernel.target import Target, targets_folder
 from livesmith_runtime import activity, files, process
+from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.workloads.library import Workload
 
@@ -38,17 +41,29 @@ def can_be_made() -> bool:
     return apt.is_the_package_manager()
 
 
+def shared_folder(settings: Settings) -> Path:
+    """Beside the targets, which a cluster's verifiers share and may only read."""
+    return targets_folder(settings.cache) / "workloads"
+
+
 def _wanted(workloads: Iterable[Workload]) -> list[str]:
     return sorted({*_BASE.split(), *(name for each in workloads for name in each.packages)})
 
 
 async def tools(workloads: Iterable[Workload], settings: Settings) -> Path:
     """Any disk that has these workloads' packages will do. Only a new one needs the network."""
-    folder, wanted = settings.cache / "tools" / f"workloads-{_FORMAT}", _wanted(workloads)
+    folder, wanted = shared_folder(settings) / f"tools-{_FORMAT}", _wanted(workloads)
     for listing in sorted(folder.glob("*.packages")):
         image = listing.with_suffix(".img")
         if set(wanted) <= set(listing.read_text().split()) and image.exists():
             return image
+    if not os.access(targets_folder(settings.cache), os.W_OK):
+        raise Fault(
+            ReasonCode.TOOL_MISSING,
+            "This verifier lacks the workloads' tools, and may not write beside its targets.",
+            hint="Run `livesmith target prepare` again where the targets were prepared, with this "
+            "verifier's LIVESMITH_WORKLOADS and LIVESMITH_WORKLOAD_DIR.",
+        )
     image = folder / f"{digest(' '.join(wanted).encode())[:16]}.img"
 
     async def fill(root: Path) -> None:

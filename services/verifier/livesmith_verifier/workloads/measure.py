@@ -1,12 +1,14 @@
 """Runs each workload once for a target, without a livepatch, and keeps what it did."""
 
+import contextlib
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith_contracts.base import Model
-from livesmith_kernel.target import Target
+from livesmith_kernel.target import Target, targets_folder
 from livesmith_runtime import activity, capacity, files, process
 from livesmith_runtime.settings import Settings
 from livesmith_verifier import kernel_log
@@ -15,7 +17,7 @@ from livesmith_verifier.health import Health
 from livesmith_verifier.observations import Observations
 from livesmith_verifier.own_guest import OwnGuest
 from livesmith_verifier.patience import host_too_busy
-from livesmith_verifier.workloads import outputs, reach, uploads
+from livesmith_verifier.workloads import disks, outputs, reach, uploads
 from livesmith_verifier.workloads.instances import Equipment, Launcher, Phase
 from livesmith_verifier.workloads.library import Workload
 from livesmith_verifier.workloads.outputs import Output
@@ -64,13 +66,14 @@ class Measurements:
         self._tools = tools
         # Only an emulator can say which code ran.
         self._settings = settings.model_copy(update={"vm_accelerator": "tcg"})
-        self._folder = folder_of(target, settings)
+        shared, own = _folders(target, settings)
+        self._folder = shared if os.access(targets_folder(settings.cache), os.W_OK) else own
 
     async def of_all(
         self, workloads: Sequence[Workload], done: Callable[[int], object] | None = None
     ) -> list[Measured]:
         """Cases that wait for the same measurements share the work, one VM to a core."""
-        missing = [each for each in workloads if not recall(each, self._folder)]
+        missing = [each for each in workloads if not self._recall(each)]
         if len(missing) > 2:
             await activity.step_aside()
         queue, left = iter(missing), len(missing)
@@ -87,16 +90,19 @@ class Measurements:
         await process.together(*(work() for _ in range(self._slots)))
         return [await self.of(workload) for workload in workloads]
 
+    def _recall(self, workload: Workload) -> Measured | None:
+        return recall(workload, self._target, self._settings)
+
     @property
     def _slots(self) -> int:
         return min(capacity.usable().cores, self._settings.vm_slots)
 
     async def of(self, workload: Workload, *, again: bool = False) -> Measured:
         file = _file(workload, self._folder)
-        if not again and (known := recall(workload, self._folder)):
+        if not again and (known := self._recall(workload)):
             return known
         async with files.locked(self._folder / f"{workload.name}.lock"):
-            if not again and (known := recall(workload, self._folder)):
+            if not again and (known := self._recall(workload)):
                 return known
             measurement, reached = await self._measure(workload)
             files.write_atomically(file.with_suffix(".reach"), reached)
@@ -165,20 +171,23 @@ async def _rehearse(guest: OwnGuest, launcher: Launcher, workload: Workload) -> 
     )
 
 
-def folder_of(target: Target, settings: Settings) -> Path:
+def _folders(target: Target, settings: Settings) -> tuple[Path, Path]:
+    """The one that verifiers share, and this one's own, for when it may not write there."""
     name = f"{target.release}-{target.pin.fingerprint[:16]}-{_FORMAT}"
-    return settings.cache / "verifier" / "workloads" / name
+    return disks.shared_folder(settings) / name, settings.cache / "verifier" / "workloads" / name
 
 
 def _file(workload: Workload, folder: Path) -> Path:
     return folder / f"{workload.name}-{uploads.sources_digest(workload)[:16]}.json"
 
 
-def recall(workload: Workload, folder: Path) -> Measured | None:
-    file = _file(workload, folder)
-    try:
-        measurement = Measurement.model_validate_json(file.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    reached = file.with_suffix(".reach")
-    return Measured(workload, measurement, reached) if reached.exists() else None
+def recall(workload: Workload, target: Target, settings: Settings) -> Measured | None:
+    """A damaged record counts as none."""
+    for folder in _folders(target, settings):
+        file = _file(workload, folder)
+        if (reached := file.with_suffix(".reach")).exists():
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                return Measured(
+                    workload, Measurement.model_validate_json(file.read_bytes()), reached
+                )
+    return None
