@@ -71,7 +71,7 @@ services:
 
   prepare:
     <<: *builder
-    command: [livesmith, target, prepare, "${RELEASE:-6.1.0-47-cloud-amd64}"]
+    command: [livesmith, target, prepare, "${RELEASE:-6.1.0-47-cloud-amd64}", --measure-workloads]
     restart: "no"
     networks: [outside]
     volumes: ["targets:/var/cache/livesmith/targets"]

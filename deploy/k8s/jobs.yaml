@@ -43,7 +43,7 @@ spec:
       containers:
         - name: main
           image: livesmith-builder
-          args: [livesmith, target, prepare, $(RELEASE)]
+          args: [livesmith, target, prepare, $(RELEASE), --measure-workloads]
           envFrom:
             - configMapRef: {name: settings}
             - configMapRef: {name: target}

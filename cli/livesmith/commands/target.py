@@ -67,6 +67,9 @@ def prepare(
     unsigned: Annotated[
         bool, typer.Option("--unsigned", help="Check the RPMs' digests, and no signature.")
     ] = False,
+    measure_workloads: Annotated[
+        bool, typer.Option("--measure-workloads", help="Also do what `workloads measure` does.")
+    ] = False,
 ) -> None:
     """Install what is missing, and get a kernel ready. Safe to interrupt and to repeat."""
     settings, bars = load_settings(), console.Bars()
@@ -105,7 +108,7 @@ def prepare(
         target = _prepare_rpms(release, rpm or [], keys, settings, bars)
     else:
         target = prepare_release(str(release), settings, bars)
-    _fetch_workload_tools(target, settings, bars)
+    _prepare_workloads(target, settings, measure_workloads)
     if as_json:
         console.print_json(target.pin.model_dump())
     else:
@@ -119,13 +122,16 @@ def prepare(
         raise typer.Exit(1 if coverage.gaps else 0)
 
 
-def _fetch_workload_tools(target: Target, settings: Settings, progress: Progress) -> None:
-    """Now, so that a verifier needs no network."""
-    from livesmith_verifier.workloads import disks, plan
+def _prepare_workloads(target: Target, settings: Settings, measure: bool) -> None:
+    """Their tools are fetched now, so that a verifier needs no network."""
+    from livesmith.commands import workloads
+    from livesmith_verifier.workloads import plan
 
-    if not plan.obstacle(target, settings):
-        with progress.task("fetch the workloads' tools"):
-            execute(disks.tools(plan.applicable(target, settings), settings))
+    if why := plan.obstacle(target, settings):
+        console.say(f"Modules for this target will be verified without workloads: {why}.", "yellow")
+    else:
+        work = workloads.measure_all if measure else workloads.with_tools
+        execute(work(target, settings))
 
 
 def _prepare_rpms(

@@ -1,6 +1,5 @@
 """`livesmith workloads`"""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -77,22 +76,21 @@ def measure_workloads(
     """Record what each workload reaches, which a target's first case would otherwise wait for."""
     settings = load_settings()
     target = _target(kernel_version, settings)
-    workloads = plan.applicable(target, settings)
-
-    async def work() -> None:
-        measurements = await _measurements(workloads, target, settings)
-        with console.Bars().task(f"measure {len(workloads)} workloads", len(workloads)) as advance:
-            await measurements.of_all(workloads, advance)
-
-    execute(work())
+    execute(measure_all(target, settings))
     _show(target, settings, as_json)
 
 
-async def _measurements(
-    workloads: Sequence[Workload], target: Target, settings: Settings
-) -> Measurements:
+async def measure_all(target: Target, settings: Settings) -> Measurements:
+    measurements, workloads = await with_tools(target, settings), plan.applicable(target, settings)
+    with console.Bars().task(f"measure {len(workloads)} workloads", len(workloads)) as advance:
+        await measurements.of_all(workloads, advance)
+    return measurements
+
+
+async def with_tools(target: Target, settings: Settings) -> Measurements:
     with console.still("fetching the workloads' tools"):
-        return Measurements(target, await disks.tools(workloads, settings), settings)
+        tools = await disks.tools(plan.applicable(target, settings), settings)
+    return Measurements(target, tools, settings)
 
 
 @app.command("try")
@@ -107,7 +105,7 @@ def try_workloads(
     asked = [known[name] for name in library.matching(known, names)]
 
     async def work() -> bool:
-        measurements = await _measurements(plan.applicable(target, settings), target, settings)
+        measurements = await with_tools(target, settings)
         all_usable = True
         for workload in asked:
             if off := workload.lacks(target):
