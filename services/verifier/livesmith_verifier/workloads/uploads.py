@@ -12,6 +12,8 @@ from livesmith_verifier import programs
 from livesmith_verifier.workloads.library import FOLDER, Workload
 
 _GUEST = FOLDER / "guest"
+_PROGRAMS = FOLDER / "programs"
+_ALWAYS = ("enter.c", "instance.sh", "mount_tools.sh", "prelude.sh")
 _SELFTESTS = "tools/testing/selftests"
 
 
@@ -25,13 +27,22 @@ def main_file(workload: Workload) -> str:
 
 def sources_digest(workload: Workload) -> str:
     """Of all that livesmith or the operator has written, and that the workload runs."""
-    shared = [*sorted(_GUEST.iterdir()), *_programs_of(workload)]
+    shared = [*(_GUEST / name for name in _ALWAYS), *_named_in(workload.source)]
     return digest(workload.source.encode() + b"".join(file.read_bytes() for file in shared))
 
 
-def _programs_of(workload: Workload) -> list[Path]:
-    shared = sorted((FOLDER / "programs").glob("*.c"))
-    return [file for file in shared if re.search(rf"\b{re.escape(file.stem)}\b", workload.source)]
+def _named_in(source: str) -> list[Path]:
+    """The shared programs, headers and scripts that it names, and those that they name in turn."""
+    known = {file.stem: file for file in _PROGRAMS.glob("*.c")}
+    known |= {file.name: file for file in _GUEST.iterdir() if file.name not in _ALWAYS}
+    found: set[Path] = set()
+    sources = [source]
+    while sources:
+        words = re.findall(r"[\w-]+(?:\.(?:h|sh)\b)?", sources.pop())
+        new = {known[word] for word in words if word in known} - found
+        found |= new
+        sources += [file.read_text() for file in new]
+    return sorted(found)
 
 
 async def for_workload(workload: Workload, target: Target, settings: Settings) -> dict[str, bytes]:
@@ -40,8 +51,9 @@ async def for_workload(workload: Workload, target: Target, settings: Settings) -
     uploads["enter"] = await _compiled((_GUEST / "enter.c").read_bytes(), settings, "-static")
     main = workload.source.encode()
     uploads[main_file(workload)] = await _compiled(main, settings) if workload.is_c else main
-    for file in _programs_of(workload):
-        uploads[f"programs/{file.stem}"] = await _compiled(file.read_bytes(), settings)
+    for file in _named_in(workload.source):
+        if file.parent == _PROGRAMS:
+            uploads[f"programs/{file.stem}"] = await _compiled(file.read_bytes(), settings)
     selftests = target.tree / _SELFTESTS
     for pattern in workload.selftests:
         if not (found := [file for file in sorted(selftests.glob(pattern)) if file.is_file()]):
@@ -59,14 +71,15 @@ async def _compiled(
     source: bytes, settings: Settings, *flags: str, target: Target | None = None
 ) -> bytes:
     """Unless it is static, it runs on the C library of the tools' disk, which is this machine's."""
-    header = (_GUEST / "workload.h").read_bytes()
+    named = _named_in(source.decode(errors="replace"))
+    headers = {file.name: file.read_bytes() for file in named if file.suffix == ".h"}
     inputs = (flags, programs.stamp(programs.path_of("gcc")), target and target.pin.fingerprint)
-    kept = settings.cache / "verifier/programs" / digest(repr(inputs).encode() + header + source)
+    kept = settings.cache / "verifier/programs" / digest(repr((inputs, headers, source)).encode())
     if kept.exists():
         return kept.read_bytes()
     with files.scratch(settings.cache / "verifier" / "jobs") as folder:
-        (folder / "main.c").write_bytes(source)
-        (folder / "workload.h").write_bytes(header)
+        for name, data in {"main.c": source, **headers}.items():
+            (folder / name).write_bytes(data)
         read, keys = ((target.tree,), target.keys) if target else ((), ())
         done = await confinement.run(
             [
