@@ -5,8 +5,9 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 from elftools.elf.constants import SH_FLAGS
 
@@ -14,7 +15,7 @@ from livesmith_kernel.elf import SHT_RELA, sections_of
 
 _RELA = struct.Struct("<QIIq")
 _SYMBOL = struct.Struct("<IBBHQQ")
-_OBJECT, _FUNCTION, _SECTION = 1, 2, 3
+_OBJECT, _FUNCTION, _SECTION, _FILE = 1, 2, 3, 4
 _RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32, which count from the end of the field
 
 
@@ -33,6 +34,8 @@ class Symbol:
     index: int  # of the section, since a linked module may have several of one name
     start: int
     size: int
+    # For a local one, the base name of its unit's source.
+    file: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Symbols:
             for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
         ]
         self.undefined = {name for name, _, home, _, _ in self._entries if name and not home}
+        files = accumulate(self._entries, lambda a, b: b if b[1] & 15 == _FILE else a)
         self.all = [
             Symbol(
                 name,
@@ -81,8 +85,9 @@ class Symbols:
                 index=home,
                 start=value,
                 size=size,
+                file="" if info >> 4 else file[0],
             )
-            for name, info, home, value, size in self._entries
+            for (name, info, home, value, size), file in zip(self._entries, files, strict=True)
             if info & 15 in (_OBJECT, _FUNCTION)
             and 0 < home < len(sections)
             and not name.startswith("__pfx_")

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from livesmith_builder import cache, checks, gcc_messages, klp_relocations, kpatch, untrusted
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
+from livesmith_builder.changed_code import changed_code_in
 from livesmith_builder.reach import reach_of
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_contracts.advice import COPY_PREFIX
@@ -14,6 +16,7 @@ from livesmith_contracts.audit import Audit, TraceCause
 from livesmith_contracts.base import Blob, Model, digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Environment, Finding
+from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel import dwarf
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
@@ -54,6 +57,8 @@ class BuildResult:
     return_code: int | None = None
     from_cache: bool = False
     audit: Audit | None = None
+    # With every module.
+    changed_code: ChangedCode | None = None
 
 
 class _CachedResult(Model):
@@ -61,6 +66,7 @@ class _CachedResult(Model):
     log: str
     objects: tuple[str, ...]
     audit: Audit
+    changed_code: ChangedCode
 
 
 class Builder:
@@ -155,14 +161,19 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
     said = await gcc_messages.restated(space, units, application, lines, since)
     if said.return_code != 0:
         return BuildResult(said.log, objects, return_code=run.return_code or said.return_code)
-    finding, verdict = await _judge(space, job, units, application, run, lines, said.log)
+    both: list[Any] = await process.together(
+        _judge(space, job, units, application, run, lines, said.log),
+        changed_code_in(space, run.module, units, application, lines),
+    )
+    (finding, verdict), (changed, remark) = both
     return BuildResult(
-        said.log + (space.settings.scrub(_said(finding)) if finding else ""),
+        said.log + space.settings.scrub(_said(finding) if finding else remark),
         objects,
         None if finding else run.module,
         finding,
         run.return_code,
         audit=verdict,
+        changed_code=None if finding else changed,
     )
 
 
@@ -239,7 +250,7 @@ def _pointless(verdict: Audit) -> Finding | None:
 async def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
     old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
     before, after = await process.together(dwarf.listing(old), dwarf.listing(new))
-    extract = space.folder / "kpatch/tmp/output" / unit.object
+    extract = kpatch.extract_of(space, unit)
     return Pair(unit, Compiled(old), Compiled(new, lines), (before, after), extract)
 
 
@@ -270,18 +281,25 @@ def _recall(entry: Path) -> BuildResult | None:
     if Blob.of(module) != cached.module:
         return None
     return BuildResult(
-        cached.log, cached.objects, module, return_code=0, from_cache=True, audit=cached.audit
+        cached.log,
+        cached.objects,
+        module,
+        return_code=0,
+        from_cache=True,
+        audit=cached.audit,
+        changed_code=cached.changed_code,
     )
 
 
 def _remember(entry: Path, result: BuildResult) -> None:
     """Only modules are kept. A failure may have been the machine's, and is worth another try."""
-    if result.module is not None and result.audit is not None:
+    if result.module is not None and result.audit is not None and result.changed_code is not None:
         cached = _CachedResult(
             module=Blob.of(result.module),
             log=result.log,
             objects=result.objects,
             audit=result.audit,
+            changed_code=result.changed_code,
         )
         files.write_atomically(entry.with_suffix(".ko"), result.module)
         files.write_atomically(entry.with_suffix(".json"), cached.to_json())

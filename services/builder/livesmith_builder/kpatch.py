@@ -76,6 +76,11 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
 
 
+def extract_of(space: Workspace, unit: Unit) -> Path:
+    """What create-diff-object took from a unit. It does not exist if that was nothing."""
+    return space.folder / "kpatch/tmp/output" / unit.object
+
+
 async def _facts(space: Workspace) -> Path | KpatchRun:
     """The folder that record.sh fills, once for a target. Or its run, if it refuses the target."""
     inputs = _script(space), _RECORD, _REPLACING

@@ -88,6 +88,7 @@ class BuilderService:
                     bundle, name, binary, target, self._settings, module.dependencies, caveats
                 )
                 package = InputFile(name=use.summary, blob=await job.blobs.put(data))
+        changed = await job.blobs.put_model(result.changed_code) if result.changed_code else None
         return BuildSucceeded(
             module=module,
             log=log,
@@ -98,6 +99,7 @@ class BuilderService:
             signed_by=signer.subject if signer else None,
             package=package,
             review=tuple(finding.summary for finding in result.audit.to_review),
+            changed_code=changed,
         )
 
 

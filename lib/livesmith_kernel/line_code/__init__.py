@@ -1,0 +1,1 @@
+"""Which instructions of a compiled object show that a line of its source ran."""
