@@ -210,7 +210,9 @@ def _fix(case: Case) -> BundledFix:
         run_id=case.ref.run_id,
         patch=prepared.patch,
         check=case.inputs.check,
-        accepted=build.review,
+        accepted=(*build.review, *case.vm_doubts),
+        exercised=case.exercise.exercised if case.exercise else None,
+        headline=case.exercise.headline if case.exercise else None,
     )
 
 

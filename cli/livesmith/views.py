@@ -46,12 +46,19 @@ class _Row:
     state: Text
     ended: bool
     since: float
+    headline: str
 
 
 def state(case: CaseSummary) -> Text:
     if case.status is None:
         return Text(_DOING.get(case.stage, "classifying the failure"))
     return Text(f"{case.status} ({summaries.detail(case)})", _STYLES[case.status])
+
+
+def line(case: CaseSummary, shown: Text) -> str:
+    """What is said of a case whose state has changed, where no table redraws."""
+    headline = summaries.headline(case)
+    return f"{case.folder}: {shown.plain}" + (f". {headline}" if headline else "")
 
 
 def unserved(run: Run, present: Sequence[Presence]) -> dict[str, str]:
@@ -80,9 +87,10 @@ class LiveProgress:
             if case and case.deferred and case.transitions[-1].reason == DEFERRED:
                 shown = Text(DEFERRED)
             if ref not in self._rows or self._rows[ref].state.plain != shown.plain:
-                self._rows[ref] = _Row(row.folder, shown, row.status is not None, time.monotonic())
+                ended, headline = row.status is not None, one_line(summaries.headline(row) or "")
+                self._rows[ref] = _Row(row.folder, shown, ended, time.monotonic(), headline)
                 if not console.err.is_terminal:
-                    console.say(f"{row.folder}: {shown.plain}")
+                    console.say(line(row, shown))
 
     def lines(self) -> list[str]:
         """Where the run stands, and what each step does that has been going for a while."""
@@ -104,7 +112,7 @@ class LiveProgress:
         for ref in shown:
             row = rows[ref]
             seconds = "" if row.ended else f"{time.monotonic() - row.since:.0f} s"
-            doing = steps[ref].detail if ref in steps and not row.ended else ""
+            doing = steps[ref].detail if ref in steps and not row.ended else row.headline
             table.add_row(row.folder, row.state, seconds, Text(doing))
         return Group(table, Text(self._footer(rows)))
 
@@ -127,6 +135,8 @@ def print_summary(
         console.print_table(("Candidate", "Summary"), rows)
         print(f"\nRead each one's {layout.REVIEW_PAGE}, then run `livesmith approve` or `reject`.")
     print(f"\nRun {summary.run_id}: {summaries.tally(summary)}.")
+    if ran := summaries.what_ran(summary):
+        print(ran)
     if folder:
         print(f"Reports, modules and next steps: {folder / 'summary.md'}")
 

@@ -47,6 +47,7 @@ class ArtifactKind(StrEnum):
     DMESG = auto()
     AUDIT = auto()
     VERIFICATION = auto()
+    LINE_EVIDENCE = auto()
     FAILURE = auto()
     PATCH_IR = auto()
     CHANGE_UNITS = auto()

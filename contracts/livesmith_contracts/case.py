@@ -24,6 +24,7 @@ from livesmith_contracts.codes import (
 )
 from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import Module, Verification
+from livesmith_contracts.exercise import Exercise
 from livesmith_contracts.inputs import MAX_ATTEMPTS, MAX_PLANS, CaseInputs
 
 SERVICE_OF = {
@@ -139,6 +140,8 @@ class Case:
     # Rulings from elsewhere that do not decide it: a reinstatement of its patch, an approval of its
     # module by somebody who was not shown all of its doubts, or a revocation of another patch.
     noted: tuple[Ruling, ...] = ()
+    # Approvals from elsewhere that cover its doubts so far. Its own trial may still raise another.
+    pending: tuple[Ruling, ...] = ()
     # These two only choose the queue in which its open step waits.
     cvss_score: float | None = None
     deferred: ev.Step | None = None
@@ -168,6 +171,15 @@ class Case:
         return build.module if isinstance(build, ev.BuildSucceeded) else None
 
     @property
+    def verification(self) -> Verification | None:
+        verify = self.attempts[-1].verify if self.attempts else None
+        return verify.verification if verify else None
+
+    @property
+    def exercise(self) -> Exercise | None:
+        return self.verification.exercise if self.verification else None
+
+    @property
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(filter(None, (attempt.prepared.rewrite for attempt in self.attempts)))
 
@@ -193,9 +205,13 @@ class Case:
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites for doubt in rewrite.review)
-        verify = self.attempts[-1].verify if self.attempts else None
-        seen = verify.verification.review if verify else ()
-        return tuple(dict.fromkeys((*pinned, *seen, *self.source_doubts, *audited, *made)))
+        return tuple(
+            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *made))
+        )
+
+    @property
+    def vm_doubts(self) -> tuple[str, ...]:
+        return self.verification.review if self.verification else ()
 
     @property
     def candidate(self) -> Module | None:
@@ -255,9 +271,11 @@ def can_apply(case: Case, fact: ev.RulingApplied) -> bool:
         return False
     if ruling.kind == "reinstated":
         return is_open
-    if case.review or not module or module.pinned or module.blob.sha256 != ruling.module_sha256:
+    if not module or module.pinned or module.blob.sha256 != ruling.module_sha256:
         return False
-    return is_open or bool(case.candidate and covers(ruling, case))
+    if is_open:
+        return not any(set(ruling.doubts) <= set(known.doubts) for known in case.pending)
+    return bool(case.candidate and covers(ruling, case))
 
 
 def covers(approval: Ruling, case: Case) -> bool:
@@ -440,7 +458,7 @@ def _applied(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
         f"fix. {fact.ruling}"
     )
     # An approval that waits for this case's trial may not have covered the new doubt.
-    return replace(case, source_doubts=(*case.source_doubts, doubt), review=None)
+    return replace(case, source_doubts=(*case.source_doubts, doubt), review=None, pending=())
 
 
 def _favoured(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
@@ -449,8 +467,18 @@ def _favoured(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
         return replace(case, noted=(*case.noted, fact.ruling))
     review = _review(fact.ruling, elsewhere=True)
     if case.outcome is None:
-        return replace(case, review=review)
+        return replace(case, review=case.review or review, pending=(*case.pending, fact.ruling))
     return _approved(replace(_next_generation(case), review=review), event, layout.EVENTS)
+
+
+def _after_the_trial(case: Case, event: ev.Event) -> Case:
+    """The VM may have raised a doubt that whoever approved this module elsewhere never saw."""
+    pending, case = case.pending, replace(case, pending=(), review=None)
+    if approval := next((ruling for ruling in pending if covers(ruling, case)), None):
+        case = replace(case, review=_review(approval, elsewhere=True))
+        return _approved(case, event, layout.EVENTS)
+    case = replace(case, noted=(*case.noted, *pending))
+    return _end(case, event, _verified(case))
 
 
 def _barred(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
@@ -539,9 +567,7 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             return _enter(case, event, Stage.BUILD_FAILED, "no module", layout.build_log(n))
         case StepName.VERIFY, ev.Verified() as verified if _proves(verified.verification, case):
             case = _with_attempt(case, replace(case.attempts[-1], verify=verified))
-            if case.review:
-                return _approved(case, event, layout.EVENTS)
-            return _end(case, event, _verified(case))
+            return _after_the_trial(case, event)
         case StepName.VERIFY, ev.VerifyFailed(finding=finding) as unproven:
             case = _with_attempt(case, replace(case.attempts[-1], verify=unproven))
             return _enter(case, event, Stage.VERIFY_FAILED, finding.summary, layout.VERIFICATION)
@@ -574,13 +600,19 @@ def _verified(case: Case) -> Outcome:
     more = f" There are {len(case.doubts)} such points." if len(case.doubts) > 1 else ""
     if approvals := [ruling for ruling in case.noted if ruling.kind == "approved"]:
         more += f" Not all of that was put to whoever approved this module before. {approvals[-1]}"
+    if case.exercise:
+        waits = f"built and audited, and waits for review. {case.exercise.headline}"
+        is_barred = f"cannot be approved. {case.exercise.headline}"
+    else:  # as the reports of release 0.1.0 have it
+        waits = "built, audited and verified, and waits for review."
+        is_barred = "was seen to load and take effect, and cannot be approved."
     failure = Failure(
         stage=StepName.VERIFY,
         category=FailureCategory.REVIEW,
         reason_code=ReasonCode.REVIEW_REQUIRED,
         severity="medium",
-        summary=f"{'A rewritten' if case.is_rewritten else 'The'} fix is built, audited and "
-        f"verified, and waits for review. {case.doubts[0]}{more}",
+        summary=f"{'A rewritten' if case.is_rewritten else 'The'} fix is {waits} "
+        f"{case.doubts[0]}{more}",
         next_step=f"Read {layout.REVIEW_PAGE}, then run `livesmith approve` or `livesmith reject`.",
         evidence=(
             layout.REVIEW_PAGE,
@@ -592,7 +624,7 @@ def _verified(case: Case) -> Outcome:
         pinned = {
             "reason_code": ReasonCode.MODULE_PINNED,
             "severity": "high",
-            "summary": f"{_PINNED} It was seen to load and take effect, and cannot be approved.",
+            "summary": f"{_PINNED} It {is_barred}",
             "next_step": f"Read {layout.REVIEW_PAGE}. Boot a kernel that has the fix, or load the "
             "candidate at your own risk.",
         }
@@ -645,7 +677,8 @@ def _end(case: Case, event: ev.Event, outcome: Outcome) -> Case:
         return _enter(case, event, stage, outcome.failure.summary, layout.FAILURE)
     if outcome.skip:
         return _enter(case, event, stage, outcome.skip.summary)
-    return _enter(case, event, stage, "loaded, in effect and unloaded", layout.VERIFICATION)
+    reason = case.exercise.headline if case.exercise else "loaded, in effect and unloaded"
+    return _enter(case, event, stage, reason, layout.VERIFICATION)
 
 
 def _enter(case: Case, event: ev.Event, stage: Stage, reason: str, *evidence: str) -> Case:

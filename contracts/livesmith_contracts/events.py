@@ -22,8 +22,8 @@ from livesmith_contracts.inputs import (
 
 # Raise this with any change that an older worker would misread, and upcast in `decode`.
 # Version 2 adds audits and bundles, version 3 rewrites, review and revoking, and version 4 reason
-# codes and verdicts that hold across runs. Their fields are optional, so earlier versions read as
-# they are.
+# codes, verdicts that hold across runs, and what ran in the VM. Their fields are optional, so
+# earlier versions read as they are.
 SCHEMA_VERSION = 4
 # An event's `service`, where a person's command wrote it and no worker.
 BY_HAND = "cli"

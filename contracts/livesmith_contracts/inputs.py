@@ -5,6 +5,7 @@ from typing import Literal
 from livesmith_contracts.base import Blob, CaseName, LineName, Model, Release, RunId, Sha256
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.evidence import Module
+from livesmith_contracts.exercise import Exercised
 
 MAX_ATTEMPTS = 5
 MAX_PLANS = 8  # for one attempt
@@ -53,8 +54,11 @@ class BundledFix(Model):
     run_id: RunId
     patch: Blob
     check: FunctionalCheck | None = None
-    # The audit's findings that a person accepted in approving it.
+    # The audit's findings, and the differences in the VM, that a person accepted in approving it.
     accepted: tuple[str, ...] = ()
+    # How much of it ran when it was verified on its own, if that was recorded.
+    exercised: Exercised | None = None
+    headline: str | None = None
 
 
 class PreviousBundle(Model):

@@ -11,6 +11,7 @@ from livesmith_contracts.case import Review, Transition
 from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason, Stage, Status
 from livesmith_contracts.decisions import Decision, Failure, Revocation
 from livesmith_contracts.evidence import Environment, Module, ReplacedFunction, Verification
+from livesmith_contracts.exercise import Exercised, LineCounts
 from livesmith_contracts.inputs import BundledFix, Duplicate, RunSettings, TargetPin
 from livesmith_contracts.resolution import Commit, Source
 
@@ -105,7 +106,7 @@ class Artifact(Model):
 
 
 class Candidate(Model):
-    """A rewritten fix that is built, audited and verified, and that a person must still judge."""
+    """A fix that is built, audited and loaded in a VM, and that a person must still judge."""
 
     review_page: str
     patch: str
@@ -121,6 +122,25 @@ class Reproducibility(Model):
     original_patch_sha256: str | None = None
     final_patch_sha256: str | None = None
     command: str
+
+
+class BundleMember(Model):
+    cve_id: str
+    run_id: str  # in which it was a success on its own
+    patch_sha256: str
+    # How much of it ran in that run, if that was recorded.
+    exercised: Exercised | None = None
+    headline: str | None = None
+
+    @classmethod
+    def of(cls, fix: BundledFix) -> Self:
+        return cls(
+            cve_id=fix.cve_id,
+            run_id=fix.run_id,
+            patch_sha256=fix.patch.sha256,
+            exercised=fix.exercised,
+            headline=fix.headline,
+        )
 
 
 class Report(Model):
@@ -165,16 +185,14 @@ class Report(Model):
     revoked_fixes: tuple[Revocation, ...] = ()
     # The earlier cases that its rewrite was learned from, and falls with.
     precedents: tuple[Precedent, ...] = ()
-
-
-class BundleMember(Model):
-    cve_id: str
-    run_id: str  # in which it was a success on its own
-    patch_sha256: str
-
-    @classmethod
-    def of(cls, fix: BundledFix) -> Self:
-        return cls(cve_id=fix.cve_id, run_id=fix.run_id, patch_sha256=fix.patch.sha256)
+    # How much of the fix ran in the VM. None where no verification recorded that.
+    exercised: Exercised | None = None
+    headline: str | None = None
+    line_counts: LineCounts | None = None
+    # The page that shows it on the diff.
+    line_evidence: str | None = None
+    # Of a bundle.
+    fixes: tuple[BundleMember, ...] = ()
 
 
 class BundleManifest(Model):
@@ -196,6 +214,10 @@ class BundleManifest(Model):
     revoked_fixes: tuple[Revocation, ...] = ()
     # As in the report. Those of one fix begin with its id.
     caveats: tuple[str, ...] = ()
+    # Of the bundle's own verification.
+    exercised: Exercised | None = None
+    headline: str | None = None
+    line_counts: LineCounts | None = None
 
 
 class CaseSummary(Model):
@@ -219,6 +241,11 @@ class CaseSummary(Model):
     review: Review | None = None
     revocation: Revocation | None = None
     revoked_fixes: tuple[Revocation, ...] = ()
+    # As in the report.
+    exercised: Exercised | None = None
+    headline: str | None = None
+    line_counts: LineCounts | None = None
+    line_evidence: str | None = None
 
 
 class InvalidId(Model):
@@ -243,6 +270,10 @@ class Summary(Model):
     candidates: int = 0
     # Of the successes, the bundles that hold a revoked fix.
     flagged: int = 0
+    # Of the successes and candidates whose verification recorded it: how many have each value of
+    # `exercised`, and their changed lines together. None where there is no such case.
+    exercised: dict[str, int] | None = None
+    line_counts: LineCounts | None = None
 
 
 class RunConfig(Model):

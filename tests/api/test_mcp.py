@@ -11,6 +11,7 @@ from livesmith_kernel.prepare.progress import Silent
 from livesmith_runtime.settings import Settings
 from tests.conftest import DEBIAN
 from tests.support.api import TASK, TOKENS, address_of, mcp_client
+from tests.support.exercises import HEADLINE, LINES, exercised
 from tests.support.stories import CVE, Story
 
 pytestmark = pytest.mark.slow
@@ -30,6 +31,15 @@ async def download(client, **arguments):
         data, offset = data + decode(part["content"]), part["next_offset"]
     assert (digest(data), len(data)) == (part["sha256"], part["size"])
     return data
+
+
+async def test_an_agent_is_told_what_ran(api, bus):
+    case = {"task_id": (await exercised(bus)).run.id, "cve_id": CVE}
+    async with mcp_client(api.url, TOKENS["read"]) as client:
+        (row,) = (await call(client, "get_status", task_id=case["task_id"]))["cases"]
+        for said in (row, await call(client, "get_report", **case)):
+            assert said["exercised"] == "changed_lines" and said["summary"].startswith(HEADLINE)
+        assert await download(client, kind="line_evidence", **case) == LINES.to_json()
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -17,6 +17,7 @@ from livesmith_runtime.runs import Run
 from tests.conftest import _lacking
 from tests.support.api import TOKENS, served
 from tests.support.browser import chromium
+from tests.support.exercises import HEADLINE, differing, exercised
 from tests.support.facts import SKIPPED, WHERE
 from tests.support.runs import submitted
 from tests.support.stories import CVE, GUESS, Story, candidate, failure, fix, rewrite
@@ -67,6 +68,29 @@ async def shows_it_all_as_text(page):
     assert await page.evaluate("window.ran") is None
     styled = await page.evaluate("getComputedStyle(document.querySelector('.card')).borderRadius")
     assert styled == "8px"
+
+
+@pytest.mark.slow
+async def test_the_page_leads_with_the_headline_and_marks_lines_in_words(bus, page, tmp_path):
+    async def show(story):
+        index = await export_pages(bus, story.run, tmp_path / story.run.id)
+        await page.goto(index.with_name(f"{CVE}.html").as_uri())
+
+    await show(await exercised(bus))
+    assert await page.inner_text("#outcome > :first-child") == HEADLINE
+    assert (await page.inner_text("#outcome")).count(HEADLINE) == 1
+    check, leaving = await page.locator("#attempt-1 tr.added").all_inner_texts()
+    assert "ran under gadgets" in check and "rejected nothing" in check
+    assert "did not run" in leaving and "-EINVAL" in leaving
+    assert "It varies by itself." in await page.inner_text(".workloads")
+
+    seen = differing(MARKUP, headline=MARKUP, generated_not_run=(MARKUP,))
+    await show(await exercised(bus, seen, (MARKUP,)))
+    assert await page.inner_text(".headline") == MARKUP
+    assert f"not seen to run: {MARKUP}" in await page.inner_text("#review h2 + p")
+    assert await page.inner_text("#review .difference tr.added") == f"+{MARKUP}"
+    assert "rewrite" not in await page.inner_text("#review")
+    assert await page.locator("main img, main script").count() == 0 and page.trouble == []
 
 
 async def sign_in(page, token):

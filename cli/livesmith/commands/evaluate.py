@@ -11,6 +11,7 @@ from livesmith.commands import options
 from livesmith.commands.run import start
 from livesmith.cve_list import parse_list
 from livesmith.evaluation import cases
+from livesmith.evaluation.exercised import ExercisedShares
 from livesmith.evaluation.observed import Result, observe
 from livesmith.evaluation.scores import Evaluation, evaluate
 from livesmith.session import DEFAULT_WORKDIR, execute
@@ -88,6 +89,24 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         print()
 
 
+def _show_what_ran(ran: ExercisedShares) -> None:
+    groups = [*ran.by_subsystem.items(), ("all", ran.overall)] if ran.overall else []
+    _table(
+        ("Subsystem", "Successes", "Function entered", "Changed line ran"),
+        [
+            (
+                name,
+                each.successes,
+                f"{each.function_entered} ({each.function_entered_share:.0%})",
+                f"{each.changed_line_ran} ({each.changed_line_ran_share:.0%})",
+            )
+            for name, each in groups
+        ],
+    )
+    if ran.unrecorded:
+        print(f"Successes with no record of what ran, which no share counts: {ran.unrecorded}.")
+
+
 def _show(evaluation: Evaluation) -> None:
     summary, total = evaluation.summary, evaluation.summary.outcomes
     _table(
@@ -122,6 +141,7 @@ def _show(evaluation: Evaluation) -> None:
             if case.expected_status not in (None, case.actual_status)
         ],
     )
+    _show_what_ran(summary.exercised)
     attempts = f", in {total.average_attempts} attempts on average" if total.reached else ""
     print(f"{total.reached} of {total.cases} are built, audited, loaded and unloaded{attempts}.")
     print(

@@ -101,7 +101,7 @@ class Observed:
         """What its report should hold or point to, for the way it ended, and does not."""
         report = self.report
         needed: dict[str, object] = {"the full report": not report.projection_error}
-        paths = [layout.EVENTS, report.final_patch]
+        paths = [layout.EVENTS, report.final_patch, report.line_evidence]
         paths += [path for a in report.attempts for path in (a.output_patch, a.build_log, a.audit)]
         if report.status is not Status.SUCCESS:
             needed["a reason"] = report.skip_reason or report.reason_code

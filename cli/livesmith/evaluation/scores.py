@@ -10,12 +10,14 @@ from statistics import fmean
 
 from pydantic import RootModel
 
+from livesmith.evaluation.exercised import ExercisedShares, shares, subsystem
 from livesmith.evaluation.metrics import METRICS, UNSAFE, Metric, applies
 from livesmith.evaluation.observed import Observed, Result
 from livesmith_contracts import layout
 from livesmith_contracts.analysis import RiskTag, SemanticRole
 from livesmith_contracts.base import Model
 from livesmith_contracts.codes import ReasonCode, Status
+from livesmith_contracts.exercise import Exercised
 from livesmith_runtime import files
 
 # What a person should look at even in a success.
@@ -88,6 +90,9 @@ class CaseResult(Model):
     dry_run_passed: bool
     build_passed: bool
     verify_passed: bool
+    subsystem: str | None
+    exercised: Exercised | None
+    headline: str | None
     patch_sha256: str | None
     report: str
 
@@ -103,6 +108,7 @@ class EvaluationSummary(Model):
     no_cases: dict[str, str]
     failed_cases: tuple[FailedCase, ...]
     outcomes: Outcomes
+    exercised: ExercisedShares
     misses: tuple[Miss, ...]
     review: tuple[ReviewItem, ...]
     # Cases of the folder that the runs do not hold. No figure counts them.
@@ -155,6 +161,7 @@ def evaluate(dataset: str, observed: Sequence[Observed], not_run: Sequence[str] 
         no_cases={name: score.note for name, score in scores.items() if score.note},
         failed_cases=tuple(case for score in scores.values() for case in score.failed_cases),
         outcomes=_outcomes(observed, misses),
+        exercised=shares(observed),
         misses=tuple(misses),
         review=tuple(filter(None, map(_review, observed))),
         not_run=tuple(not_run),
@@ -248,6 +255,9 @@ def _case_result(seen: Observed) -> CaseResult:
         dry_run_passed=bool(report.attempts) and applies(report.attempts[-1]),
         build_passed=seen.built,
         verify_passed=bool(report.verification and report.verification.result == "passed"),
+        subsystem=subsystem(report),
+        exercised=report.exercised,
+        headline=report.headline,
         patch_sha256=report.reproducibility.final_patch_sha256,
         report=str(seen.folder / layout.REPORT),
     )

@@ -113,9 +113,9 @@ def _follow(client: Client, run_id: str, workdir: Path) -> tuple[Summary, Path]:
         while True:
             pages = list(_pages(client, run_id, since))
             for row in (row for page in pages for row in page.cases):
-                if shown.get(row.folder) != (state := views.state(row).plain):
-                    shown[row.folder] = state
-                    console.say(f"{row.folder}: {state}")
+                if shown.get(row.folder) != (state := views.state(row)).plain:
+                    shown[row.folder] = state.plain
+                    console.say(views.line(row, state))
             if pages[0].state == "finished":
                 with console.still("copying the run's folder"):
                     return copy_run(client, run_id, workdir), workdir / run_id

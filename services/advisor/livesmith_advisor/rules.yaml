@@ -485,6 +485,15 @@
   next_step: Read the verify and dmesg logs. Do not use this module.
   status: failed
   action: stop
+- pattern_id: verify.workload_failed
+  category: verify
+  reason_code: workload_failed
+  finding: true
+  summary: A workload passes on the unpatched kernel, and does not under the livepatch.
+  next_step: >-
+    line_evidence.md has the difference, and the changed lines that ran. Do not use this module.
+  status: failed
+  action: stop
 - pattern_id: verify.warning
   category: verify
   reason_code: kernel_warning

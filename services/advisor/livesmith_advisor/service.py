@@ -113,6 +113,8 @@ async def _failed_attempt(job: Job, briefing: Briefing) -> FailedAttempt:
     }[failed.type]
     if isinstance(failed, BuildFailed) and failed.audit:
         evidence.append(layout.attempt_audit(n))
+    if isinstance(failed, VerifyFailed) and failed.verification.exercise:
+        evidence.append(layout.LINE_EVIDENCE_PAGE)
     log = (await job.blobs.get(failed.log)).decode(errors="replace")
     finding = failed.finding
     if finding and finding.objects_identical and (summary := await _against_a_skip(job)):

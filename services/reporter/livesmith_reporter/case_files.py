@@ -6,12 +6,14 @@ from livesmith_contracts import layout
 from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
-from livesmith_contracts.case import Case
+from livesmith_contracts.case import Attempt, Case
 from livesmith_contracts.events import ApplyFailed, BuildSucceeded
-from livesmith_contracts.report import BundleManifest, BundleMember
+from livesmith_contracts.exercise import LineEvidence
+from livesmith_contracts.report import BundleManifest
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
 from livesmith_reporter.caveats import caveats
+from livesmith_reporter.exercise_page import exercise_page
 from livesmith_reporter.reason_page import reason_page
 from livesmith_reporter.review_page import review_page
 from livesmith_runtime.blobs import Blobs
@@ -39,6 +41,9 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
     files |= _attempts(case) | _rounds(rewritings) | advice.files(case)
     if case.abandoned and case.abandoned.log:
         files[case.abandoned.failure.evidence[0]] = case.abandoned.log
+    lines = await line_evidence(case.attempts[-1], blobs) if case.attempts else None
+    if case.exercise and case.patch:
+        files[layout.LINE_EVIDENCE_PAGE] = exercise_page(case, await blobs.get(case.patch), lines)
     if module := report.delivered_module(case):
         files[layout.MODULE] = module.blob
         files[f"{layout.MODULE}.sha256"] = f"{module.blob.sha256}  livepatch.ko\n".encode()
@@ -54,10 +59,16 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
             await blobs.get_model(analysis.change_units, ChangeUnits) if analysis else None,
             await blobs.get_model(audit, Audit) if isinstance(audit, Blob) else None,
             rewritings,
+            lines,
         )
         files |= await _candidate(case, documents, blobs)
         files[layout.REPORT] = report.full_report(run, member, case, documents).to_json()
     return files
+
+
+async def line_evidence(attempt: Attempt, blobs: Blobs) -> LineEvidence | None:
+    blob = attempt.verify.line_evidence if attempt.verify else None
+    return await blobs.get_model(blob, LineEvidence) if blob else None
 
 
 def _rounds(rewritings: tuple[rounds.Rewriting, ...]) -> Files:
@@ -95,7 +106,7 @@ async def _bundle(
     run: Run, member: Member, case: Case, resolution: Resolution | None, blobs: Blobs
 ) -> Files:
     bundle, build = case.inputs.bundle, case.attempts[-1].build
-    verification = report.verification_of(case)
+    verification = case.verification
     if not (bundle and isinstance(build, BuildSucceeded) and verification):
         return {}
     package = build.package
@@ -105,7 +116,7 @@ async def _bundle(
         number=bundle.number,
         run_id=run.id,
         target=member.target,
-        fixes=tuple(map(BundleMember.of, bundle.fixes)),
+        fixes=report.bundled_fixes(case),
         module=report.artifact(build.module),
         signed_by=build.signed_by,
         package=layout.package(package.name) if package else None,
@@ -115,6 +126,7 @@ async def _bundle(
         verification_level=verification.level,
         revoked_fixes=case.flags,
         caveats=caveats(case, audit, resolution),
+        **report.exercise_fields(case),
     )
     files: Files = {layout.package(package.name): package.blob} if package else {}
     return files | {layout.BUNDLE_MANIFEST: manifest.to_json()}
@@ -161,5 +173,7 @@ def _attempts(case: Case) -> Files:
             files[layout.verify_log(n)] = attempt.verify.log
             files[layout.dmesg_log(n)] = attempt.verify.dmesg
             files[layout.VERIFICATION] = attempt.verify.verification.to_json()
+        if attempt.verify and attempt.verify.line_evidence:
+            files[layout.LINE_EVIDENCE] = attempt.verify.line_evidence
         files[layout.attempt_record(n)] = report.attempt_record(attempt, case).to_json()
     return files

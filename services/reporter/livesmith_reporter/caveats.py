@@ -6,6 +6,7 @@ from livesmith_contracts.case import Case
 from livesmith_contracts.codes import Status
 from livesmith_contracts.events import BuildSucceeded, Verified
 from livesmith_contracts.resolution import Resolution
+from livesmith_reporter.exercise_page import never_ran
 
 
 def caveats(
@@ -97,7 +98,7 @@ def _of_the_rewrite(case: Case) -> list[str]:
         f"This module is not built from the upstream fix as it stands, but from a rewrite of it: "
         f"{layout.attempt_patch(len(case.attempts))}. {layout.REWRITE_REASON} says how and why."
     ] * case.is_rewritten
-    return found + _judged(case)
+    return [*found, *filter(None, [never_ran(case.exercise)]), *_judged(case)]
 
 
 def _judged(case: Case) -> list[str]:

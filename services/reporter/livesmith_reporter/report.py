@@ -10,10 +10,12 @@ from livesmith_contracts.case import Attempt, Case, Transition
 from livesmith_contracts.codes import FailureCategory, ReasonCode, Stage, Status
 from livesmith_contracts.decisions import Outcome
 from livesmith_contracts.events import AttemptPrepared, BuildSucceeded
-from livesmith_contracts.evidence import Module, Verification
+from livesmith_contracts.evidence import Module
+from livesmith_contracts.exercise import LineEvidence
 from livesmith_contracts.report import (
     Artifact,
     AttemptRecord,
+    BundleMember,
     Candidate,
     Report,
     Reproducibility,
@@ -38,6 +40,7 @@ class Documents:
     units: ChangeUnits | None
     audit: Audit | None = None
     rounds: tuple[Rewriting, ...] = ()
+    line_evidence: LineEvidence | None = None
 
 
 def title_of(resolution: Resolution | None) -> str | None:
@@ -45,9 +48,19 @@ def title_of(resolution: Resolution | None) -> str | None:
     return (resolution and resolution.metadata.title) or (commits[0].title if commits else None)
 
 
-def verification_of(case: Case) -> Verification | None:
-    verify = case.attempts[-1].verify if case.attempts else None
-    return verify.verification if verify else None
+def exercise_fields(case: Case) -> dict[str, Any]:
+    """What report.json, summary.json and a bundle's manifest all say of how much ran."""
+    if (exercise := case.exercise) is None:
+        return {}
+    return {
+        "exercised": exercise.exercised,
+        "headline": exercise.headline,
+        "line_counts": exercise.lines,
+    }
+
+
+def bundled_fixes(case: Case) -> tuple[BundleMember, ...]:
+    return tuple(map(BundleMember.of, case.inputs.bundle.fixes if case.inputs.bundle else ()))
 
 
 def delivered_module(case: Case) -> Module | None:
@@ -78,17 +91,18 @@ def outcome_fields(case: Case, outcome: Outcome) -> dict[str, Any]:
             "summary": skip.summary,
             "next_step": skip.next_step,
         }
-    module, verification = delivered_module(case), verification_of(case)
+    module, verification = delivered_module(case), case.verification
     assert module is not None and verification is not None
     names = ", ".join(function.name for function in module.functions)
     does = f"Replaces {one_line(names, 200)}" if names else "Runs callbacks"
     checked = " The functional check saw the fix come and go." if verification.level == 4 else ""
     if verification.upgrade:
         checked += f" It also took over from {verification.upgrade.previous_name}."
-    summary = (
-        f"{does} in {one_line(', '.join(module.objects), 200)}. "
-        f"It loaded, took effect and unloaded.{checked}"
-    )
+    does += f" in {one_line(', '.join(module.objects), 200)}."
+    if case.exercise:  # ahead of the names, so that a shortened summary keeps it
+        summary = f"{case.exercise.headline}{checked} {does}"
+    else:  # as the reports of release 0.1.0 have it
+        summary = f"{does} It loaded, took effect and unloaded.{checked}"
     if case.flags:
         revoked = ", ".join(dict.fromkeys(flag.cve_id for flag in case.flags))
         return {
@@ -156,7 +170,7 @@ def full_report(run: Run, member: Member, case: Case, documents: Documents) -> R
         final_patch=layout.attempt_patch(last.index) if last and patch else None,
         artifact=artifact(module) if module else None,
         audit=documents.audit,
-        verification=verification_of(case),
+        verification=case.verification,
         decisions=case.decisions,
         reproducibility=reproducibility,
         trace_id=case.traceparent.split("-")[1],
@@ -167,6 +181,9 @@ def full_report(run: Run, member: Member, case: Case, documents: Documents) -> R
         revocation=case.revocation,
         revoked_fixes=case.flags,
         precedents=case.precedents,
+        **exercise_fields(case),
+        line_evidence=layout.LINE_EVIDENCE_PAGE if case.exercise else None,
+        fixes=bundled_fixes(case),
     )
 
 

@@ -1,9 +1,10 @@
-"""candidate/review.md: all that a person needs in order to approve a rewrite, or to reject it."""
+"""candidate/review.md: all that a person needs in order to approve a module, or to reject it."""
 
 from livesmith_contracts import layout
 from livesmith_contracts.case import Case
-from livesmith_reporter import beside, reason_page
+from livesmith_reporter import beside, exercise_page, reason_page
 from livesmith_reporter.caveats import caveats
+from livesmith_reporter.marked_diff import with_gutter
 from livesmith_reporter.markup import WHOLE, block, bullets, page, paragraphs, table, text
 from livesmith_reporter.report import Documents, title_of
 
@@ -11,9 +12,13 @@ from livesmith_reporter.report import Documents, title_of
 def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: bytes) -> bytes:
     assert case.candidate is not None
     title = title_of(documents.resolution)
+    exercise, unrun = case.exercise, exercise_page.never_ran(case.exercise)
     head = paragraphs(
         [f"# Review {case.ref.name} for {text(case.submitted.target.release)}"],
         [text(title)] if title else [],
+        [f"**{text(unrun, WHOLE)}**"] if unrun else [],
+        exercise_page.differences(exercise),
+        [text(exercise.headline, WHOLE)] if exercise else [],
         [_standing(case)],
     )
     plans = [rewriting.plan for rewriting in documents.rounds if rewriting.rewrite]
@@ -31,8 +36,12 @@ def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: byte
             "Earlier verdicts on this case": _earlier(case),
             "What the rewrite must keep": bullets(kept),
             "The audit's evidence": _evidence(documents),
-            "The fix beside the rewrite": _beside(documents, upstream, rewrite),
+            "The fix beside the rewrite": _beside(documents, upstream, rewrite)
+            if case.is_rewritten
+            else [],
             "How it was rewritten": _how(documents),
+            "The changed lines": _changed_lines(case, documents, rewrite),
+            "Workloads": exercise_page.workloads(exercise) if exercise else [],
             "What was proven": _proven(case, documents),
             "Caveats": bullets(known),
             "Your verdict": _verdict(case, case.candidate.blob.sha256),
@@ -45,11 +54,14 @@ def _standing(case: Case) -> str:
         return "**This module is pinned.** It cannot be unloaded, and so is never a success."
     what = (
         "The upstream fix could not be used as it stands. This rewrite of it is built, audited and "
-        "verified, but that does not show that it means the same."
+        "loaded in a VM, but that does not show that it means the same."
         if case.is_rewritten
-        else "The patch is built as it stands, and verified, but it may not be the whole fix."
+        else "The patch is built as it stands, and loads, but it may not be the whole fix."
         if case.source_doubts
-        else "The fix is built as it stands, and verified, but the audit found a risk in switching "
+        else "The fix is built as it stands, and the kernel behaves differently under it. A fix "
+        "may rightly refuse what was allowed, and livesmith cannot tell whether this one does."
+        if case.vm_doubts
+        else "The fix is built as it stands, and loads, but the audit found a risk in switching "
         "to it on a running kernel."
     )
     return f"{what} It is not a success until a person approves it."
@@ -104,6 +116,12 @@ def _beside(documents: Documents, upstream: bytes, rewrite: bytes) -> list[str]:
     return paragraphs(*parts)
 
 
+def _changed_lines(case: Case, documents: Documents, patch: bytes) -> list[str]:
+    if case.exercise:
+        return exercise_page.changed_lines(case.exercise, patch, documents.line_evidence)
+    return [] if case.is_rewritten else block(with_gutter(patch, None))
+
+
 def _how(documents: Documents) -> list[str]:
     parts = []
     for rewriting in documents.rounds:
@@ -131,6 +149,7 @@ def _proven(case: Case, documents: Documents) -> list[str]:
         else "No functional check saw the fixed behaviour."
     )
     ended = "was disabled, and could not be removed" if case.candidate.pinned else "unloaded"
+    ran = f" {text(seen.exercise.headline, WHOLE)}" if seen.exercise else ""
     functions = ((function.name, function.object) for function in case.candidate.functions)
     return paragraphs(
         ["From the source:"] * case.is_rewritten,
@@ -143,7 +162,7 @@ def _proven(case: Case, documents: Documents) -> list[str]:
         else [],
         [
             f"[In a VM](../{layout.CANDIDATE_VERIFICATION}), at level {seen.level}: the module "
-            f"loaded, took effect and {ended}. {checked}"
+            f"loaded and {ended}.{ran} {checked}"
         ],
         table(("Replaced function", "In"), functions),
     )

@@ -7,6 +7,7 @@ from datetime import datetime
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Stage, Status
 from livesmith_contracts.events import CaseRef
+from livesmith_contracts.exercise import Exercised, LineCounts
 from livesmith_contracts.report import CaseSummary, InvalidId, RunConfig, Summary
 from livesmith_reporter import report
 from livesmith_reporter.markup import page, text
@@ -68,9 +69,10 @@ def case_summary(run: Run, member: Member, error: str | None = None) -> CaseSumm
         return row.model_copy(update=report.broken_fields(run, error))
     if case is None or case.outcome is None:
         return row
-    verification = report.verification_of(case)
+    verification = case.verification
     return row.model_copy(
         update=report.outcome_fields(case, case.outcome)
+        | report.exercise_fields(case)
         | {
             "verification_level": verification.level if verification else None,
             "artifact": f"{folder}/{layout.MODULE}" if report.delivered_module(case) else None,
@@ -78,6 +80,7 @@ def case_summary(run: Run, member: Member, error: str | None = None) -> CaseSumm
             "review": case.review,
             "revocation": case.revocation,
             "revoked_fixes": case.flags,
+            "line_evidence": f"{folder}/{layout.LINE_EVIDENCE_PAGE}" if case.exercise else None,
         }
     )
 
@@ -91,6 +94,8 @@ def summarize(run: Run, errors: Mapping[CaseRef, str] | None = None) -> Summary:
 
 def summary_of(run: Run, cases: tuple[CaseSummary, ...], finished_at: datetime | None) -> Summary:
     counts = Counter(case.status or OPEN for case in cases)
+    measured = [case for case in cases if headline(case)]
+    exercised = Counter(case.exercised for case in measured)
     return Summary(
         run_id=run.id,
         kernel_versions=tuple(target.release for target in run.created.settings.targets),
@@ -103,7 +108,38 @@ def summary_of(run: Run, cases: tuple[CaseSummary, ...], finished_at: datetime |
         invalid=_invalid(run),
         candidates=sum(case.candidate is not None for case in cases),
         flagged=sum(bool(case.artifact and case.revoked_fixes) for case in cases),
+        exercised={str(each): exercised[each] for each in Exercised} if measured else None,
+        line_counts=_together(case.line_counts for case in measured) if measured else None,
     )
+
+
+def _together(counts: Iterable[LineCounts | None]) -> LineCounts:
+    total: Counter[str] = Counter()
+    for each in filter(None, counts):
+        total.update(dict(each))
+    return LineCounts(**total)
+
+
+def headline(case: CaseSummary) -> str | None:
+    """Only of a module that is on offer. Of any other, why it is not comes first."""
+    return case.headline if case.artifact or case.candidate else None
+
+
+def what_ran(summary: Summary) -> str | None:
+    counts, lines = summary.exercised, summary.line_counts
+    if not (counts and lines):
+        return None
+    total = sum(counts.values())
+    return (
+        f"A replaced function was entered in {total - counts[Exercised.NONE]} of {total} "
+        f"{'module' if total == 1 else 'modules'}, and a changed line ran in "
+        f"{counts[Exercised.CHANGED_LINES]}. Of their changed lines that have code, {lines.ran} of "
+        f"{lines.ran + lines.not_run + lines.unknown} ran."
+    )
+
+
+def _lines_link(case: CaseSummary) -> str:
+    return f" [What ran]({case.line_evidence})" if case.line_evidence else ""
 
 
 def detail(case: CaseSummary) -> str:
@@ -133,6 +169,8 @@ def markdown(summary: Summary) -> bytes:
         "",
         f"Kernel {text(', '.join(summary.kernel_versions))}: {text(tally(summary))}.",
     ]
+    if ran := what_ran(summary):
+        head += ["", ran]
     others = [case for case in summary.cases if not case.candidate]
     if others:
         head += ["", "| CVE | Status | Detail | Summary |", "|---|---|---|---|"]
@@ -140,12 +178,13 @@ def markdown(summary: Summary) -> bytes:
         link = f"{case.folder}/{layout.REPORT if case.status else layout.STATE}"
         head.append(
             f"| [{text(case.folder)}]({link}) | `{case.status or OPEN}` | `{detail(case)}` "
-            f"| {text(case.summary or '')} |"
+            f"| {text(case.summary or '')}{_lines_link(case)} |"
         )
     unshown = len(summary.duplicates) - _DUPLICATES_SHOWN
     sections = {
         "Candidates for review": [
             f"- [{text(case.folder)}]({case.candidate}): {text(case.summary or '')}"
+            f"{_lines_link(case)}"
             for case in summary.cases
             if case.candidate
         ],

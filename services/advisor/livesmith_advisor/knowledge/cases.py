@@ -96,7 +96,8 @@ def _outcome(
     units = analysis.units if analysis else ()
     code = failure.reason_code.value if failure else skip.reason.value if skip else ""
     ending = failure or skip
-    said = f"{ending.summary} {ending.next_step}" if ending else "Built, audited and verified."
+    ran = f" {case.exercise.headline}" if case.exercise else ""
+    said = f"{ending.summary} {ending.next_step}" if ending else f"Built, audited and loaded.{ran}"
     # The ending quotes a ruling from another run, and that run may be confidential.
     quotes_another_run = case.noted or case.barred_by not in (None, *case.rulings)
     lines = [

@@ -22,6 +22,7 @@ _OF_THE_CASE = {
     Kind.MODULE: layout.MODULE,
     Kind.ORIGINAL_PATCH: layout.ORIGINAL_PATCH,
     Kind.VERIFICATION: layout.VERIFICATION,
+    Kind.LINE_EVIDENCE: layout.LINE_EVIDENCE,
     Kind.FAILURE: layout.FAILURE,
     Kind.PATCH_IR: layout.PATCH_IR,
     Kind.CHANGE_UNITS: layout.CHANGE_UNITS,

@@ -12,7 +12,7 @@ from livesmith_contracts.report import AttemptRecord, CaseSummary
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import beside, report, rounds
 from livesmith_reporter.api.artifacts import name_of
-from livesmith_reporter.case_files import Files, generation_files
+from livesmith_reporter.case_files import Files, generation_files, line_evidence
 from livesmith_reporter.caveats import caveats
 from livesmith_reporter.summary import case_summary
 from livesmith_reporter.web import excerpts
@@ -104,10 +104,11 @@ async def _attempt(attempt: Attempt, case: Case, view: CaseView, blobs: Blobs) -
     name = view.file(kind, attempt.index) if kind else None
     spans = [(signal.line_start, signal.line_end) for signal in signals if signal.source == name]
     audit = attempt.build.audit if attempt.build else None
+    lines = await line_evidence(attempt, blobs)
     return AttemptView(
         attempt=attempt,
         record=record,
-        diff=excerpts.diff(await blobs.get(patch)) if patch else None,
+        diff=excerpts.diff(await blobs.get(patch), lines) if patch else None,
         failed_log=kind,
         failing=excerpts.failing_lines(await blobs.get(log), spans) if log else None,
         audit=await blobs.get_model(audit, Audit) if audit else None,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from livesmith_contracts.exercise import LineEvidence
+from livesmith_reporter.marked_diff import Mark, lines_of, marked
 from livesmith_runtime.text import printable
 
 MAX_DIFF_LINES = 1500
@@ -17,6 +19,7 @@ class Line:
     number: int
     kind: str
     text: str
+    mark: Mark | None = None
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,9 @@ class Excerpt:
     lines: Sequence[Line]
     total: int
 
-
-def _split(data: bytes) -> list[str]:
-    """At line feeds only, as the advisor counts them."""
-    return data.decode(errors="replace").removesuffix("\n").split("\n")
+    @property
+    def is_marked(self) -> bool:
+        return any(line.mark for line in self.lines)
 
 
 def _shown(line: str) -> str:
@@ -41,15 +43,18 @@ def diff_kind(line: str) -> str:
     return {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "")
 
 
-def diff(patch: bytes) -> Excerpt:
-    lines = _split(patch)
-    shown = enumerate(lines[:MAX_DIFF_LINES], 1)
-    return Excerpt([Line(n, diff_kind(line), _shown(line)) for n, line in shown], len(lines))
+def diff(patch: bytes, evidence: LineEvidence | None = None) -> Excerpt:
+    lines = marked(patch, evidence)
+    shown = [
+        Line(number, diff_kind(line), _shown(line), mark)
+        for number, (line, mark) in enumerate(lines[:MAX_DIFF_LINES], 1)
+    ]
+    return Excerpt(shown, len(lines))
 
 
 def failing_lines(log: bytes, spans: Sequence[tuple[int, int]]) -> Excerpt:
     """The cited lines amid their neighbours. Where none is cited, the end of the log."""
-    lines = _split(log)
+    lines = lines_of(log)
     inside = (range(max(start, 1), min(end, len(lines)) + 1)[:_MAX_CITED] for start, end in spans)
     cited = set(sorted({number for span in inside for number in span})[:_MAX_CITED])
     around = {near for n in cited for near in range(n - _CONTEXT, n + _CONTEXT + 1)}

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import jinja2
 
 from livesmith_contracts.report import CaseSummary
-from livesmith_reporter import beside, summary
+from livesmith_reporter import beside, exercise_page, summary
 from livesmith_reporter.web.case_view import CaseView
 from livesmith_reporter.web.excerpts import diff_kind
 from livesmith_runtime.text import printable
@@ -27,6 +27,7 @@ STATES = {
     "skipped": "skipped",
     summary.OPEN: "in progress",
 }
+_SIGNS = {"ran": "✓", "not_run": "✗", "no_code": "·", "unknown": "?"}
 
 
 class Links(Protocol):
@@ -97,8 +98,20 @@ _TEMPLATES.filters.update(
     state=_state,
     detail=summary.detail,
     diff_kind=diff_kind,
+    headline=summary.headline,
+    counted=exercise_page.counted,
+    never_ran=exercise_page.never_ran,
+    differing=exercise_page.differing,
+    sentence=exercise_page.sentence,
+    output_diff=exercise_page.output_diff,
 )
-_TEMPLATES.globals.update(shares=_shares, STATES=STATES, MAX_BESIDE=beside.MAX_LINES)
+_TEMPLATES.globals.update(
+    shares=_shares,
+    STATES=STATES,
+    MAX_BESIDE=beside.MAX_LINES,
+    RESULTS=exercise_page.RESULTS,
+    SIGNS=_SIGNS,
+)
 
 
 def render(template: str, links: Links, **values: Any) -> str:
