@@ -28,13 +28,22 @@ async def download_with_dependencies(names: Sequence[str], settings: Settings) -
         for name in ("lists", "archives", "no-archives"):
             (folder / name / "partial").mkdir(parents=True, exist_ok=True)
         (folder / "status").touch()
-        install = ["install", "--yes", "--download-only", "--no-install-recommends"]
         # One unreachable source fails `update`, so only the download decides.
         await _apt_get(folder, "archives", ["update"])
-        listed = _checked(await _apt_get(folder, "no-archives", [*install, "--print-uris", *names]))
-        _checked(await _apt_get(folder, "archives", [*install, *names]))
-    found = re.findall(r"^'\S+' (\S+\.deb) ", listed, re.MULTILINE)
+        found = await _download(folder, names)
     return [folder / "archives" / name for name in sorted(found)]
+
+
+async def _download(folder: Path, names: Sequence[str]) -> set[str]:
+    """Packages that conflict are fetched apart, which does no harm as none is installed."""
+    install = ["install", "--yes", "--download-only", "--no-install-recommends"]
+    listing = await _apt_get(folder, "no-archives", [*install, "--print-uris", *names])
+    if listing.return_code != 0 and "broken packages" in listing.text and len(names) > 1:
+        half = len(names) // 2
+        return await _download(folder, names[:half]) | await _download(folder, names[half:])
+    listed = _checked(listing)
+    _checked(await _apt_get(folder, "archives", [*install, *names]))
+    return set(re.findall(r"^'\S+' (\S+\.deb) ", listed, re.MULTILINE))
 
 
 async def _apt_get(folder: Path, archives: str, words: Sequence[str]) -> process.Completed:
