@@ -44,7 +44,7 @@ class Sources:
                     hint=f"Give a folder {'that is a clone' if option == 'stable_git' else named}.",
                 )
 
-    def read(self, cve_id: str) -> Found:
+    def read(self, cve_id: str, *, briefly: bool = False) -> Found:
         fixes: tuple[File, ...] = ()
         check = problem = None
         try:
@@ -54,7 +54,7 @@ class Sources:
             problem = one_line(f"{error} {error.hint}")
         if self._record_folder is None or not cve_id.startswith("CVE-"):
             return Found((), fixes, check, problem)
-        records, unread = self._record_folder.read(cve_id)
+        records, unread = self._record_folder.read(cve_id, briefly=briefly)
         records += self._record_folder.brought_by(
             cve_id, records, _commits_in(fixes) if fixes else ()
         )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -36,14 +36,22 @@ class RecordFolder:
         self._folders = cache(self._filled_folders)
         self._this_year = datetime.now(UTC).year
 
-    def read(self, cve_id: str) -> tuple[list[File], list[tuple[str, str]]]:
-        """Its records, and the name of each that cannot be read, with the reason."""
+    def read(
+        self, cve_id: str, *, briefly: bool = False
+    ) -> tuple[list[File], list[tuple[str, str]]]:
+        """Its records, and the name of each that cannot be read, with the reason.
+
+        `briefly` leaves out an announcement that has the records beside it which it was made from.
+        """
         _, year, number = cve_id.split("-")
         own = [f"{cve_id}{suffix}" for suffix in _SUFFIXES]
-        found, unread = [], []
+        found: list[File] = []
+        unread = []
         for folder in self._folders(year, int(number) // 1000):
             for file in filter(self._listing(folder).__contains__, own):
                 name = f"{folder}{file}"
+                if briefly and file.endswith(".mbox") and _say_it_all(cve_id, folder, dict(found)):
+                    continue
                 try:
                     found.append((name, self._read(name)))
                 except InputError as error:
@@ -138,6 +146,12 @@ def _said(cve_id: str, file: File) -> Statement | None:
         return records.read(cve_id, *file)[1]
     except RecordError:
         return None
+
+
+def _say_it_all(cve_id: str, folder: str, read: Mapping[str, bytes]) -> bool:
+    names = (f"{folder}{cve_id}{suffix}" for suffix in (".dyad", ".json"))
+    dyad, record = (_said(cve_id, (name, read[name])) if name in read else None for name in names)
+    return bool(dyad and record and record.metadata.title and record.metadata.program_files)
 
 
 def _fixes_in(said: Statement | None) -> set[str]:

@@ -20,7 +20,9 @@ from livesmith.ledger.losses import LossWatch
 from livesmith.ledger.upgrade import enforce_old_revocations
 from livesmith.workdirs import Workdirs
 from livesmith_contracts import subjects
-from livesmith_contracts.events import BY_HAND
+from livesmith_contracts.events import BY_HAND, Event
+from livesmith_contracts.inputs import Manifest
+from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_kernel.tools import Tools
 from livesmith_reporter.folder import rewrite_existing
 from livesmith_runtime import embedded, latest
@@ -124,7 +126,7 @@ async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncItera
                 from livesmith_kernel.prepare import host  # it loads pyelftools and PyYAML
 
                 await host.install_tools(settings, console.Bars(), "nats-server")
-            server = embedded.attach(settings.home, nats_server)
+            server = embedded.attach(settings.home, nats_server, _build_validators)
             url, tls = await stack.enter_async_context(server), None
         bus = await stack.enter_async_context(
             connect(url, tls=tls, claims=RunClaims(settings.home))
@@ -132,6 +134,12 @@ async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncItera
         session = Session(settings, bus, Author(BY_HAND, f"{_user()}@{socket.gethostname()}"))
         stack.push_async_callback(session.claims.aclose)
         yield session
+
+
+def _build_validators() -> None:
+    """Those that reading a run needs. It takes about as long as a server does to start."""
+    for model in (Event, Manifest, CaseSummary, Summary):
+        model.model_rebuild()
 
 
 def _user() -> str:

@@ -7,6 +7,7 @@ outcome of a step nor a success without its evidence can be stored.
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
 
 from livesmith_contracts import events as ev
@@ -232,7 +233,12 @@ def next_step(case: Case) -> ev.Step | None:
     attempt = len(case.attempts) + (name is StepName.APPLY)
     rounds = case.attempts[-1].rounds if case.attempts else ()
     refusals = sum(entry.refused is not None for entry in rounds)
-    return ev.Step(generation=case.generation, name=name, attempt=attempt, refusals=refusals)
+    return _step(case.generation, name, attempt, refusals)
+
+
+@lru_cache(maxsize=256)  # every event asks, and there are few answers
+def _step(generation: int, name: StepName, attempt: int, refusals: int) -> ev.Step:
+    return ev.Step(generation=generation, name=name, attempt=attempt, refusals=refusals)
 
 
 def can_rewrite(case: Case) -> bool:
@@ -473,6 +479,8 @@ def _favoured(case: Case, event: ev.Event, fact: ev.RulingApplied) -> Case:
 
 def _after_the_trial(case: Case, event: ev.Event) -> Case:
     """The VM may have raised a doubt that whoever approved this module elsewhere never saw."""
+    if not case.pending:
+        return _end(case, event, _verified(case))
     pending, case = case.pending, replace(case, pending=(), review=None)
     if approval := next((ruling for ruling in pending if covers(ruling, case)), None):
         case = replace(case, review=_review(approval, elsewhere=True))

@@ -15,7 +15,7 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,14 +60,19 @@ class Home:
 
 
 @contextlib.asynccontextmanager
-async def attach(folder: Path, nats_server: Path) -> AsyncIterator[str]:
-    """Yield the server's URL, which holds its token. Raises if the server cannot be kept up."""
+async def attach(
+    folder: Path, nats_server: Path, meanwhile: Callable[[], object] | None = None
+) -> AsyncIterator[str]:
+    """Yield the server's URL, which holds its token. Raises if the server cannot be kept up.
+
+    `meanwhile` is called if a server has to be started, while that happens.
+    """
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     home = Home(folder)
     keepers: list[Keeper] = []
     try:
         async with files.locked(home.clients_lock, shared=True):
-            url = await _find_or_start(home, nats_server, keepers)
+            url = await _find_or_start(home, nats_server, keepers, meanwhile)
             async with interrupted_by(_restart_when_dead(home, nats_server, url, keepers)):
                 yield url
     finally:
@@ -124,7 +129,12 @@ def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
         )
 
 
-async def _find_or_start(home: Home, nats_server: Path, keepers: list[Keeper]) -> str:
+async def _find_or_start(
+    home: Home,
+    nats_server: Path,
+    keepers: list[Keeper],
+    meanwhile: Callable[[], object] | None = None,
+) -> str:
     """A keeper that it starts is added to `keepers`."""
     keeper = None
     with contextlib.suppress(TimeoutError):
@@ -133,6 +143,8 @@ async def _find_or_start(home: Home, nats_server: Path, keepers: list[Keeper]) -
                 # Tried again each time: the lock's holder may only have been looking at it.
                 if keeper is None and (keeper := _start_keeper(home, nats_server)):
                     keepers.append(keeper)
+                    if meanwhile:
+                        meanwhile()
                 with contextlib.suppress(FileNotFoundError):
                     return home.url_file.read_text().strip()
                 await asyncio.sleep(0.01)

@@ -131,6 +131,17 @@ class _Feed:
         return self._messages
 
 
+def _place(message: Msg) -> tuple[int, int, int]:
+    """Its sequence in the stream and for its consumer, and how many are to come.
+
+    `Msg.metadata` has the same, and takes as long to make as the event does to decode.
+    """
+    tokens = message.reply.split(".")
+    # The longer form of the subject also names a domain and an account.
+    stream, consumer, _, pending = tokens[5:] if len(tokens) == 9 else tokens[7:11]
+    return int(stream), int(consumer), int(pending)
+
+
 class Log:
     def __init__(self, client: Client, js: JetStreamContext) -> None:
         self._client = client
@@ -143,12 +154,14 @@ class Log:
             after = message.seq
             yield Stored(after, message.subject, message.data or b"")
 
-    async def read_many(self, subject: str, after: int = 0) -> AsyncIterator[Stored]:
-        """`read`, which goes on in batches once there prove to be many."""
-        count = 0
+    async def read_many(
+        self, subject: str, after: int = 0, *, expected: int = 0
+    ) -> AsyncIterator[Stored]:
+        """`read`, which goes on in batches once there prove to be many, or if many are expected."""
+        count, singly = 0, 1 if expected >= _WORTH_A_SCAN else _WORTH_A_SCAN
         async for stored in self.read(subject, after):
             yield stored
-            if (count := count + 1) == _WORTH_A_SCAN:
+            if (count := count + 1) == singly:
                 async for later in self.scan(stored.sequence, await self.position(), subject):
                     yield later
                 return
@@ -174,10 +187,9 @@ class Log:
             while left and after < until:
                 batch = min(_SCAN_BATCH, left, until - after)
                 for message in await feed.fetch(batch):
-                    about, count = message.metadata, count + 1
-                    if about.sequence.consumer != count:
+                    (after, delivered, left), count = _place(message), count + 1
+                    if delivered != count:
                         raise nats.errors.Error("a message of the log was lost on its way")
-                    after, left = about.sequence.stream, about.num_pending
                     if after <= until:
                         yield Stored(after, message.subject, message.data)
         finally:

@@ -95,8 +95,9 @@ class Run:
 
     async def catch_up(self) -> list[Member]:
         """Read what was appended since the last call, and return the cases that it touched."""
-        touched = {}
-        async for stored in self._bus.log.read_many(subjects.run_events(self.id), self.sequence):
+        touched, subject = {}, subjects.run_events(self.id)
+        expected = len(self.members) if self.sequence == self.stored.sequence else 0
+        async for stored in self._bus.log.read_many(subject, self.sequence, expected=expected):
             if member := self.take(stored):
                 touched[stored.subject] = member
         return list(touched.values())

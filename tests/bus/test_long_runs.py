@@ -90,6 +90,8 @@ async def test_a_long_read_gives_one_runs_messages_once_and_in_order(bus):
         after = wanted[skipped - 1][0] if skipped else 0
         found = [(m.sequence, m.subject, m.data) async for m in bus.log.read_many(A_RUN, after)]
         assert found == wanted[skipped:]
+        at_once = bus.log.read_many(A_RUN, after, expected=600)
+        assert [(m.sequence, m.subject, m.data) async for m in at_once] == found
     assert await js.consumers_info(subjects.LOG_STREAM) == []
 
     scan = bus.log.scan(0, 800)

@@ -1,6 +1,7 @@
 """The folders that `--fixes` and `--records` name, as far as the resolver's answer."""
 
 import gzip
+import json
 import os
 
 import pytest
@@ -65,6 +66,21 @@ async def test_the_fixes_of_the_cves_that_a_fix_brought_follow_it(record, ask, s
     assert [commit.role for commit in found.selected] == ["fix", "follow_up", "follow_up"]
     # A kernel that has the fix is exposed to the later CVE, and not to this one.
     assert (await ask("6.1.10")).commit_ids == [STABLE]
+
+
+@pytest.mark.parametrize("damaged", [None, ".dyad", ".json"])
+def test_a_brief_reading_has_the_announcement_only_in_place_of_another_record(
+    record, write, tmp_path, damaged
+):
+    name, sources = f"records/cve/published/{CVE[4:8]}/{CVE}", Sources(records=tmp_path / "records")
+    cna = {"title": "net: a fix", "affected": [{"programFiles": ["net/core.c"]}]}
+    write(f"{name}.json", json.dumps({"cveMetadata": {"cveId": CVE}, "containers": {"cna": cna}}))
+    record(CVE, cves.PAIRS, ".mbox")
+    if damaged:
+        write(f"{name}{damaged}", "{")
+    whole = sources.read(CVE).records
+    assert len(whole) == 3
+    assert sources.read(CVE, briefly=True).records == (whole if damaged else whole[:2])
 
 
 async def test_a_folder_of_cve_json_tells_of_later_cves_too(write, ask):

@@ -7,6 +7,7 @@ import typer
 
 from livesmith import console, views
 from livesmith.commands import options
+from livesmith.garbage import lasting
 from livesmith.remote.settings import chosen_server
 from livesmith.session import Session, execute, open_session
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
@@ -46,7 +47,8 @@ def status(
 
 
 async def _show_run(session: Session, name: str, as_json: bool) -> None:
-    run = await session.find_run(name)
+    with lasting():
+        run = await session.find_run(name)
     present = [] if run.finished else await roll_call(session.bus.client)
     waiting, progress = views.unserved(run, present), progress_by_folder(run, present)
     command = f"livesmith run --resume {run.id}" if session.embedded else "livesmith serve NAME"

@@ -6,6 +6,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from livesmith.garbage import lasting
 from livesmith.repeats import RefusingRepeats
 
 # The module of each command, and its line in `livesmith --help`. A test holds that line to the
@@ -102,5 +103,6 @@ class LazyCommands(RefusingRepeats):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
-            self.add_command(load(args[0]))
+            with lasting():
+                self.add_command(load(args[0]))
         return super().resolve_command(ctx, args)

@@ -110,7 +110,7 @@ class _Assessor:
             console.say(summary, "yellow")
             return self._on_all(entry, SkipReason.INVALID_ID, None, summary)
         try:
-            found = self._sources.read(entry.name)
+            found = self._sources.read(entry.name, briefly=True)
             return [await self._on(target, entry.name, found) for target in self._targets]
         except Fault as fault:
             return self._on_all(entry, Need.UNKNOWN, fault.code, f"{fault} {fault.hint}")

@@ -72,7 +72,7 @@ def read_json(cve_id: str, data: bytes) -> tuple[str, Statement]:
 
 def _parsed(data: bytes) -> Any:
     try:
-        return from_json(data)
+        return from_json(data, cache_strings="keys")
     except ValueError:  # the faster parser takes only UTF-8, and no lone surrogate
         return json.loads(decode_text(data))
 
