@@ -1,6 +1,6 @@
 """`livesmith workloads`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,14 +12,19 @@ from livesmith_kernel.target import DEFAULT_RELEASE, Target
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings, load_settings
 from livesmith_runtime.text import first_few, printable
-from livesmith_verifier.workloads import disks, library, measure, plan
+from livesmith_verifier.workloads import disks, library
 from livesmith_verifier.workloads.library import Workload
-from livesmith_verifier.workloads.measure import Measured, Measurements
+
+# `measure` and `plan` load asyncssh, so they are imported where they are used.
+if TYPE_CHECKING:
+    from livesmith_verifier.workloads.measure import Measured, Measurements
 
 app = typer.Typer(no_args_is_help=True, help="List, measure and try the verifier's workloads.")
 
 
 def _target(release: str, settings: Settings) -> Target:
+    from livesmith_verifier.workloads import plan
+
     if (target := targets.find(settings.cache, release)) is None:
         raise InputError(
             f"The target {release} is not prepared.",
@@ -34,6 +39,8 @@ def _target(release: str, settings: Settings) -> Target:
 
 
 def _row(workload: Workload, target: Target, settings: Settings) -> dict[str, object]:
+    from livesmith_verifier.workloads import measure
+
     measured = measure.recall(workload, target, settings)
     state, why, seconds, functions = "not_measured", None, None, None
     if off := workload.lacks(target):
@@ -80,17 +87,21 @@ def measure_workloads(
     _show(target, settings, as_json)
 
 
-async def measure_all(target: Target, settings: Settings) -> Measurements:
+async def measure_all(target: Target, settings: Settings) -> "Measurements":
+    from livesmith_verifier.workloads import plan
+
     measurements, workloads = await with_tools(target, settings), plan.applicable(target, settings)
     with console.Bars().task(f"measure {len(workloads)} workloads", len(workloads)) as advance:
         await measurements.of_all(workloads, advance)
     return measurements
 
 
-async def with_tools(target: Target, settings: Settings) -> Measurements:
+async def with_tools(target: Target, settings: Settings) -> "Measurements":
+    from livesmith_verifier.workloads import measure, plan
+
     with console.still("fetching the workloads' tools"):
         tools = await disks.tools(plan.applicable(target, settings), settings)
-    return Measurements(target, tools, settings)
+    return measure.Measurements(target, tools, settings)
 
 
 @app.command("try")
@@ -118,7 +129,7 @@ def try_workloads(
     raise typer.Exit(0 if execute(work()) else 1)
 
 
-def _print(measured: Measured) -> bool:
+def _print(measured: "Measured") -> bool:
     name, found = measured.workload.name, measured.measurement
     for phase, text in found.expected.items():
         print(f"-- {name}: {phase}, in {' s, then '.join(map(str, found.seconds[phase]))} s")
