@@ -11,9 +11,9 @@ make() {
 	mkdir export new old brief
 	quietly mkfs.ext4 -q -b 4096 -N 512 -O ^has_journal image 24M
 	mount -o loop image export
-	start_daemons
+	start_daemons -N 2 -N 3
 	exportfs -i -o rw,no_root_squash,no_subtree_check,fsid=0,crossmnt '*:/work/export'
-	serve
+	serve_version_4
 	attach new vers=4.2,rsize=65536,wsize=65536
 	attach old vers=4.0
 	fileops new fill
