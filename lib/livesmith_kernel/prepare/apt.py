@@ -61,10 +61,9 @@ async def _apt_get(folder: Path, archives: str, words: Sequence[str]) -> process
     (folder / "apt.conf").write_text(
         "".join(f"#clear APT::Update::{hook};\n" for hook in ("Post-Invoke", "Post-Invoke-Success"))
     )
+    overrides = (f"-o{name}={value}" for name, value in options.items())
     return await process.run(
-        ["apt-get", "-qq", "-c", folder / "apt.conf"]
-        + [f"-o{name}={value}" for name, value in options.items()]
-        + [*words],
+        ["apt-get", "-qq", "-c", folder / "apt.conf", *overrides, *words],
         env={name: os.environ[name] for name in PROXY_SETTINGS if name in os.environ},
         timeout=_SECONDS,
         check=False,

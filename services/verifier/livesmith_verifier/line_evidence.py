@@ -19,7 +19,7 @@ def first_ran(code: Code | None, executed: Executed) -> Sighting:
     groups = filter(None, (code.instructions, code.statement_starts))
     needed = [earliest([executed.first_ran(span) for span in spans]) for spans in groups]
     if not code.instructions or any(each is False for each in needed):
-        return False
+        return None if code.partial else False
     return None if None in needed else max(filter(None, needed))
 
 
