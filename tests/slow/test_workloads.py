@@ -5,7 +5,8 @@ import pytest
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import verify
 from tests.conftest import DEBIAN
-from tests.support.livepatches import job_from
+from tests.support.cves import SHARED
+from tests.support.livepatches import unaudited_job
 from tests.support.processes import outcomes
 from tests.support.toy import edit
 
@@ -34,6 +35,7 @@ TOO_BIG = "\tif (qdisc_pkt_len(skb) > q->max_size) {\n"
 ENQUEUE = "\tret = qdisc_enqueue(skb, q->qdisc, to_free);\n"
 DROP = "return qdisc_drop(skb, sch, to_free);\n"
 HARMLESS = f'\tif (len == 7777) {{\n\t\tpr_info("an odd length\\n");\n\t\t{DROP}\t}}\n'
+CASES = SHARED.parent / "cases"
 ONE, TWO, THREE = (f"CVE-2026-000{n}" for n in range(1, 4))
 
 
@@ -94,7 +96,7 @@ def test_a_run_says_which_lines_ran_and_catches_a_broken_subsystem(cli, debian):
 
 
 async def test_kprobes_see_the_same_lines_as_the_emulator(debian, folder):
-    job = await job_from(debian, "lp_bucket", [(TBF, TOO_BIG, HARMLESS + TOO_BIG)])
+    job = await unaudited_job(debian, "lp_bucket", edit(debian, TBF, TOO_BIG, HARMLESS + TOO_BIG))
     seen = {}
     for way in ("auto", "kprobes"):
         settings = Settings(
@@ -107,9 +109,24 @@ async def test_kprobes_see_the_same_lines_as_the_emulator(debian, folder):
 
 
 async def test_objects_from_before_the_livepatch_show_what_new_ones_cannot(debian, folder):
-    key = "msg_params.key = key;"
-    job = await job_from(debian, "lp_keys", [("ipc/msg.c", key, "msg_params.key = key * 16;")])
+    patch = edit(debian, "ipc/msg.c", "msg_params.key = key;", "msg_params.key = key * 16;")
+    job = await unaudited_job(debian, "lp_keys", patch)
     result = await verify(job, Settings(workloads="test-queues", workload_dir=folder))
     assert result.finding.code == "workload_failed"
     assert "with objects from before the livepatch" in result.finding.summary
     assert "msgget(key, 0): ENOENT" in result.finding.summary
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="the folder shared/cases is absent")
+@pytest.mark.parametrize(
+    ("name", "workloads", "code"),
+    [
+        ("charge-amount-changes", "ipc", "kernel_warning"),
+        ("tree-order-changes", "epoll-aio-pipes", "workload_failed"),
+        ("journal-thread-loop", "fs-ext4", "transition_stalled"),
+    ],
+)
+async def test_the_library_stops_what_the_audit_would_have(debian, name, workloads, code):
+    job = await unaudited_job(debian, "lp_hazard", (CASES / f"{name}.patch").read_text())
+    result = await verify(job, Settings(workloads=workloads))
+    assert result.finding.code == code

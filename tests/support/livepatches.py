@@ -82,12 +82,13 @@ async def build(target, name, edits, **settings):
     return built.module
 
 
-async def job_from(target, name, edits, **more):
-    """With the builder's account of the changed lines. The audit's doubts are left unheard."""
-    job = BuildJob(target, patch_of(target, edits).encode(), name, for_review=True)
-    built = await Builder(Settings()).build(job)
+async def unaudited_job(target, name, patch):
+    """With the builder's account of the changed lines, and whatever the audit would have said."""
+    builder = Builder(Settings(result_cache=False))
+    with mock.patch("livesmith_builder.build._judge", return_value=(None, None)), recorded_builds():
+        built = await builder.build(BuildJob(target, patch.encode(), name))
     assert built.module, built.log
-    return job_of(target, built.module, changed=built.changed_code, **more)
+    return job_of(target, built.module, changed=built.changed_code)
 
 
 async def sleeper(target):
