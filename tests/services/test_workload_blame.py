@@ -98,6 +98,15 @@ async def test_a_bundle_may_show_only_the_difference_that_was_approved():
     assert await settled(vms(), set()) == ("workload_failed", "different", 0)
 
 
+async def test_an_approval_does_not_cover_another_difference_that_starts_alike():
+    def vms(last):
+        output = replace(REFUSED, text="0 of 4\n" * 100 + last)
+        return Vms(output, output, check=CheckOutcome.HELD)
+
+    approved = (await blame.settle(vms("refused"), PLAN, SimpleNamespace(accepted=None))).review
+    assert await settled(vms("lost"), approved) == ("workload_failed", "different", 0)
+
+
 def test_a_difference_deep_in_a_long_output_is_shown_and_cut_short():
     old = [f"line {number}" for number in range(9000)]
     new = [*old[:8000], *["other\x1b[2J"] * 30, *old[8001:]]

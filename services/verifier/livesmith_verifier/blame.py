@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Finding
 from livesmith_contracts.exercise import LineEvidence, WorkloadRun
@@ -121,6 +122,13 @@ def _described(plan: Plan, name: str, found: list[Output]) -> str:
     return "\n".join([f"Its `{first.phase}` printed something else {first.moment}:", *lines])
 
 
+def _sentence(name: str, detail: str, found: list[Output]) -> str:
+    """An approval is matched by these words, so they end with a digest of all that differed."""
+    whole = digest(repr(sorted({(output.phase, output.text) for output in found})).encode())
+    start = one_line(f"The workload {name} differs from the unpatched kernel. {detail}", 500)
+    return f"{start} (difference {whole[:12]})"
+
+
 def _verdict(
     run: Run,
     blamed: Mapping[str, list[Output]],
@@ -138,10 +146,7 @@ def _verdict(
             results.append(WorkloadRun(name=name, result="same" if is_whole else "unfinished"))
     if run.finding or not blamed:
         return Verdict(run, run.finding, tuple(results))
-    said = {
-        name: one_line(f"The workload {name} differs from the unpatched kernel. {detail}", 500)
-        for name, detail in details.items()
-    }
+    said = {name: _sentence(name, details[name], found) for name, found in blamed.items()}
     # A new check may rightly refuse what was allowed. That cannot be why only old objects differ.
     may_be_meant = line_evidence.may_have_refused(run.evidence)
     for name, found in blamed.items():

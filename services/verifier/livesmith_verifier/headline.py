@@ -52,7 +52,7 @@ def _lines_that_ran(evidence: LineEvidence, counts: LineCounts) -> str:
 def _only_entered(entered: Sequence[str], counts: LineCounts) -> str:
     ran = f"the new {first_few(entered, 2)} ran"
     if not (total := _with_code(counts)):
-        return f"{ran}, and the patch adds no line that has code of its own"
+        return f"{ran}, and no changed line has code of its own" if counts.no_code else ran
     if counts.unknown:
         return f"{ran}, but no changed line was seen to"
     if total == 1:
