@@ -1,5 +1,5 @@
 // Multipath TCP connections with several subflows, their socket options, and fallback to TCP.
-// options: MPTCP MPTCP_IPV6 VETH
+// options: MPTCP MPTCP_IPV6 VETH NET_SCH_NETEM
 #include "network.h"
 
 #include <linux/sockios.h>
@@ -94,6 +94,17 @@ static void short_connections(void)
 	both_ways("connected again", pair, 3000);
 	close_pair(pair);
 
+	// A server that answers with SYN cookies.
+	enter_net("peer");
+	put("/proc/sys/net/ipv4/tcp_syncookies", "2");
+	enter_net(NULL);
+	pair = stream_pair(IPPROTO_MPTCP, listener, "10.0.0.2", 80);
+	both_ways("from a cookie", pair, 3000);
+	close_pair(pair);
+	enter_net("peer");
+	put("/proc/sys/net/ipv4/tcp_syncookies", "1");
+	enter_net(NULL);
+
 	// Fallback, with plain TCP at either end.
 	pair = stream_pair(IPPROTO_MPTCP, plain_listener, "10.0.0.2", 81);
 	both_ways("to a TCP server", pair, 30000);
@@ -153,10 +164,13 @@ void use(void)
 {
 	both_ways("IPv4", four, 200000);
 	both_ways("IPv6 with checksums", six, 80000);
+	sh("tc qdisc add dev veth0 root netem delay 3ms 3ms duplicate 2%%");
+	transfer("reordered", four.client, four.server, 250000);
+	sh("tc qdisc del dev veth0 root");
 	list_subflows(four.client, MPTCP_TCPINFO, sizeof(struct tcp_info));
 	list_subflows(four.client, MPTCP_SUBFLOW_ADDRS, 256);
 	short_connections();
-	sh("ss -N peer -HMlni | grep -c LISTEN; quietly ss -Mtnie;"
+	sh("in_peer ss -HMlni | grep -c LISTEN; quietly ss -Mtnie;"
 	   "rewrite-settings /proc/sys/net/mptcp");
 	SHOW(lines_with("/proc/net/netstat", "MPTcpExt"));
 }
