@@ -41,7 +41,9 @@ make() {
 }
 
 use() {
-	traffic -c 1 -s 12000 tcp:10.{11..19}.0.2 tcp:fd{11..15}::2 udp:10.{11,13}.0.2 udp:fd{11,13}::2
+	traffic -c 1 -s 12000 tcp:10.{11,{13..16},18,19}.0.2 tcp:fd{11,{13..15}}::2
+	traffic -c 1 -s 12000 udp:10.{11,13}.0.2 udp:fd{11,13}::2
+	traffic -c 2 -s 1000 tcp:10.{12,17}.0.2 tcp:fd12::2
 	ip -6 -force -batch - <<-END | scrub
 		link set t11 type ip6tnl remote fd00::9 hoplimit 9 fwmark 3
 		link set t11 type ip6tnl remote fd00::11:2 dev veth0
