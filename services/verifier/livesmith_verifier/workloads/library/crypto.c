@@ -10,6 +10,8 @@ static struct algorithm standing[] = {
 	{"skcipher", "xts(aes)", 32, 16}, {"aead", "gcm(aes)", 16, 12, 16},
 	{"aead", "authenc(hmac(sha256),cbc(aes))", 16, 16, 16},
 	{"aead", "authencesn(hmac(sha1),cbc(aes))", 16, 16, 12}, {"rng", "drbg_nopr_hmac_sha256", 32},
+	// It outranks what it wraps, so it wraps what other workloads do not use.
+	{"aead", "pcrypt(authenc(hmac(sha224-generic),cbc(aes-generic)))", 16, 16, 14},
 };
 
 void make(void)
