@@ -131,6 +131,7 @@ static void make_tc_and_routes(void)
 	   "ip -batch - <<END\n"
 	   "route add 10.1.0.2 encap bpf xmit pinned /work/pins/xmit headroom 20 dev veth0\n"
 	   "route add fd01::2 encap bpf out pinned /work/pins/out via fd00::2\n"
+	   "route add fd00::/64 dev out metric 2000\n"
 	   "END\n"
 	   "ip route show 10.1.0.2");
 }
@@ -178,12 +179,14 @@ static void send_by_routes(void)
 	enter_net(NULL);
 	pass_data("encapsulated", client_of(SOCK_DGRAM, "10.1.0.2", 7000), far, 100, 100);
 	pass_data("seen on output", client_of(SOCK_DGRAM, "fd01::2", 7000), far, 100, 100);
-	int marked = TRY(socket(AF_INET, SOCK_DGRAM, 0));
-	TRY(bind(marked, endpoint("10.0.0.1", 0), ENDPOINT_SIZE));
-	TRY(set_option(marked, SOL_SOCKET, SO_MARK, 5));
-	TRY(set_option(marked, SOL_SOCKET, SO_BINDTOIFINDEX, out));
-	TRY(connect(marked, endpoint("10.0.0.2", 7000), ENDPOINT_SIZE));
-	pass_data("by neighbour", marked, far, 100, 100);
+	for (int six = 0; six < 2; six++) {
+		int marked = TRY(socket(six ? AF_INET6 : AF_INET, SOCK_DGRAM, 0));
+		TRY(bind(marked, endpoint(six ? "fd00::1" : "10.0.0.1", 0), ENDPOINT_SIZE));
+		TRY(set_option(marked, SOL_SOCKET, SO_MARK, 5));
+		TRY(set_option(marked, SOL_SOCKET, SO_BINDTOIFINDEX, out));
+		TRY(connect(marked, endpoint(six ? "fd00::2" : "10.0.0.2", 7000), ENDPOINT_SIZE));
+		pass_data("by neighbour", marked, far, 100, 100);
+	}
 	show_notes("routes");
 }
 

@@ -1,7 +1,8 @@
 // Transparent huge pages and hugetlb pages, reserved, shared, split, collapsed and given back.
-// options: TRANSPARENT_HUGEPAGE HUGETLBFS
+// options: TRANSPARENT_HUGEPAGE HUGETLBFS USERFAULTFD
 #include "steps.h"
 
+#include <linux/userfaultfd.h>
 #include <sys/shm.h>
 #include <sys/vfs.h>
 
@@ -133,10 +134,30 @@ static void hugetlb_pages(void)
 	SHOW(*views[0]);
 }
 
+// The pool grows and shrinks, and userfaultfd fills a page of it.
+static void pool(void)
+{
+	int faults = TRY(syscall(SYS_userfaultfd, 0));
+
+	put(POOL "nr_hugepages", "16");
+	char *filled = mmap(NULL, HUGE, BOTH, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+	TRY(ioctl(faults, UFFDIO_API, &(struct uffdio_api){UFFD_API}));
+	TRY(ioctl(faults, UFFDIO_REGISTER,
+		  &(struct uffdio_register){{ADDRESS(filled), HUGE}, UFFDIO_REGISTER_MODE_MISSING}));
+	SHOW(ioctl(faults, UFFDIO_COPY, &(struct uffdio_copy){ADDRESS(filled), ADDRESS(shared), HUGE}));
+	close(faults);
+	SHOW(marks(filled, HUGE));
+	SHOW(syscall(SYS_move_pages, 0, 1, &filled, NULL, &(int){0}, 0));
+	SHOW(munmap(filled, HUGE));
+	put("/proc/sys/vm/nr_hugepages", "0");
+	SHOW(number_after("", "/proc/sys/vm/nr_overcommit_hugepages"));
+}
+
 void use(void)
 {
 	in_child(transparent_pages);
 	in_child(hugetlb_pages);
+	in_child(pool);
 	mark(private, HUGE, 2), mark(transparent, 2 * HUGE, 3);
 	printf("%u %u %u\n", marks(shared, 2 * HUGE), marks(private, HUGE), marks(transparent, 2 * HUGE));
 	SHOW(free_in_mount());
