@@ -1,5 +1,5 @@
 # The function tracer in an instance of its own, with filters and probes on one system call.
-# options: FUNCTION_TRACER DYNAMIC_FTRACE
+# options: FUNCTION_TRACER DYNAMIC_FTRACE FUNCTION_GRAPH_TRACER
 
 use() {
 	local traced=__x64_sys_umask
@@ -20,6 +20,14 @@ use() {
 	cat set_ftrace_filter set_ftrace_notrace tracing_on current_tracer
 	echo "!$traced:traceoff:1" >>set_ftrace_filter
 	echo nop >current_tracer
+	echo 1 >set_ftrace_notrace_pid
+	cat set_ftrace_notrace_pid
+	echo ':mod:virtio_blk' >set_ftrace_notrace
+	grep -c -m 3 virtblk_ set_ftrace_notrace
+	echo $traced >../../set_graph_function
+	cat ../../set_graph_function
+	: >../../set_graph_function
+	quietly head -n 3 ../../{enabled_functions,available_filter_functions}
 	cd /work
 	rmdir /sys/kernel/tracing/instances/$ID
 }
