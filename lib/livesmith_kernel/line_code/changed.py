@@ -12,7 +12,7 @@ from livesmith_kernel.csource import COMMENT, LITERAL, Item, Kind, outline
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction
 from livesmith_kernel.line_code.differences import differences
 from livesmith_kernel.line_code.source_code import Copy, SourceCode
-from livesmith_kernel.line_code.source_flow import SourceFlow
+from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Walk
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.statements import Form
@@ -37,6 +37,11 @@ def changed_code(fix: Application, compiled: Sequence[CompiledFunction] | None) 
     )
 
 
+def renumbers_itself(text: str) -> bool:
+    """A file's own #line may give its code another file's name."""
+    return bool(_RENUMBERS.search(text))
+
+
 class _File:
     def __init__(
         self, path: str, fix: Application, compiled: Sequence[CompiledFunction] | None
@@ -49,14 +54,14 @@ class _File:
         self.functions: dict[str, list[Item]] = {}
         for item in self._items:
             self.functions.setdefault(item.name, []).append(item)
-        # A file's own #line may give its code another file's name.
-        self._compiled = None if _RENUMBERS.search(self._after) else compiled
+        self._compiled = None if renumbers_itself(self._after) else compiled
         self._flow = cache(self._read)
-        self._walk = cache(self._follow)
         self._code = cache(self._gather)
 
     @cached_property
     def _bare(self) -> list[str]:
+        """The patched lines without comments."""
+
         def blank(found: re.Match[str]) -> str:
             return " " + "\n" * found[0].count("\n") if found[1] else found[0]
 
@@ -77,16 +82,19 @@ class _File:
                 code = None if self._is_named(line) else Code()
                 yield ChangedLine(file=self._path, line=line, text=text, code=code)
                 continue
-            flow, source = self._flow(item), self._code(item)
-            node = flow.node_at.get(line, 0)
+            if (source := self._code(item)) is None:
+                yield ChangedLine(file=self._path, line=line, text=text, code=None)
+                continue
+            flow = self._flow(item)
+            node = flow.node_at.get(line, HEAD)
             is_check = flow.word(node) == "if" and (item, node) not in checks
             checks.add((item, node))
             yield ChangedLine(
                 file=self._path,
                 line=line,
                 text=text,
-                code=source.of_line(line) if source else None,
-                branch=(source.of_branch(node) if source else Code()) if is_check else None,
+                code=source.of_line(line),
+                branch=source.of_branch(node) if is_check else None,
                 rejects=is_check and flow.rejects(node),
             )
 
@@ -110,21 +118,16 @@ class _File:
         )
 
     def _gather(self, item: Item) -> SourceCode | None:
+        if self._compiled is None:
+            return None
         flow = self._flow(item)
-        if self._compiled is None or not flow.exit or flow.statements[0].form is not Form.OPENING:
+        if not flow.exit or flow.statements[HEAD].form is not Form.OPENING:
             return None
         lines = {(self._path, line) for line in range(item.first_line, item.last_line + 1)}
         holders = [function for function in self._compiled if function.lines & lines]
-        copies = [Copy(f, self._walk(item, f)) for f in holders if f.is_placed]
+        copies = [Copy(f, self._follow(item, f)) for f in holders if f.is_placed]
         return SourceCode(flow, self._bare, copies, has_more=len(copies) < len(holders))
 
     def _follow(self, item: Item, function: CompiledFunction) -> Walk:
         flow, inlined = self._flow(item), function.name != item.name
-        doubtful = {
-            instruction
-            for caller in self.functions.get(function.name, ())
-            if inlined and self._flow(caller).exit
-            for instruction in self._walk(caller, function).doubts
-        }
-        signs = function.signs(self._path, flow, inlined=inlined)
-        return Walk(flow, signs, inlined=inlined, doubtful=doubtful)
+        return Walk(flow, function.signs(self._path, flow, inlined=inlined), inlined=inlined)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from livesmith_contracts.exercise import Span
 from livesmith_kernel.line_code.debug_lines import DebugLines, InlinedCall, Row
@@ -15,12 +16,11 @@ from livesmith_kernel.line_code.machine_flow import (
     HiddenJumps,
     Instruction,
     blocks_of,
-    is_padding,
 )
 from livesmith_kernel.line_code.placement import Placed
 from livesmith_kernel.line_code.places import Relocatable, place
-from livesmith_kernel.line_code.source_flow import SourceFlow
-from livesmith_kernel.line_code.walk import HEAD, Sign, Walk
+from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
+from livesmith_kernel.line_code.walk import Sign
 from livesmith_kernel.symbols import Symbol, source_name
 
 _COLD = re.compile(r"\.cold(\.\d+)?$")
@@ -74,6 +74,7 @@ class CompiledFunction:
         raise ValueError("an instruction lies outside its function")
 
     def signs(self, file: str, flow: SourceFlow, *, inlined: bool) -> dict[Block, list[Sign]]:
+        """What DWARF says of one source function, for each block in order."""
         nodes = flow.node_at
         starts = [row.place for row in self.rows]
         places = sorted(i.place for block in self.blocks for i in block.instructions)
@@ -83,32 +84,47 @@ class CompiledFunction:
                 first, last = (bisect.bisect_left(places, at) for at in (call.start, call.end))
                 called_at |= dict.fromkeys(places[first:last], call.line)
 
+        def is_mark(row: Row) -> bool:
+            if not (row.is_stmt and row.file == file and row.line in nodes):
+                return False
+            # A macro on a later line of a statement has marks too, for statements of its own.
+            node = nodes[row.line]
+            return inlined if node == HEAD else row.line == flow.lines(node)[0]
+
         def of(block: Block, instruction: Instruction) -> Iterator[Sign]:
-            top = block.instructions[0].place
             after = bisect.bisect(starts, instruction.place)
             if not after:
                 return
             row = self.rows[after - 1]
-            here = self.rows[bisect.bisect_left(starts, row.place) : after]
-            for other in here if row.place == instruction.place else ():
-                node = nodes.get(other.line) if other.is_stmt and other.file == file else None
-                if node or (node == HEAD and inlined):
-                    yield Sign(node, other.line, instruction, begins=True)
-            is_own = row.file == file and nodes.get(row.line)
-            line = row.line if is_own else called_at.get(instruction.place)
-            if line is None:
-                return
-            runs_on = row.place == top and row.repeats and not row.is_stmt
-            inherited = row.place < top or (runs_on and (len(here) == 1 or block.joins_from_above))
-            sign = Sign(nodes[line], line, instruction, begins=False)
-            if not Walk.is_firm(block, sign) and (inherited or is_padding(instruction)):
-                sign = sign._replace(inherited=True)
-            yield sign
+            rows = self.rows[bisect.bisect_left(starts, row.place) : after]
+            for mark in filter(is_mark, rows if row.place == instruction.place else ()):
+                yield Sign(nodes[mark.line], mark.line, instruction, is_mark=True)
+            is_direct = row.file == file and nodes.get(row.line)
+            line = row.line if is_direct else called_at.get(instruction.place)
+            tests = block.chooses and instruction is block.instructions[-1]
+            has_line = not (instruction.is_padding or _runs_on(rows, block))
+            if line and (has_line or tests or instruction.calls):
+                yield Sign(nodes[line], line, instruction, is_mark=False)
 
-        return {
-            block: [sign for instruction in block.instructions for sign in of(block, instruction)]
-            for block in self.blocks
-        }
+        found = {b: [sign for each in b.instructions for sign in of(b, each)] for b in self.blocks}
+        for above, block in pairwise(self.blocks):
+            found[block] = [s for s in found[block] if not _trails(s, found[above], above, flow)]
+        return found
+
+
+def _trails(sign: Sign, before: Sequence[Sign], above: Block, flow: SourceFlow) -> bool:
+    """A macro may end with marks that have no code, and so have the address of the next block."""
+    last = above.instructions[-1]
+    touches = sign.instruction.place == last.end and not last.mnemonic.startswith(("jmp", "ret"))
+    goes_on = any(other.node == sign.node for other in before[-1:])
+    return sign.is_mark and touches and goes_on and not flow.is_loop(sign.node)
+
+
+def _runs_on(rows: Sequence[Row], block: Block) -> bool:
+    """Whether the rows of one place only continue the line of the block that lies above this."""
+    row, top = rows[-1], block.instructions[0].place
+    repeats = row.place == top and row.repeats and not row.is_stmt
+    return row.place < top or (repeats and (len(rows) == 1 or block.joins_from_above))
 
 
 def _start(symbol: Symbol) -> int:

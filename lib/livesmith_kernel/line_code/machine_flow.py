@@ -1,7 +1,7 @@
 """The basic blocks of a compiled x86-64 function, with the kernel's own ways between them."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +19,8 @@ _NEVER_RETURNS = re.compile(
     r"__stack_chk_fail|(__)?fortify_panic|panic|abort|usercopy_abort|do_exit|do_group_exit"
     r"|do_task_dead|make_task_dead|kthread_(complete_and_)?exit|__module_put_and_kthread_exit"
 )
-_PADDING = ("nop", "int3")
+_ONLY_READ = ("cmp", "test", "bt", "push", "mul", "imul", "div", "idiv", "jmp")
+_USE_FLAGS = ("cmov", "set", "sbb", "adc")
 _BUG_FLAGS = {12: 10, 8: 4, 6: 4}  # where they are, by the size of struct bug_entry
 _WARNING = 1
 
@@ -29,6 +30,27 @@ class Instruction(NamedTuple):
     end: int
     mnemonic: str
     operand: str
+
+    @property
+    def calls(self) -> bool:
+        return self.mnemonic.startswith("call")
+
+    @property
+    def is_padding(self) -> bool:
+        return self.mnemonic.startswith(("nop", "int3")) or self[2:] == ("xchg", "%ax,%ax")
+
+    @property
+    def touches_memory(self) -> bool:
+        """Beyond the stack, where gcc keeps what it likes."""
+        is_address = "(" in self.operand and "(%rsp" not in self.operand
+        return is_address and not self.mnemonic.startswith(("lea", "nop"))
+
+    @property
+    def has_effect(self) -> bool:
+        """It calls, stores or traps, which gcc never does before it knows that it must."""
+        writes = self.operand.endswith(")") and not self.mnemonic.startswith(_ONLY_READ)
+        stores = writes and self.touches_memory
+        return self.calls or stores or self.mnemonic == "ud2"
 
 
 @dataclass(eq=False)
@@ -40,6 +62,16 @@ class Block:
     chooses: bool = False
     # Paths join here, and one of them comes from the instruction above.
     joins_from_above: bool = False
+
+    @property
+    def returns(self) -> bool:
+        """Or jumps to another function."""
+        return not self.successors and self.instructions[-1].mnemonic.startswith(("ret", "jmp"))
+
+    @property
+    def uses_flags(self) -> bool:
+        """It chooses a value without a jump."""
+        return any(each.mnemonic.startswith(_USE_FLAGS) for each in self.instructions)
 
 
 async def disassembled(built: Path) -> str:
@@ -118,7 +150,7 @@ class HiddenJumps:
             if self.alternatives and section_of(target) == self.alternatives:
                 return [end, *self._feature_test(target)]
             return [target] if mnemonic.startswith("jmp") else [end, target]
-        if mnemonic.startswith("call"):
+        if instruction.calls:
             return [] if _NEVER_RETURNS.fullmatch(self.built.symbol_at(end - 4)) else [end]
         if mnemonic == "ud2":
             return [end] if at in self.warnings else []
@@ -157,14 +189,11 @@ def blocks_of(instructions: Sequence[Instruction], hidden: HiddenJumps) -> list[
             blocks.append(Block([]))
         blocks[-1].instructions.append(instruction)
     by_place = {block.instructions[0].place: block for block in blocks}
-    entered = defaultdict[int, int](int)
-    for block in blocks:
-        for to in ways[block.instructions[-1].place]:
-            entered[to] += 1
+    entered = Counter(to for block in blocks for to in ways[block.instructions[-1].place])
     kept = []
     for block in blocks:
         first, last = block.instructions[0], block.instructions[-1]
-        if kept and not entered[first.place] and all(map(is_padding, block.instructions)):
+        if kept and not entered[first.place] and all(i.is_padding for i in block.instructions):
             entered[last.end] -= last.end in ways[last.place]
             continue
         kept.append(block)
@@ -174,11 +203,6 @@ def blocks_of(instructions: Sequence[Instruction], hidden: HiddenJumps) -> list[
             successor.predecessors.append(block)
     for above, block in pairwise(kept):
         touches = above.instructions[-1].end == block.instructions[0].place
-        block.joins_from_above = (
-            touches and above in block.predecessors[:-1] + block.predecessors[1:]
-        )
+        joins = len(block.predecessors) > 1
+        block.joins_from_above = touches and joins and above in block.predecessors
     return kept
-
-
-def is_padding(instruction: Instruction) -> bool:
-    return instruction.mnemonic.startswith(_PADDING) or instruction[2:] == ("xchg", "%ax,%ax")

@@ -1,16 +1,17 @@
 """The `Code` of the lines of one source function, from every compiled function that holds it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from livesmith_contracts.exercise import Code, Span
-from livesmith_kernel.csource import tokenize
+from livesmith_kernel.csource import is_name, tokenize, unnested
 from livesmith_kernel.line_code import witnesses
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction
-from livesmith_kernel.line_code.source_flow import SourceFlow
-from livesmith_kernel.line_code.walk import HEAD, Walk, is_call
-from livesmith_kernel.statements import Form, is_declaration
+from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
+from livesmith_kernel.line_code.walk import Walk
+from livesmith_kernel.line_code.witnesses import Witnesses
+from livesmith_kernel.statements import is_declaration
 
 _VARIABLE = re.compile(r"(?!(?:if|while|switch|sizeof|true|false)$)[a-z_]\w*")
 
@@ -26,39 +27,62 @@ class SourceCode:
     ) -> None:
         """`bare` is the file's lines without comments. `has_more`: some copy was not placed."""
         self._flow, self._bare, self._copies, self._has_more = flow, bare, copies, has_more
+        # The statements that DWARF knows of.
+        self._seen = {node for _, walk in copies for node in (*walk.own, *walk.marks)}
 
     def of_line(self, line: int) -> Code | None:
-        node = self._flow.node_at.get(line)
-        if not node:
+        node = self._flow.node_at.get(line, HEAD)
+        if node == HEAD:
             return Code()
         if not self._has_code(node):
             return None if self._has_more else Code()
         if self._is_optional(node, line):
             return self._of_operand(node, line)
-        own: list[Span] = []
-        starts: list[Span] = []
-        partial = self._has_more
+        starts, partial = self._witnessed(witnesses.of_statement, node)
+        return _code([*self._own([node]), *starts], starts, partial) if starts else None
+
+    def of_branch(self, check: int) -> Code:
+        spans, partial = self._witnessed(witnesses.of_branch, check)
+        return _code(spans, (), partial) if spans else Code()
+
+    def of_function(self) -> Code:
+        starts, partial = self._witnessed(witnesses.of_function, HEAD)
+        if not starts:
+            return Code(partial=partial)
+        return _code([*self._own(self._seen), *starts], starts, partial)
+
+    def _own(self, nodes: Iterable[int]) -> list[Span]:
+        return [
+            function.span(sign.instruction)
+            for node in nodes
+            for function, walk in self._copies
+            for sign in walk.own.get(node, ())
+        ]
+
+    def _witnessed(
+        self, find: Callable[[Walk, int], Witnesses], node: int
+    ) -> tuple[list[Span], bool]:
+        """The witnesses in all copies, and whether they are partial."""
+        spans, partial = list[Span](), self._has_more
         for function, walk in self._copies:
-            found, complete = witnesses.of_statement(walk, node)
-            own += (function.span(sign.instruction) for sign in walk.own.get(node, ()))
-            starts += map(function.span, found.values())
-            partial |= not complete and bool(found or node in walk.own or walk.marked >> node & 1)
-        return _code([*own, *starts], starts, partial) if starts else None
+            found, complete = find(walk, node)
+            spans += map(function.span, found)
+            partial |= not complete
+        return spans, partial
 
     def _has_code(self, node: int) -> bool:
         """Also where gcc has given that code to another statement."""
         flow, walks = self._flow, [copy.walk for copy in self._copies]
         if any(node in walk.own for walk in walks):
             return True
-        statement = flow.statements[node]
         if flow.only_jumps(node) or self._is_left_out(node):
             return False
         if flow.forks(node) or flow.word(node) == "return":
             return not self._is_constant(node)
-        if is_declaration(statement) and not flow.may_call(node):
+        if is_declaration(flow.statements[node]) and not flow.callees(node):
             return False
-        marked = [walk for walk in walks if walk.marked >> node & 1]
-        return not marked or (flow.may_call(node) and any(node in walk.lossy for walk in marked))
+        # With a mark and no instruction, it needed none. With neither, it was merged with another.
+        return node not in self._seen
 
     def _is_constant(self, node: int) -> bool:
         tokens = self._flow.tokens(node)
@@ -66,12 +90,8 @@ class SourceCode:
 
     def _is_left_out(self, node: int) -> bool:
         """By the preprocessor, or by a condition such as IS_ENABLED()."""
-        statements, statement = self._flow.statements, self._flow.statements[node]
-        seen = [
-            other
-            for index, other in enumerate(statements)
-            if any(index in walk.own or walk.marked >> index & 1 for _, walk in self._copies)
-        ]
+        statement = self._flow.statements[node]
+        seen = [self._flow.statements[other] for other in self._seen]
         constants = (n for n in statement.path if n > 0 and self._is_constant(n))
         return (
             not seen
@@ -81,63 +101,51 @@ class SourceCode:
 
     def _is_optional(self, node: int, line: int) -> bool:
         """Whether the statement can run without this line of it."""
-        lines = self._flow.lines(node)
-        if line <= lines[0]:
+        top = self._flow.lines(node)[0]
+        if line <= top:
             return False
-        before = [token for token, _ in tokenize("\n".join(self._bare[lines[0] - 1 : line - 1]))]
-        first = [token for token, _ in tokenize(self._bare[line - 1])][:1]
+        before, first = self._tokens(top, line), self._tokens(line, line + 1)[:1]
         skipped = [False]  # for each open bracket
-        for token in before + first:
+        for previous, token in zip(["", *before], before + first, strict=False):
             if token in ("(", "[", "{"):
                 skipped.append(False)
             elif token in (")", "]", "}") and len(skipped) > 1:
                 skipped.pop()
             elif token in ("&&", "||", "?", ";", ","):
                 skipped[-1] = token != ","
-        is_loop = self._flow.statements[node].form is Form.LOOP and self._flow.word(node) != "while"
-        return any(skipped) or is_loop or any(t[0] == "#" for t in before)
+            elif previous == ")" and is_name(token) and len(skipped) == 1 and "=" not in before:
+                return True  # the body of a macro that may be a loop
+        has_step = self._flow.is_loop(node) and self._flow.word(node) != "while"
+        return any(skipped) or has_step or any(token[0] == "#" for token in before)
 
     def _of_operand(self, node: int, line: int) -> Code | None:
-        # gcc gives the test of `a ? b : c` the line of its colon.
-        only_calls = "?" in self._flow.tokens(node)
-        spans, partial = [], self._has_more or only_calls
-        for function, walk in self._copies:
-            for sign in walk.own.get(node, ()):
-                if sign.line != line:
-                    continue
-                if sign in walk.believed and (is_call(sign.instruction) or not only_calls):
-                    spans.append(function.span(sign.instruction))
-                else:
-                    partial = True
-        return _code(spans, (), partial) if spans else None
+        """gcc marks no operand, and may give its test the line of another."""
+        spans = [
+            function.span(sign.instruction)
+            for function, walk in self._copies
+            for sign in walk.own.get(node, ())
+            if sign.line == line and sign in walk.certain
+        ]
+        if (way := self._way_after_all(node, line)) is not None:
+            spans += self._witnessed(witnesses.of_statement, way)[0]
+        return _code(spans, (), partial=True) if spans else None
 
-    def of_branch(self, check: int) -> Code:
-        spans, partial = list[Span](), self._has_more
-        for function, walk in self._copies:
-            found, complete = witnesses.of_branch(walk, check)
-            spans += map(function.span, found.values())
-            partial |= not complete and bool(found or check in walk.own or walk.marked >> check & 1)
-        return _code(spans, (), partial) if spans else Code()
+    def _way_after_all(self, node: int, line: int) -> int | None:
+        """A statement that runs only if an `if` has evaluated the operand that begins this line."""
+        flow, before = self._flow, self._tokens(self._flow.lines(node)[0], line)
+        tokens, depth = flow.tokens(node)[2:-1], 1
+        if tokens[:1] in (("likely",), ("unlikely",)) and len(unnested(tokens)) == 3:
+            tokens, depth = tokens[2:-1], 2
+        joints = {"&&", "||", "?", ","}.intersection(unnested(tokens))
+        if flow.word(node) != "if" or before.count("(") - before.count(")") != depth:
+            return None
+        if joints not in ({"&&"}, {"||"}) or any(token[0] == "#" for token in tokens):
+            return None
+        way = flow.successors[node][joints == {"||"}]
+        return way if way != flow.exit and flow.only_way_in(way) == node else None
 
-    def of_function(self) -> Code:
-        own: list[Span] = []
-        starts: list[Span] = []
-        partial = self._has_more
-        for function, walk in self._copies:
-            own += (
-                function.span(sign.instruction) for signs in walk.own.values() for sign in signs
-            )
-            if not walk.inlined:
-                starts.append(function.span(function.blocks[0].instructions[0]))
-                continue
-            found, complete = witnesses.of_statement(walk, HEAD)
-            if not complete:
-                found = {
-                    b: sign.instruction for seen in walk.witnesses.values() for b, sign in seen
-                }
-            starts += map(function.span, found.values())
-            partial |= not complete
-        return _code([*own, *starts], starts, partial) if starts else Code(partial=partial)
+    def _tokens(self, first: int, end: int) -> list[str]:
+        return [token for token, _ in tokenize("\n".join(self._bare[first - 1 : end - 1]))]
 
 
 def _code(instructions: Iterable[Span], starts: Iterable[Span], partial: bool) -> Code:

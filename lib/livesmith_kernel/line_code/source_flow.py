@@ -2,57 +2,64 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from itertools import pairwise
+from typing import TypeVar
 
 from livesmith_kernel.csource import KEYWORD, is_name
 from livesmith_kernel.statements import Form, Statement, declarators, statements
 
-JUMPS = ("return", "goto", "break", "continue")
+T = TypeVar("T")
+HEAD = 0
+_JUMPS = ("return", "goto", "break", "continue")
 _ENDLESS = re.compile(r"while \( (1|true) \)|for \(.*; ;.*")
 
 
-def members(nodes: int) -> Iterator[int]:
-    """Sets of nodes are the bits of a number."""
-    while nodes:
-        yield (lowest := nodes & -nodes).bit_length() - 1
-        nodes ^= lowest
+def reached(
+    starts: Iterable[T], ways: Callable[[T], Iterable[T]], through: Callable[[T], bool]
+) -> set[T]:
+    """These nodes of a graph, and all that they lead to by way of those that let us `through`."""
+    found, pending = set[T](), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            if through(node):
+                pending += ways(node)
+    return found
 
 
 class SourceFlow:
-    """A node is the index of a statement. 0 is the function's head, and `exit` follows the last.
+    """A node is the index of a statement. HEAD is the function's head, and `exit` follows the last.
 
-    Control flow that a macro hides is not seen, but for the loops that statements.py knows.
+    A jump that a macro hides is not seen.
     """
 
     def __init__(self, text: str, first_line: int) -> None:
         self.statements: Sequence[Statement] = statements(text)
-        self._above = first_line - 1
         self.exit = len(self.statements)
+        self._above = first_line - 1
         self._children: dict[int, list[int]] = defaultdict(list)
         for node, statement in enumerate(self.statements):
-            if node and statement.form is not Form.DIRECTIVE:
-                self._children[max(statement.path[-1:] or [0])].append(node)
+            if node != HEAD and statement.form is not Form.DIRECTIVE:
+                self._children[max(statement.path[-1:] or [HEAD])].append(node)
         self._labels = {
-            s.tokens[0]: node for node, s in enumerate(self.statements) if s.form is Form.LABEL
+            s.tokens[0]: node
+            for node, s in enumerate(self.statements)
+            if s.form is Form.LABEL and s.tokens[0] not in ("case", "default")
         }
         # Of an `if`, the first is where it leads if its condition holds.
         self.successors: list[list[int]] = [[] for _ in range(self.exit + 1)]
-        self.successors[0] = [self._link(0, self.exit, self.exit, self.exit)]
-
-    def tokens(self, node: int) -> tuple[str, ...]:
-        return self.statements[node].tokens if node < self.exit else ("",)
-
-    def word(self, node: int) -> str:
-        return self.tokens(node)[0]
-
-    def lines(self, node: int) -> range:
-        statement = self.statements[node]
-        return range(statement.first_line + self._above, statement.last_line + self._above + 1)
+        self.successors[HEAD] = [self._link(HEAD, self.exit, self.exit, self.exit)]
+        self.predecessors: list[list[int]] = [[] for _ in self.successors]
+        for node, ways in enumerate(self.successors):
+            for to in ways:
+                self.predecessors[to].append(node)
+        self.only_after = cache(self._only_after)
+        self.bound_for = cache(self._bound_for)
 
     def _link(self, owner: int, after: int, broken: int, continued: int) -> int:
-        """Link the statements that `owner` governs, and give the first that runs."""
+        """Link the statements that `owner` governs, last first, and give the first that runs."""
         following, otherwise, beyond = after, None, after
         for node in reversed(self._children[owner]):
             statement, word = self.statements[node], self.word(node)
@@ -64,19 +71,19 @@ class SourceFlow:
                 ways = [then, following if otherwise is None else otherwise]
             elif word == "switch":
                 self._link(node, following, following, continued)
-                ways = [n for n in self._children[node] if self.word(n) in ("case", "default")]
+                inside = (n for n, s in enumerate(self.statements) if self._switch_of(s) == node)
+                ways = [n for n in inside if self.word(n) in ("case", "default")]
                 ways += [following] * ("default" not in map(self.word, ways))
-            elif word == "do":
+            elif word == "do":  # and `following` is its `while`
                 ways = [self._link(node, following, beyond, following)]
                 self.successors[following] = [ways[0], beyond]
-            elif statement.form is Form.LOOP:
+            elif self.is_loop(node):
                 ways = [self._link(node, node, following, node)]
                 ways += [following] * (not _ENDLESS.fullmatch(" ".join(statement.tokens)))
-            elif word in JUMPS:
+            elif word in _JUMPS:
                 label = self._labels.get(statement.tokens[-1], self.exit)
-                ways = [
-                    {"goto": label, "break": broken, "continue": continued}.get(word, self.exit)
-                ]
+                targets = {"goto": label, "break": broken, "continue": continued}
+                ways = [targets.get(word, self.exit)]
                 ways += [following] * bool(statement.conditionals)  # it may not be compiled
             else:
                 ways = [self._link(node, following, broken, continued)]
@@ -84,125 +91,93 @@ class SourceFlow:
             following, otherwise, beyond = node, None, following
         return following
 
-    def forks(self, node: int) -> bool:
-        return len(self.successors[node]) > 1
+    def _switch_of(self, statement: Statement) -> int | None:
+        return next((n for n in statement.path[::-1] if n > 0 and self.word(n) == "switch"), None)
 
-    def is_silent(self, node: int) -> bool:
-        """It never has code, whatever DWARF says of its line."""
+    def tokens(self, node: int) -> tuple[str, ...]:
+        return self.statements[node].tokens if node < self.exit else ("",)
+
+    def word(self, node: int) -> str:
+        return self.tokens(node)[0]
+
+    def lines(self, node: int) -> range:
         statement = self.statements[node]
-        if statement.form in (Form.LABEL, Form.DIRECTIVE) or statement.tokens[0] in ("else", "do"):
-            return True
-        return bool(declarators(statement)) and not {"=", "(", "["} & {*statement.tokens}
+        return range(statement.first_line + self._above, statement.last_line + self._above + 1)
 
     @cached_property
     def node_at(self) -> dict[int, int]:
         """By line. Of several statements on one line, the first stands for all."""
         found: dict[int, int] = {}
         for node in range(1, self.exit):
-            if not self.is_silent(node):
+            if not self._is_silent(node):
                 # The values of an initialiser belong to the statement that has the brace.
                 opened = (n for n in self.statements[node].path if n > 0)
                 whole = next((n for n in opened if self._is_initialiser(n)), node)
                 for line in self.lines(node):
                     found.setdefault(line, whole)
-        body = self.lines(1)[0] if self.exit > 1 else self.lines(0)[-1] + 2
-        return dict.fromkeys(range(self._above + 1, max(body, self.lines(0)[-1] + 1)), 0) | found
+        return dict.fromkeys(self.lines(HEAD), HEAD) | found
+
+    def _is_silent(self, node: int) -> bool:
+        """It never has code, whatever DWARF says of its line."""
+        statement = self.statements[node]
+        if statement.form in (Form.LABEL, Form.DIRECTIVE) or self.word(node) in ("else", "do"):
+            return True
+        return bool(declarators(statement)) and not {"=", "(", "["} & {*statement.tokens}
 
     def _is_initialiser(self, node: int) -> bool:
-        statement = self.statements[node]
-        return (
-            statement.form is Form.OPENING
-            and "=" in statement.tokens
-            and statement.tokens[-1] in "=)"
-        )
+        tokens = self.tokens(node)
+        return self.statements[node].form is Form.OPENING and "=" in tokens and tokens[-1] in "=)"
 
-    def reached(self, starts: Sequence[int], passable: int = -1) -> int:
-        """These nodes, and all that they lead to by way of passable ones."""
-        found, pending = 0, list(starts)
-        while pending:
-            if not found >> (node := pending.pop()) & 1:
-                found |= 1 << node
-                if passable >> node & 1:
-                    pending += self.successors[node]
-        return found
+    def is_loop(self, node: int) -> bool:
+        """Any macro that opens a block is taken for one."""
+        form = self.statements[node].form
+        opens = form is Form.OPENING and node != HEAD and not self._is_initialiser(node)
+        return form is Form.LOOP or (opens and self.tokens(node)[-1] == ")")
 
-    @cached_property
-    def later(self) -> list[int]:
-        """For each node, those that may run after it."""
-        return self._closure(backwards=True)
-
-    @cached_property
-    def further(self) -> list[int]:
-        """As `later`, without going round a loop."""
-        return self._closure(backwards=False)
-
-    def _closure(self, *, backwards: bool) -> list[int]:
-        found, changed = [0] * (self.exit + 1), True
-        while changed:
-            changed = False
-            for node in reversed(range(self.exit)):
-                total = 0
-                for to in self.successors[node]:
-                    if backwards or to > node:
-                        total |= 1 << to | found[to]
-                changed |= total != found[node]
-                found[node] = total
-        return found
-
-    @cached_property
-    def inevitable(self) -> list[int]:
-        """For each node, itself and those that run on every way from it to the exit."""
-        leaves = [bool(later >> self.exit & 1) for later in self.later]
-        found = [-1 if leaves[node] else 1 << node for node in range(self.exit + 1)]
-        changed = True
-        while changed:
-            changed = False
-            for node in filter(leaves.__getitem__, reversed(range(self.exit))):
-                common = -1
-                for to in self.successors[node]:
-                    common &= found[to]
-                changed |= common | 1 << node != found[node]
-                found[node] = common | 1 << node
-        return found
-
-    @cached_property
-    def predecessors(self) -> list[list[int]]:
-        found: list[list[int]] = [[] for _ in self.successors]
-        for node, ways in enumerate(self.successors):
-            for to in ways:
-                found[to].append(node)
-        return found
-
-    def straight(self, node: int) -> list[int]:
-        """From this node to the first that forks, or to the exit."""
-        found = [node]
-        while len(ways := self.successors[found[-1]]) == 1 and ways[0] not in found:
-            found.append(ways[0])
-        return found
-
-    def guarded_by(self, check: int) -> int:
-        """The statements under an `if` that run only when its condition holds."""
-        inside = sum(1 << n for n, s in enumerate(self.statements) if check in s.path)
-        otherwise = self.reached([0, self.successors[check][1]], passable=~(1 << check))
-        return inside & ~otherwise
-
-    def check_before(self, node: int) -> int | None:
-        """The `if` whose branch begins with this statement, unless there is another way to it."""
-        above, *others = self.predecessors[node] or [0]
-        is_first = self.word(above) == "if" and self.successors[above][0] == node
-        return above if is_first and not others else None
+    def forks(self, node: int) -> bool:
+        return len(self.successors[node]) > 1
 
     def only_jumps(self, node: int) -> bool:
-        return self.word(node) in JUMPS and (
-            self.word(node) != "return" or len(self.tokens(node)) == 1
-        )
+        word = self.word(node)
+        return word in _JUMPS and (word != "return" or len(self.tokens(node)) == 1)
+
+    def callees(self, node: int) -> set[str]:
+        """Functions and macros."""
+        pairs = pairwise(self.tokens(node))
+        return {a for a, b in pairs if b == "(" and is_name(a) and not KEYWORD.fullmatch(a)}
+
+    def are_alike(self, one: int, other: int) -> bool:
+        """So that gcc may keep one copy of the code for both."""
+        calls_same = bool(self.callees(one) & self.callees(other))
+        return calls_same or self.tokens(one) == self.tokens(other)
+
+    def operands(self, node: int) -> int:
+        """Of its condition."""
+        return 1 + sum(token in ("&&", "||", "?") for token in self.tokens(node))
 
     def rejects(self, check: int) -> bool:
         """Whether the branch of an `if` ends by leaving."""
-        return any(self.word(node) in JUMPS for node in self._children[check][-1:])
+        return any(self.word(node) in _JUMPS for node in self._children[check][-1:])
 
-    def may_call(self, node: int) -> bool:
-        tokens = self.statements[node].tokens
-        return any(
-            b == "(" and is_name(a) and not KEYWORD.fullmatch(a) for a, b in pairwise(tokens)
-        )
+    def onward(self, starts: Iterable[int], through: Callable[[int], bool]) -> set[int]:
+        return reached(starts, self.successors.__getitem__, through)
+
+    def backward(self, starts: Iterable[int], through: Callable[[int], bool]) -> set[int]:
+        return reached(starts, self.predecessors.__getitem__, through)
+
+    def _only_after(self, node: int) -> set[int]:
+        """It, and the statements that cannot run unless it has. A macro may jump to any label."""
+        entries = [HEAD, *self._labels.values()] if node != HEAD else []
+        others = self.onward(entries, node.__ne__)
+        return self.onward([node], lambda _: True) - others | {node}
+
+    def _bound_for(self, node: int) -> set[int]:
+        """The statements from which every way to the exit leads through this one."""
+        if self.exit not in self.onward([node], lambda _: True):
+            return set()
+        return self.backward([node], lambda _: True) - self.backward([self.exit], node.__ne__)
+
+    def only_way_in(self, node: int) -> int | None:
+        """The statement that always comes just before this one."""
+        above = self.predecessors[node]
+        return above[0] if len(above) == 1 and node not in self._labels.values() else None

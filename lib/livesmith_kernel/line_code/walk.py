@@ -1,258 +1,236 @@
 """Follows a source function's statements through one compiled function that holds them.
 
-DWARF gives each instruction one line, though gcc may have moved it above its test, or made one
-copy serve two statements. So the walk carries along each path the last statement that it believed,
-and believes the next only if the source can get there from that one. What is believed on every path
-that leads to it is a witness: if it ran, so did its statement.
+DWARF marks where each statement begins, but an optimiser can leave a mark on a path that does not
+run the statement. So the walk carries along each path the last statement that it believed, and
+believes the next sign only if the source can get there from that one. A mark that is believed on
+every path to it is a proof: if its instruction ran, so did its statement.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from livesmith_kernel.line_code.machine_flow import Block, Instruction
-from livesmith_kernel.line_code.source_flow import SourceFlow, members
-from livesmith_kernel.statements import Form
-
-HEAD = 0
-_COMPARES = ("cmp", "test", "bt")
-_USES_FLAGS = ("cmov", "set", "sbb", "adc")
+from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 
 
 class Sign(NamedTuple):
-    """What DWARF says: that a statement begins at an instruction, or that this is a part of it."""
+    """What DWARF says of an instruction: it has a statement's mark, or is a part of its code."""
 
     node: int
     line: int
     instruction: Instruction
-    begins: bool
-    # The instruction has no line, and takes that of the code that lies above it.
-    inherited: bool = False
+    is_mark: bool
+
+    @property
+    def leads(self) -> bool:
+        """Whether the walk goes by it. Any instruction but a call may have been moved."""
+        return self.is_mark or self.instruction.calls
 
 
-class _State(NamedTuple):
-    node: int
-    # The last choice since that statement began, as its block and the block that was chosen.
-    choice: tuple[Block, Block] | None = None
+class State(NamedTuple):
+    """What one path knows."""
 
-
-def is_call(instruction: Instruction) -> bool:
-    return instruction.mnemonic.startswith("call")
-
-
-def uses_flags(block: Block) -> bool:
-    return any(instruction.mnemonic.startswith(_USES_FLAGS) for instruction in block.instructions)
+    node: int  # the last statement that it believed
+    since: Block  # where that began or, if it forks, where its last jump led
+    chooser: Block | None = None  # the block that ends with that jump
 
 
 class Walk:
     def __init__(
-        self,
-        flow: SourceFlow,
-        signs: Mapping[Block, Sequence[Sign]],
-        *,
-        inlined: bool,
-        doubtful: Collection[Instruction] = (),
+        self, flow: SourceFlow, signs: Mapping[Block, Sequence[Sign]], *, inlined: bool
     ) -> None:
-        """`signs` has every block, the entry first. `doubtful` is from the walk of the caller."""
-        self.flow, self.signs, self.inlined, self._doubtful = flow, signs, inlined, doubtful
-        self.own: dict[int, list[Sign]] = defaultdict(list)
-        self.marked = self.choosing = self.stopping = self._calling = 0
+        """`signs` has every block, the entry first."""
+        self.flow, self.signs, self.inlined = flow, signs, inlined
+        self.entry = next(iter(signs))
+        # By statement: its code, the blocks that have its mark, and those that end with its test.
+        self.own: dict[int, list[Sign]] = {}
+        self.marks: dict[int, set[Block]] = {}
+        self.tests: dict[int, list[Block]] = {}
         for block, found in signs.items():
             for sign in found:
                 self._count(block, sign)
-        seen = self.marked | self.choosing | self._calling
-        self._passable = sum(
-            1 << n for n in range(1, flow.exit) if not (seen >> n & 1 or flow.forks(n))
-        )
-        self.next_after = cache(self._next_after)
+        # The statements that call something, and those that the walk can see at all.
+        self._calling = {node for node, own in self.own.items() if any(s.leads for s in own)}
+        self._traceable = self._calling | self.marks.keys()
+        # An inlined copy that has lost the mark of its head begins with one of these.
+        starts = flow.successors[HEAD] if inlined else []
+        self._opening = flow.onward(starts, lambda node: node not in self._traceable)
+        self.first_from = cache(self._first_from)
+        self._between = cache(self._find_between)
         self._has_twin = cache(self._find_twin)
-        self.states: dict[Block, set[_State]] = {block: set() for block in signs}
+        self.states: dict[Block, set[State]] = {block: set() for block in signs}  # at its top
         self._spread()
-        # Each of these is the first that its path sees of a statement.
-        self.witnesses: dict[int, list[tuple[Block, Sign]]] = defaultdict(list)
-        self.believed: set[Sign] = set()
-        # Statements that may also begin where there is no witness.
-        self.lossy: set[int] = set()
-        # The instructions of statements whose beginning was not believed.
-        self.doubts: set[Instruction] = set()
+        self.proofs: dict[int, dict[Block, Instruction]] = defaultdict(dict)
+        # Pairs of blocks, between which a statement may begin.
+        self.stretches: dict[int, set[tuple[Block, Block]]] = defaultdict(set)
+        # Instructions that run only if their own line of a statement does.
+        self.certain: set[Sign] = set()
         for block in signs:
             self._judge(block)
 
     def _count(self, block: Block, sign: Sign) -> None:
-        bit = 1 << sign.node
-        if sign.begins:
-            self.marked |= bit
+        if sign.is_mark:
+            self.marks.setdefault(sign.node, set()).add(block)
             return
-        if not sign.inherited:
-            self.own[sign.node].append(sign)
-        if sign.instruction is block.instructions[-1]:
-            self.choosing |= bit * block.chooses
-            self.stopping |= bit * (block.chooses or sign.instruction.mnemonic == "ud2")
-        self._calling |= bit * is_call(sign.instruction)
-
-    def _next_after(self, node: int) -> int:
-        """The statements of which a sign can be the next."""
-        return self.flow.reached(self.flow.successors[node], self._passable)
-
-    def next_from(self, node: int, also_past: int = 0) -> int:
-        return self.flow.reached([node], self._passable | also_past)
-
-    @staticmethod
-    def is_firm(block: Block, sign: Sign) -> bool:
-        """gcc never runs a call or a jump before it knows that it must."""
-        chooses = block.chooses and sign.instruction is block.instructions[-1]
-        return sign.begins or chooses or is_call(sign.instruction)
+        self.own.setdefault(sign.node, []).append(sign)
+        if block.chooses and sign.instruction is block.instructions[-1]:
+            self.tests.setdefault(sign.node, []).append(block)
 
     def _spread(self) -> None:
-        start = _State(self.flow.exit if self.inlined else HEAD)
-        entry = next(iter(self.signs))
-        pending = {block: None for block in self.signs if block is entry or not block.predecessors}
+        """Find the states of each block. Outside an inlined function, a path is at its exit."""
+        pending = {b: None for b in self.signs if b is self.entry or not b.predecessors}
         for block in pending:
-            self.states[block].add(start if block is entry else _State(self.flow.exit))
+            is_head = block is self.entry and not self.inlined
+            self.states[block].add(State(HEAD if is_head else self.flow.exit, block))
         while pending:
             del pending[block := next(iter(pending))]
             states = self.states[block]
             for index, sign in enumerate(self.signs[block]):
-                if self.is_firm(block, sign):
-                    states = self._step(block, index, states)[0]
+                if moving := self._believing(block, index, states):
+                    states = states - moving | {State(sign.node, block)}
             for to in block.successors:
-                passed = {self._leaving(s, block, to) for s in states} if block.chooses else states
+                passed = {
+                    State(s.node, to, block) if block.chooses and self.flow.forks(s.node) else s
+                    for s in states
+                }
                 if not passed <= self.states[to]:
                     self.states[to] |= passed
                     pending[to] = None
 
-    def _leaving(self, state: _State, block: Block, to: Block) -> _State:
-        return _State(state.node, (block, to)) if self.flow.forks(state.node) else state
-
     def _judge(self, block: Block) -> None:
-        states, refused = self.states[block], set()
+        """Note what its signs show, now that its states are known."""
+        states = self.states[block]
         for index, sign in enumerate(self.signs[block]):
-            firm = self.is_firm(block, sign)
-            if sign.inherited:
-                continue
-            following, accepted = self._step(block, index, states)
-            is_first = any(state.node != sign.node for state in accepted) or sign.node == HEAD
-            if states and len(accepted) == len(states):
-                self.believed.add(sign)
-                if is_first and (firm or not self.marked >> sign.node & 1):
-                    self.witnesses[sign.node].append((block, sign))
-            elif sign.begins:
-                refused.add(sign.node)
-                if is_first or not accepted:
-                    self.lossy.add(sign.node)
-            elif sign.node in refused:
-                self.doubts.add(sign.instruction)
-            elif not self.marked >> sign.node & 1:
-                self.lossy.add(sign.node)
-            states = following if firm else states
+            node, moving = sign.node, self._believing(block, index, states)
+            arriving = self._arriving(sign, states)
+            # The call of a statement that has a mark elsewhere may serve other statements too.
+            if arriving and moving == arriving and (sign.is_mark or node not in self.marks):
+                self.proofs[node].setdefault(block, sign.instruction)
+            self.stretches[node].update((state.since, block) for state in arriving)
+            self._note_passed(moving, self.flow.exit if node == HEAD else node, block)
+            if not sign.is_mark and states and all(state.node == node for state in states):
+                is_operand = block in self.tests.get(node, ()) and all(s.chooser for s in states)
+                if sign.instruction.calls or (is_operand and sign.instruction.touches_memory):
+                    self.certain.add(sign)
+            if moving:
+                states = states - moving | {State(node, block)}
+        if block.returns:
+            self._note_passed(states, self.flow.exit, block)
 
-    def _step(
-        self, block: Block, index: int, states: set[_State]
-    ) -> tuple[set[_State], list[_State]]:
-        """The states after a sign, and those before it that believe it."""
-        node, following, accepted = self.signs[block][index].node, set(), []
+    def _note_passed(self, states: set[State], node: int, block: Block) -> None:
         for state in states:
-            if state.node == node != HEAD or self._believes(block, index, state, states):
-                accepted.append(state)
-                if state.node != node:
-                    following.add(_State(node))
-                    # With no jump, its test may be a constant, or be merged into a later one.
-                    if state.choice or not self.flow.forks(state.node):
-                        continue
-            following.add(state)
-        return following, accepted
+            for unseen in self._between(state.node, node):
+                self.stretches[unseen].add((state.since, block))
 
-    def _believes(self, block: Block, index: int, state: _State, states: set[_State]) -> bool:
-        flow, last, sign = self.flow, state.node, self.signs[block][index]
-        node = sign.node
+    @staticmethod
+    def _arriving(sign: Sign, states: set[State]) -> set[State]:
+        """Those for which a sign would begin a statement. At HEAD, an inlined copy begins."""
+        return {s for s in states if s.node != sign.node or s.node == HEAD} if sign.leads else set()
+
+    def _believing(self, block: Block, index: int, states: set[State]) -> set[State]:
+        arriving = self._arriving(self.signs[block][index], states)
+        return {state for state in arriving if self._believes(block, index, state, states)}
+
+    def _believes(self, block: Block, index: int, state: State, states: set[State]) -> bool:
+        flow, last, node = self.flow, state.node, self.signs[block][index].node
         if node == HEAD:
-            return sign.instruction not in self._doubtful and not self._may_end_above(block, sign)
-        if flow.inevitable[last] >> node & 1:
+            # A part that gcc split off and inlined back has this mark too, in mid-function.
+            first = next((s.node for s in self.signs[block][index:] if s.is_mark and s.node), None)
+            is_entry = first is None or self._is_next(HEAD, first)
+            return is_entry and not self._may_end_above(block, index)
+        if last in flow.bound_for(node):
             return True
-        if self._may_end_above(block, sign) or self._is_early(block, index):
+        if self._is_stray(block, index) or self._may_be_early(block, index, state):
             return False
-        if not flow.later[last] >> node & 1:
-            returned = self.inlined and (last == flow.exit or self.next_after(last) >> flow.exit)
-            anew = sign.begins and sign.instruction not in self._doubtful
-            return bool(returned and anew and self.next_after(HEAD) >> node & 1)
-        firm, is_next = self.is_firm(block, sign), bool(self.next_after(last) >> node & 1)
-        if flow.forks(last):
-            if self.is_undecided(block, index, last):
-                return False
-            if uses_flags(block) and not (state.choice and firm):
-                return False
-            is_next = is_next and self._is_chosen(state, states)
-        return is_next or (firm and not self._has_twin(last, node))
+        if self._has_twin(last, node):
+            return False
+        if self._is_next(last, node):
+            falls_through = flow.word(last) == "switch" and self._may_end_above(block, index)
+            return not falls_through and not _comes_either_way(state, states)
+        # gcc drops a test, and marks with it, from a path on which it knows the outcome.
+        can_follow = bool(self._between(last, node)) or node in self._opening
+        return can_follow and not self._may_end_above(block, index)
 
-    def _may_end_above(self, block: Block, sign: Sign) -> bool:
+    def _is_stray(self, block: Block, index: int) -> bool:
+        """The statement must do something, and the rest of this block has none of its code.
+
+        A macro has a mark for each statement in it, and its last ones may end up on other paths.
+        """
+        node, signs = self.signs[block][index].node, self.signs[block]
+        return (
+            any(sign.instruction.has_effect for sign in self.own.get(node, ()))
+            and not any(sign.node == node and not sign.is_mark for sign in signs[index:])
+            and not self.flow.forks(node)
+        )
+
+    def _may_end_above(self, block: Block, index: int) -> bool:
         """A statement without code, at the end of a block, has the address of the next block."""
-        if not (
-            sign.begins and block.joins_from_above and sign.instruction is block.instructions[0]
-        ):
-            return False
-        own = (s.node for s in self.signs[block] if not (s.begins or s.inherited))
-        return not any(sign.node in (node, HEAD) for node in own)
+        sign, signs = self.signs[block][index], self.signs[block]
+        is_first = sign.is_mark and sign.instruction is block.instructions[0]
+        has_code = any(sign.node in (other.node, HEAD) for other in signs if not other.is_mark)
+        return is_first and block.joins_from_above and not has_code
 
-    def _is_early(self, block: Block, index: int) -> bool:
-        """Whether the block goes on with a statement that cannot follow this one."""
-        sign = self.signs[block][index]
-        onward = self.flow.further[sign.node] | self.next_after(sign.node) | 1 << sign.node
-        for other in self.signs[block][index + 1 :]:
-            if other.node == HEAD or (other.begins and sign.begins and other.node != sign.node):
-                return False
-            if self.is_firm(block, other) and not onward >> other.node & 1:
-                return True
-        return False
-
-    def is_undecided(self, block: Block, index: int, check: int) -> bool:
-        """Whether the condition is still being worked out, at this sign of the block."""
-        if self.flow.statements[check].form is Form.LOOP:
-            return False  # gcc repeats its test at the end of its body
-        for at, sign in enumerate(self.signs[block]):
-            if sign.node != check:
-                continue
-            if sign.begins and at > index:
-                return False
-            tests = sign.instruction.mnemonic.startswith(_COMPARES + _USES_FLAGS)
-            if not sign.begins and (tests or (at >= index and self.is_firm(block, sign))):
-                return True
-        return False
-
-    def _is_chosen(self, state: _State, states: set[_State]) -> bool:
-        """Whether a jump took this way and not the other, and did so for this statement alone."""
-        if state.choice is None:
+    def _may_be_early(self, block: Block, index: int, state: State) -> bool:
+        """gcc may do harmless work before the test that guards it, to make one test of two."""
+        flow, signs, last = self.flow, self.signs[block], state.node
+        node = signs[index].node
+        # The forks that have begun and not ended: the last believed, and others of this block.
+        forks = {s.node for s in signs[:index] if s.is_mark and s.node not in flow.bound_for(node)}
+        forks |= {last} if not state.chooser or self._lacks_jumps(last) else set()
+        is_test = flow.forks(node) or node in self.tests
+        if not any(flow.forks(n) and (is_test or not flow.is_loop(n)) for n in forks - {node}):
             return False
-        chooser = state.choice[0]
-        if sum(_State(state.node, (chooser, to)) in states for to in chooser.successors) > 1:
-            return False
-        ends = (self.flow.straight(way)[-1] for way in self.flow.successors[state.node])
-        return all(self.choosing >> end & 1 for end in ends if self.flow.word(end) == "if")
+        guarded = (s for s in signs[index:] if s.node in flow.only_after(node) and not s.is_mark)
+        return not any(sign.instruction.has_effect for sign in guarded)
+
+    def _lacks_jumps(self, check: int) -> bool:
+        """Whether the last operand of an `if` may have gone into a later test."""
+        operands, copies = self.flow.operands(check), len(self.marks.get(check, ()))
+        is_compound = self.flow.word(check) == "if" and operands > 1
+        return is_compound and len(self.tests.get(check, ())) < operands * copies
 
     def _find_twin(self, last: int, node: int) -> bool:
-        """Whether the path may be running another statement, for which gcc kept this one's code.
-
-        It merges two runs of statements only if they go on in the same way.
-        """
-        flow, tail = self.flow, self.flow.straight(node)
-        for start in self._unaccounted(last):
-            if node in (other := flow.straight(start)) or start in tail:
-                continue
-            joined = next((at for at, n in enumerate(tail) if n in other), None)
-            if joined is not None:
-                mine, others = tail[:joined], other[: other.index(tail[joined])]
-            elif flow.word(tail[-1]) and flow.tokens(tail[-1]) == flow.tokens(other[-1]):
-                mine, others = tail[:-1], other[:-1]
-            else:
-                continue
-            if not any(self._calling >> n & 1 for n in mine) or any(map(flow.may_call, others)):
-                return True
-        return False
-
-    def _unaccounted(self, last: int) -> Iterator[int]:
-        """The statements that may follow, and whose code may be another's."""
+        """Whether the path may be running a like statement, for which gcc kept this one's code."""
         flow = self.flow
-        yield from flow.successors[last]
-        for node in members(flow.later[last] & ~self.marked & ~(1 << flow.exit)):
-            if not flow.is_silent(node) and not flow.only_jumps(node):
-                yield node
+        if self._is_next(last, node):
+            others = self.first_from(*flow.successors[last])
+        else:
+            others = flow.onward(flow.successors[last], lambda n: self._may_skip(n) and n != node)
+        return any(
+            flow.are_alike(other, node) and node not in self.first_from(other)
+            for other in others - self._traceable
+            if not flow.forks(other)
+        )
+
+    def _first_from(self, *nodes: int) -> set[int]:
+        """The statements from these up to the first that leaves a sign, or forks."""
+        flow = self.flow
+        return flow.onward(nodes, lambda n: n not in self._traceable and not flow.forks(n))
+
+    def _is_next(self, last: int, node: int) -> bool:
+        return node in self.first_from(*self.flow.successors[last])
+
+    def _may_skip(self, node: int) -> bool:
+        """Whether a path may run it and show no sign of that."""
+        return node not in self._calling or self.flow.forks(node)
+
+    def _find_between(self, last: int, node: int) -> set[int]:
+        """The statements that may have run unseen between these two."""
+        flow = self.flow
+
+        def passing(through: Callable[[int], bool]) -> set[int]:
+            after = flow.onward(flow.successors[last], through)
+            return {*filter(through, after & flow.backward(flow.predecessors[node], through))}
+
+        if self._is_next(last, node):
+            return passing(lambda n: n not in self._traceable)
+        without_calls = passing(lambda n: n not in self._calling and n not in (last, node))
+        return without_calls or passing(lambda n: self._may_skip(n) and n not in (last, node))
+
+
+def _comes_either_way(state: State, states: set[State]) -> bool:
+    """Both ways of the last jump lead here, so it has decided nothing."""
+    ways = {s.since for s in states if (s.node, s.chooser) == (state.node, state.chooser)}
+    return state.chooser is not None and len(ways) > 1

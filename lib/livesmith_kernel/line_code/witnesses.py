@@ -1,136 +1,111 @@
-"""What shows that a statement ran, or that a condition held, in one compiled function."""
+"""The instructions that show that a statement ran, in one compiled function."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from livesmith_kernel.line_code.machine_flow import Block, Instruction
-from livesmith_kernel.line_code.source_flow import members
-from livesmith_kernel.line_code.walk import HEAD, Walk, uses_flags
+from livesmith_kernel.line_code.source_flow import HEAD, reached
+from livesmith_kernel.line_code.walk import Walk
 
 
 class Witnesses(NamedTuple):
     """If any of them ran, so did the source. If they are `complete`, the reverse holds too."""
 
-    found: dict[Block, Instruction]
+    found: list[Instruction]
     complete: bool
 
 
 def of_statement(walk: Walk, node: int) -> Witnesses:
-    """Its own, or else those of a statement that always runs with it."""
-    together = _together(walk, node)
-    check = walk.flow.check_before(min(together))
-    found: dict[Block, Instruction] = {}
-    for other in together:
-        for block, sign in walk.witnesses.get(other, ()):
-            found.setdefault(block, sign.instruction)
-        is_whole = other in walk.witnesses and other not in walk.lossy
-        if is_whole and (check is None or _covers(walk, check, found)):
-            return Witnesses(found, complete=True)
-    if check is None:
-        return Witnesses(found, complete=False)
-    found = _by_elimination(walk, check) | found
-    return Witnesses(found, bool(found) and _covers(walk, check, found))
+    """Its own proofs, and on paths without one, those of a statement that implies it."""
+    flow, run = walk.flow, _leading_to(walk, node)
+    # Under an #if, a statement may be absent though those around it run.
+    under = {*flow.statements[node].conditionals}
+    candidates: dict[Block, Instruction] = {}
+    # First its own, then those of what can only run after it, then of what runs just before it.
+    for others in ([node], sorted(flow.only_after(node) - {flow.exit}), run[1:]):
+        for other in others:
+            if under <= {*flow.statements[other].conditionals}:
+                candidates = walk.proofs.get(other, {}) | candidates
+        if (found := _first_met(walk, node, candidates)).complete:
+            return found
+    check = flow.only_way_in(run[-1])
+    if check and flow.word(check) == "if" and flow.successors[check][0] == run[-1] and not under:
+        candidates = {block: block.instructions[0] for block in _held(walk, check)} | candidates
+    return _first_met(walk, node, candidates)
 
 
 def of_branch(walk: Walk, check: int) -> Witnesses:
-    flow = walk.flow
-    first, guarded = flow.successors[check][0], flow.guarded_by(check)
-    if not guarded >> first & 1:
-        return Witnesses({}, complete=False)
-    found, complete = of_statement(walk, first)
-    if not complete:
-        for node in members(guarded):
-            for block, sign in walk.witnesses.get(node, ()):
-                found.setdefault(block, sign.instruction)
-    return Witnesses(found, complete)
+    """That the condition of an `if` held."""
+    first = walk.flow.successors[check][0]
+    if first == walk.flow.exit or walk.flow.only_way_in(first) != check:
+        return Witnesses([], complete=False)
+    return of_statement(walk, first)
 
 
-def _together(walk: Walk, node: int) -> list[int]:
-    """It, and the statements around it with no way in or out between them."""
-    flow, found = walk.flow, [node]
-    for later in flow.straight(node)[1:]:
-        if later == flow.exit or len(flow.predecessors[later]) > 1:
+def of_function(walk: Walk, head: int) -> Witnesses:
+    """That it was entered."""
+    if walk.inlined:
+        return of_statement(walk, head)
+    return Witnesses([walk.entry.instructions[0]], complete=True)
+
+
+def _leading_to(walk: Walk, node: int) -> list[int]:
+    """It, and the statements before it with no way in or out between them."""
+    found = [node]
+    while (above := walk.flow.only_way_in(found[-1])) is not None and above not in found:
+        if walk.flow.forks(above) or above in walk.tests:  # a macro with a test may return
             break
-        found.append(later)
-    while len(above := flow.predecessors[node]) == 1 and (node := above[0]) not in found:
-        # A macro with a jump in it may return.
-        if flow.forks(node) or (node != HEAD and walk.stopping >> node & 1):
-            break
-        found.append(node)
+        found.append(above)
     return found
 
 
-def _tests(walk: Walk, check: int) -> list[Block]:
-    """The blocks that end with a jump of the condition."""
-    return [
-        block
-        for block, signs in walk.signs.items()
-        if block.chooses and signs and not signs[-1].begins
-        if (signs[-1].node, signs[-1].instruction) == (check, block.instructions[-1])
-    ]
+def _first_met(walk: Walk, node: int, candidates: dict[Block, Instruction]) -> Witnesses:
+    """A candidate is not needed if every path to it has met another."""
+    met = reached([walk.entry], lambda block: block.successors, lambda b: b not in candidates)
+    own, stretches = walk.proofs.get(node, {}), walk.stretches.get(node, ())
+    found = [each for block, each in candidates.items() if block in met or block in own]
+    if not found:
+        return Witnesses([], complete=not stretches and node not in walk.own)
+    # The blocks of the paths that go from the entry to an end, and meet no candidate.
+    unmet = met - candidates.keys()
+    ends = (block for block in unmet if not block.successors)
+    unseen = reached(ends, lambda block: block.predecessors, unmet.__contains__) & unmet
+    return Witnesses(found, not any(start in unseen and end in unseen for start, end in stretches))
 
 
-def _first_seen(walk: Walk, block: Block, check: int) -> int | None:
-    for sign in walk.signs[block]:
-        if sign.node != check and sign in walk.believed and walk.is_firm(block, sign):
-            return walk.flow.exit if sign.node == HEAD else sign.node
-    return None
+def _held(walk: Walk, check: int) -> list[Block]:
+    """Blocks that the jumps of a condition lead to, when their other way is known to mean `false`.
 
-
-def _met(walk: Walk, starts: list[Block], check: int, ends: set[Block]) -> Iterator[int]:
-    """The first statement after the condition, on each path that avoids `ends`."""
-    pending, seen = list(starts), set(ends)
-    while pending:
-        if (block := pending.pop()) in seen:
-            continue
-        seen.add(block)
-        if (node := _first_seen(walk, block, check)) is not None:
-            yield node
-        elif block.successors:
-            pending += block.successors
-        else:
-            yield walk.flow.exit
-
-
-def _sides(walk: Walk, check: int) -> tuple[int, int]:
-    """The statements that may be met first if the condition holds, and if it does not."""
-    then, otherwise = walk.flow.successors[check]
-    return walk.next_from(then, walk.flow.guarded_by(check)), walk.next_from(otherwise)
-
-
-def _covers(walk: Walk, check: int, found: dict[Block, Instruction]) -> bool:
-    """Whether each way out of the condition has a witness, or is one on which it does not hold."""
-    tests, (held, failed) = _tests(walk, check), _sides(walk, check)
-    ways = [to for block in tests for to in block.successors]
-    return all(failed >> n & 1 or not held >> n & 1 for n in _met(walk, ways, check, {*found}))
-
-
-def _by_elimination(walk: Walk, check: int) -> dict[Block, Instruction]:
-    """Blocks that the condition's last jump leads to, when its other way is known to be `false`.
-
-    Their instructions may have any line, or none.
+    This finds the `mov $-22,%eax` of an error path, which often has no mark, or the wrong line.
     """
-    tests, (held, failed) = _tests(walk, check), _sides(walk, check)
-    alternatives_only = not {"&&", "?", "!"} & {*walk.flow.tokens(check)}
+    flow, tests = walk.flow, walk.tests.get(check, [])
+    held, failed = (walk.first_from(way) for way in flow.successors[check])
+    any_suffices = not {"&&", "?"} & {*flow.tokens(check)}
 
-    def is_false(block: Block) -> bool:
-        node = _first_seen(walk, block, check)
-        return (
-            node is not None and len(block.predecessors) == 1 and bool((failed & ~held) >> node & 1)
-        )
+    def means_false(block: Block) -> bool:
+        return _next_statements(walk, block, check) <= failed - held
 
-    found = {}
+    found = []
     for block in dict.fromkeys(to for test in tests for to in test.successors):
-        if not all(above in tests and len(above.successors) == 2 for above in block.predecessors):
-            continue
         others = [to for above in block.predecessors for to in above.successors if to is not block]
         if (
-            any(map(is_false, others))
-            and all(is_false(to) or (alternatives_only and to in tests) for to in others)
+            all(above in tests for above in block.predecessors)
             and all(state.node == check for state in walk.states[block])
-            and not (block in tests or uses_flags(block) or walk.is_undecided(block, 0, check))
-            and not any(to in tests for to in block.successors)
-            and all((held & ~failed) >> node & 1 for node in _met(walk, [block], check, set()))
+            and not (block.chooses or block.uses_flags)
+            and _next_statements(walk, block, check) <= held - failed
+            and any(map(means_false, others))
+            and all(means_false(to) or (any_suffices and to in tests) for to in others)
         ):
-            found[block] = block.instructions[0]
+            found.append(block)
     return found
+
+
+def _next_statements(walk: Walk, start: Block, check: int) -> set[int]:
+    """The first after the condition that each path from this block has a sign of."""
+
+    def first_in(block: Block) -> int | None:
+        nodes = (s.node for s in walk.signs[block] if s.node != check and s.leads)
+        return next(nodes, walk.flow.exit if block.returns else None)
+
+    blocks = reached([start], lambda block: block.successors, lambda b: first_in(b) is None)
+    nodes = (node for node in map(first_in, blocks) if node is not None)
+    return {walk.flow.exit if node == HEAD else node for node in nodes}

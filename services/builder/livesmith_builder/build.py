@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from livesmith_builder import cache, checks, gcc_messages, klp_relocations, kpatch, untrusted
 from livesmith_builder.audit.run import audit
@@ -161,19 +160,14 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
     said = await gcc_messages.restated(space, units, application, lines, since)
     if said.return_code != 0:
         return BuildResult(said.log, objects, return_code=run.return_code or said.return_code)
-    both: list[Any] = await process.together(
-        _judge(space, job, units, application, run, lines, said.log),
-        changed_code_in(space, run.module, units, application, lines),
-    )
-    (finding, verdict), (changed, remark) = both
+    finding, verdict = await _judge(space, job, units, application, run, lines, said.log)
+    if finding or run.module is None:
+        log = said.log + (space.settings.scrub(_said(finding)) if finding else "")
+        return BuildResult(log, objects, None, finding, run.return_code, audit=verdict)
+    changed, remarks = await changed_code_in(space, run.module, units, application, lines)
+    log = said.log + space.settings.scrub(remarks)
     return BuildResult(
-        said.log + space.settings.scrub(_said(finding) if finding else remark),
-        objects,
-        None if finding else run.module,
-        finding,
-        run.return_code,
-        audit=verdict,
-        changed_code=None if finding else changed,
+        log, objects, run.module, None, run.return_code, audit=verdict, changed_code=changed
     )
 
 
