@@ -54,6 +54,14 @@ use() {
 	backlogs tap0
 	frames drain tap0
 
+	# A real-time class gets a link-sharing curve when it becomes an inner class.
+	tc -force -batch - <<-EOF
+		class add dev tap0 parent 1:1 classid 1:60 hfsc rt rate 1mbit
+		class add dev tap0 parent 1:60 classid 1:61 hfsc ls rate 1mbit
+		class del dev tap0 classid 1:61
+		class del dev tap0 classid 1:60
+	EOF
+
 	# Delete a class and replace a leaf, both with frames in them.
 	tc -force -batch - <<-EOF
 		class add dev tap0 parent 1:1 classid 1:50 hfsc ls rate 5mbit
