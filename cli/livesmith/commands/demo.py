@@ -1,5 +1,6 @@
 """`livesmith demo`"""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from livesmith.demo.fixes import CHECKS, Demo, cut_fixes, load_demo, unpack_fixe
 from livesmith.session import DEFAULT_WORKDIR, execute
 from livesmith.submit import Submission
 from livesmith_contracts.report import Summary
-from livesmith_runtime.settings import load_settings
+from livesmith_runtime.settings import Settings, load_settings
 
 
 def demo(
@@ -28,8 +29,14 @@ def demo(
     """Set everything up, and take six real CVEs through an ordinary run."""
     settings, bars, plan = load_settings(nats_url), console.Bars(), load_demo()
     console.say(f"The demo patches Debian's kernel {plan.release}, with files in {settings.cache}.")
+    if "workloads" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"workloads": plan.workloads})
     target = prepare_release(
-        plan.release, settings, bars, lambda progress, _: unpack_fixed(plan, settings, progress)
+        plan.release,
+        settings,
+        bars,
+        lambda progress, _: unpack_fixed(plan, settings, progress),
+        lambda _, installed: _fetch_tools(settings, installed),
     )
     fixes = execute(cut_fixes(plan, target, settings, bars))
     list_file = "".join(f"{cve_id}\n" for cve_id in plan.cases).encode()
@@ -45,6 +52,14 @@ def demo(
     if not surprises:
         console.say("Every outcome is the expected one.", "green")
     raise typer.Exit(bool(surprises))
+
+
+async def _fetch_tools(settings: Settings, installed: asyncio.Event) -> None:
+    from livesmith_verifier.workloads import disks, library
+
+    await installed.wait()
+    if (workloads := library.load(settings)) and disks.can_be_made():
+        await disks.tools(workloads, settings)
 
 
 def unexpected(plan: Demo, summary: Summary) -> list[str]:

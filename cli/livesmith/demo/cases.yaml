@@ -4,6 +4,8 @@
 release: 6.1.0-47-cloud-amd64
 package: linux-source-6.1
 fixed_version: 6.1.176-1
+# A few of the library, since all that may be chosen must be measured first.
+workloads: [ip-sockets, nft-statements, tc-actions]
 cases:
   CVE-2026-53249:
     title: Source-route IP options need CAP_NET_RAW

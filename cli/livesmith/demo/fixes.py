@@ -27,6 +27,7 @@ class Demo(Model):
     release: str
     package: str
     fixed_version: str
+    workloads: tuple[str, ...]
     cases: dict[str, DemoCase]
 
 
