@@ -35,6 +35,7 @@ def cli(tmp_path_factory, debian, real_cache):
         cli.python.append("-S")
         cli.env["PYTHONPATH"] = f"{site}:{sysconfig.get_path('purelib')}"
         cli.env["LIVESMITH_RESULT_CACHE"] = "0"
+        del cli.env["LIVESMITH_WORKLOADS"]
         yield cli
 
 
@@ -48,6 +49,13 @@ def done(cli):
 def test_the_demo_runs_from_the_wheel_alone(cli, done):
     assert done.returncode == 0, done.stderr
     assert outcomes(cli.read("runs/latest/summary.json")) == DEMO
+
+
+def test_the_demo_shows_that_the_changed_lines_ran(cli, done):
+    for name in (name for name, (status, _) in DEMO.items() if status == "success"):
+        report = cli.read(f"runs/latest/{name}/report.json")
+        assert report["exercised"] == "changed_lines"
+        assert f"{name}: success" in done.stderr and report["headline"] in done.stderr
 
 
 def test_the_demo_ends_as_it_should_and_replays_byte_for_byte(cli, done, debian):

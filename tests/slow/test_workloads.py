@@ -128,5 +128,5 @@ async def test_objects_from_before_the_livepatch_show_what_new_ones_cannot(debia
 )
 async def test_the_library_stops_what_the_audit_would_have(debian, name, workloads, code):
     job = await unaudited_job(debian, "lp_hazard", (CASES / f"{name}.patch").read_text())
-    result = await verify(job, Settings(workloads=workloads))
+    result = await verify(job, Settings(workloads=workloads, vm_seconds=40))
     assert result.finding.code == code
