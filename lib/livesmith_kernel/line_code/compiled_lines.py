@@ -103,7 +103,7 @@ class CompiledFunction:
             line = row.line if is_direct else called_at.get(instruction.place)
             tests = block.chooses and instruction is block.instructions[-1]
             has_line = not (instruction.is_padding or _runs_on(rows, block))
-            if line and (has_line or tests or instruction.calls):
+            if line and (has_line or tests or instruction.calls or instruction.mnemonic == "ud2"):
                 yield Sign(nodes[line], line, instruction, is_mark=False)
 
         found = {b: [sign for each in b.instructions for sign in of(b, each)] for b in self.blocks}
