@@ -1,5 +1,7 @@
 """Commands and uploads in our own VM, which can take shorter ways than an operator's."""
 
+import asyncio
+import contextlib
 import os
 import secrets
 import shlex
@@ -11,6 +13,7 @@ import asyncssh
 from livesmith_verifier.guest import PRELUDE, START, Answer, Guest, GuestLost, Listener, Machine
 
 WINDOW_BYTES = 64 * 2**20
+_START_TRIES, _EXIT_SECONDS = 3, 1.0
 Session = asyncssh.SSHClientProcess[bytes]
 
 
@@ -62,10 +65,21 @@ class OwnGuest(Guest):
 
     async def start(self, *argv: str) -> Session:
         """A program that answers each line as steps.sh's `serve` does."""
+        command = f"exec {shlex.join(argv)} 2>&1"
         try:
-            return await self.ssh.create_process(f"exec {shlex.join(argv)} 2>&1", encoding=None)
+            for _ in range(_START_TRIES - 1):
+                # Dropbear 2022.83 closes a channel that has no program yet if any other one ends.
+                with contextlib.suppress(asyncssh.ChannelOpenError):
+                    return await self.ssh.create_process(command, encoding=None)
+            return await self.ssh.create_process(command, encoding=None)
         except (asyncssh.Error, OSError) as error:
             raise GuestLost(f"`{argv[-1]}` could not be started") from error
+
+    async def dismiss(self, session: Session) -> None:
+        """Lets it end before another channel opens. A daemon of its may keep its output open."""
+        session.stdin.write_eof()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(session.wait_closed(), _EXIT_SECONDS)
 
     async def tell(self, session: Session, word: str, label: str, seconds: float) -> Answer:
         """The status is not zero if the program has ended."""

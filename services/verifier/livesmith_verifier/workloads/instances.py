@@ -76,7 +76,7 @@ class Instance:
         label = f"{self.workload.name} ({self._id}): {phase}"
         answer = await self._guest.tell(self._session, phase, label, self._guest.seconds / 2)
         if phase == "destroy" or not self.workload.has_state:
-            self._session.stdin.write_eof()
+            await self._guest.dismiss(self._session)
         ended = f"\nIts process ended with status {answer.status}." if answer.status else ""
         return (self.anonymous(answer.text) + ended).strip()
 
