@@ -74,7 +74,8 @@ class Symbols:
             for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
         ]
         self.undefined = {name for name, _, home, _, _ in self._entries if name and not home}
-        files = accumulate(self._entries, lambda a, b: b if b[1] & 15 == _FILE else a)
+        markers = (name if info & 15 == _FILE else None for name, info, *_ in self._entries)
+        files = accumulate(markers, lambda earlier, marker: earlier if marker is None else marker)
         self.all = [
             Symbol(
                 name,
@@ -85,7 +86,7 @@ class Symbols:
                 index=home,
                 start=value,
                 size=size,
-                file="" if info >> 4 else file[0],
+                file="" if info >> 4 else file or "",
             )
             for (name, info, home, value, size), file in zip(self._entries, files, strict=True)
             if info & 15 in (_OBJECT, _FUNCTION)

@@ -190,7 +190,7 @@ def blocks_of(instructions: Sequence[Instruction], hidden: HiddenJumps) -> list[
         blocks[-1].instructions.append(instruction)
     by_place = {block.instructions[0].place: block for block in blocks}
     entered = Counter(to for block in blocks for to in ways[block.instructions[-1].place])
-    kept = []
+    kept: list[Block] = []
     for block in blocks:
         first, last = block.instructions[0], block.instructions[-1]
         if kept and not entered[first.place] and all(i.is_padding for i in block.instructions):
