@@ -115,7 +115,7 @@ spec:
             - configMapRef: {name: settings}
           resources:
             requests: {cpu: 1, memory: 2Gi, ephemeral-storage: 8Gi}
-            limits: {cpu: 2, memory: 4Gi, ephemeral-storage: 8Gi, devices.kubevirt.io/kvm: 1}
+            limits: {cpu: 2, memory: 8Gi, ephemeral-storage: 8Gi, devices.kubevirt.io/kvm: 1}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -47,9 +47,9 @@ def test_the_tightest_limit_of_any_cgroup_above_holds(tmp_path, cgroup, files, e
     ("machine", "builds", "jobs", "vms"),
     [
         (Capacity(1, 1024), 1, 1, 1),
-        (Capacity(2, 8192), 2, 2, 4),
-        (Capacity(4, 8192), 3, 4, 4),
-        (Capacity(64, 4096), 1, 64, 2),
+        (Capacity(2, 16384), 2, 2, 4),
+        (Capacity(4, 8192), 3, 4, 2),
+        (Capacity(64, 4096), 1, 64, 1),
         (HOST, 32, 16, 64),
     ],
 )

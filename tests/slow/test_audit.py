@@ -163,7 +163,7 @@ async def test_a_header_that_only_gains_a_name_is_not_followed_into_every_includ
         ],
     )
     assert len(debian.reach([header])) > 1000
-    assert result.log.startswith("livesmith: 1 objects") and result.module is not None
+    assert ", and 1 go to kpatch-build" in result.log and result.module is not None
 
 
 async def test_a_build_is_stopped_at_its_memory_limit(debian):

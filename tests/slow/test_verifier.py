@@ -225,9 +225,9 @@ async def test_a_vm_that_does_not_boot_is_the_environments_fault(debian, tmp_pat
     assert fault.value.code == "vm_unavailable" and fault.value.log
 
 
-async def test_another_build_of_the_same_release_is_not_trusted(debian):
+async def test_another_build_of_the_same_release_is_not_trusted(debian, hostnames):
     other = Target(debian.folder)
     other.pin = debian.pin.model_copy(update={"build_id": "00" * 20})
     with pytest.raises(Fault) as fault:
-        await verify(VerifyJob(other, MODULE, b""), Settings())
+        await verify(job_of(other, hostnames), Settings())
     assert fault.value.code == "kernel_mismatch"
