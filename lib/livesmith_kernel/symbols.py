@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
 
 from elftools.elf.constants import SH_FLAGS
 
@@ -74,8 +73,9 @@ class Symbols:
             for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
         ]
         self.undefined = {name for name, _, home, _, _ in self._entries if name and not home}
-        markers = (name if info & 15 == _FILE else None for name, info, *_ in self._entries)
-        files = accumulate(markers, lambda earlier, marker: earlier if marker is None else marker)
+        files = [""]
+        for name, info, *_ in self._entries:
+            files.append(name if info & 15 == _FILE else files[-1])
         self.all = [
             Symbol(
                 name,
@@ -86,9 +86,9 @@ class Symbols:
                 index=home,
                 start=value,
                 size=size,
-                file="" if info >> 4 else file or "",
+                file="" if info >> 4 else file,
             )
-            for (name, info, home, value, size), file in zip(self._entries, files, strict=True)
+            for (name, info, home, value, size), file in zip(self._entries, files[1:], strict=True)
             if info & 15 in (_OBJECT, _FUNCTION)
             and 0 < home < len(sections)
             and not name.startswith("__pfx_")
