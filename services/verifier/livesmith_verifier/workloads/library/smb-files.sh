@@ -13,13 +13,12 @@ make() {
 	mkdir mnt other brief
 	attach mnt vers=3.1.1,mfsymlinks,closetimeo=0,rsize=65536,wsize=65536
 	attach other vers=3.0,sign,actimeo=0
-	fileops mnt fill
 	exec {held}<>mnt/held
 }
 
 use() {
 	# A listing leaves the number of links unknown, until the attributes expire.
-	fileops mnt update data mmap direct space copies xattrs locks names attributes |
+	fileops mnt data mmap direct space copies xattrs locks names attributes |
 		sed 's/ [0-9]* links,//'
 
 	# Another client's open makes this one write back what it has cached.
@@ -27,14 +26,13 @@ use() {
 	tail -n 1 other/held
 
 	attach brief vers=3.1.1,seal
-	fileops brief/kept/below data
+	fileops brief mmap
 	quietly cat /proc/fs/cifs/{DebugData,Stats,open_files,dfscache} /proc/self/mountinfo
 	umount -i brief
 }
 
 destroy() {
 	exec {held}>&-
-	fileops mnt clear
 	umount -i mnt other
 	ls share
 	samba_down
