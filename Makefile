@@ -7,24 +7,28 @@ quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # They also run make, which must not inherit -j.
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
-.PHONY: demo test test-faults test-source quick lint setup lock schemas
+.PHONY: demo test test-faults test-workloads test-source quick lint setup lock schemas
 .PHONY: debian-target ruff mypy import-linter pytest
 
 demo:
 	@scripts/bootstrap --runtime
 	$(BIN)/livesmith demo
 
-# Lint, and all tests but those of test-faults and test-source, with real builds and VMs.
+# Lint, and all tests but those of the next three test targets, with real builds and VMs.
 test: ruff
 	@$(MAKE) --jobs --no-print-directory mypy import-linter pytest
 
 pytest: debian-target
 	$(BIN)/python -m tests.support.browser
-	$(PYTEST) -n $(WORKERS) -m "not faults and not compiles_a_kernel"
+	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel)"
 
 # The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.
 test-faults: debian-target
 	$(PYTEST) -n $(WORKERS) -m faults
+
+# Each workload on the unpatched kernel. The first run takes about 20 minutes.
+test-workloads: debian-target
+	$(PYTEST) -m whole_library
 
 # A kernel from source to a verified module. The first run compiles it, in about ten minutes.
 test-source: debian-target

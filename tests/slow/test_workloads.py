@@ -4,6 +4,8 @@ import pytest
 
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import verify
+from livesmith_verifier.workloads import disks, library
+from livesmith_verifier.workloads.measure import Measurements
 from tests.conftest import DEBIAN
 from tests.support.cves import SHARED
 from tests.support.livepatches import unaudited_job
@@ -67,6 +69,20 @@ def test_measuring_sets_aside_what_cannot_be_compared(cli):
     assert rows["test-bucket"]["functions"] > rows["test-queues"]["functions"] > 1000
     assert "different things" in rows["test-dice"]["reason"]
     assert "nonsense" in rows["test-typo"]["reason"]
+
+
+@pytest.mark.whole_library
+async def test_each_of_our_workloads_is_steady_and_finds_its_programs(debian):
+    settings = Settings(workloads="*")
+    ours = library.load(settings)
+    assert [each.name for each in ours if each.lacks(debian)] == []
+    tools = await disks.tools(ours, settings)
+    measured = await Measurements(debian, tools, settings).of_all(ours)
+    found = {each.workload.name: each.measurement for each in measured}
+    assert {name: each.set_aside for name, each in found.items() if each.set_aside} == {}
+    for name, each in found.items():
+        printed = "\n".join(each.expected.values())
+        assert "status 127" not in printed and "Its process ended" not in printed, name
 
 
 @pytest.mark.takes_minutes
