@@ -174,14 +174,16 @@ class Trial:
         await self._tables.confirm_switched()
         self.seen.level = 2
         await patch.watch(executed)
-        await executed.end_period(GENERIC_LOAD)
+        # A workload's objects have timers and threads, which may run the new code by themselves.
+        in_transition = None if self.straddle.printed else GENERIC_LOAD
+        await executed.end_period(in_transition)
         if self._checks:
             await self._run_checks("patched")
             await executed.end_period(FUNCTIONAL_CHECK)
         await self.straddle.under_the_livepatch(executed.end_period)
         async with self.straddle.while_unloading():
             await patch.disable()
-        await executed.end_period(None if self.straddle.printed else GENERIC_LOAD)
+        await executed.end_period(in_transition)
         await patch.stop_watching(executed)
         await self._tables.confirm_restored()
         await (patch.confirm_pinned() if patch.module.pinned else patch.remove())

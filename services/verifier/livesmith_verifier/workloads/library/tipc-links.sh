@@ -61,7 +61,6 @@ use() {
 }
 
 destroy() {
-	tipc node set key rekeying now
 	tipc bearer disable media udp name four
 	tipc node flush key
 	await links_up 0
