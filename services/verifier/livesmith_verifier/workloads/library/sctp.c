@@ -163,6 +163,7 @@ static void one_to_many(void)
 {
 	int fd = prepare(socket_in(NULL, AF_INET6, SOCK_SEQPACKET, SCTP), false);
 	struct sctp_sndinfo all = { .snd_flags = SCTP_SENDALL }, end = { .snd_flags = SCTP_ABORT };
+	struct linger abort_on_close = { .l_onoff = 1 };
 
 	SHOW(sendto(caller, pattern(), 3000, 0, AT("10.0.0.2", 9001)));
 	expect("long-lived", hub, 3000);
@@ -180,6 +181,8 @@ static void one_to_many(void)
 	GET(fd, SCTP, SCTP_GET_ASSOC_NUMBER);
 	GET_INTO(fd, SCTP, SCTP_SOCKOPT_PEELOFF, peel);
 	pass_message("peeled off", peel.sd, hub, 2000);
+	// A shutdown would hold the port for a while.
+	SET_TO(peel.sd, SOL_SOCKET, SO_LINGER, abort_on_close);
 	close(peel.sd);
 	SHOW(sendto(fd, pattern(), 100, 0, AT("fd00::2", 9001)));
 	end.snd_assoc_id = notification("up", fd)->sn_assoc_change.sac_assoc_id;
