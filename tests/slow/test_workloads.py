@@ -133,6 +133,16 @@ async def test_objects_from_before_the_livepatch_show_what_new_ones_cannot(debia
     assert "msgget(key, 0): ENOENT" in result.finding.summary
 
 
+async def test_a_warning_is_not_lost_behind_a_workload_that_hangs(debian, folder):
+    waits = WORKLOADS["test-bucket.sh"].replace("10.0.0.2; }", "10.0.0.2 || sleep 1000; }")
+    (folder / "test-waits.sh").write_text(waits)
+    warns = "\tWARN_ON_ONCE(1);\n\tret = qdisc_drop(skb, sch, to_free);\n"
+    job = await unaudited_job(debian, "lp_waits", edit(debian, TBF, ENQUEUE, warns))
+    result = await verify(job, Settings(workloads="test-waits", workload_dir=folder, vm_seconds=24))
+    assert result.finding.code == "kernel_warning"
+    assert "test-waits hung" in result.finding.summary and "WARNING" in result.finding.summary
+
+
 @pytest.mark.skipif(not CASES.is_dir(), reason="the folder shared/cases is absent")
 @pytest.mark.parametrize(
     ("name", "workloads", "code"),

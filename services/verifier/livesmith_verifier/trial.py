@@ -111,16 +111,26 @@ class Trial:
         try:
             await self._steps()
         except Refuted as refuted:
-            # For the log: the kernel's own words say more than the step that failed.
-            self.seen.problems += await self._health.read()
-            finding = refuted.finding
-            if finding.code is ReasonCode.WORKLOAD_FAILED:
-                self.seen.stalled = await transition.stuck_tasks(self._guest, self._patch.name)
-            if finding.code is ReasonCode.LOAD_FAILED and (symbols := self._health.unresolved()):
-                summary = f"{finding.summary.rstrip('.')}. Its log says: {first_few(symbols, 3)}."
-                return Finding(code=finding.code, summary=summary)
-            return finding
+            return await self._with_the_kernels_words(refuted.finding)
         return None
+
+    async def _with_the_kernels_words(self, finding: Finding) -> Finding:
+        """They say more than the step that failed."""
+        self.seen.problems += await self._health.read()
+        is_hang = finding.code is ReasonCode.WORKLOAD_FAILED
+        if is_hang:
+            self.seen.stalled = await transition.stuck_tasks(self._guest, self._patch.name)
+        if self._health.begun and (is_hang or finding.code is ReasonCode.TRANSITION_STALLED):
+            try:
+                await self._health.judge()
+            except Refuted as complaint:
+                # A hang that does not repeat is put down to the workload. A complaint never is.
+                code = complaint.finding.code if is_hang else finding.code
+                return Finding(code=code, summary=f"{finding.summary} {complaint.finding.summary}")
+        if finding.code is ReasonCode.LOAD_FAILED and (symbols := self._health.unresolved()):
+            summary = f"{finding.summary.rstrip('.')}. Its log says: {first_few(symbols, 3)}."
+            return Finding(code=finding.code, summary=summary)
+        return finding
 
     async def _steps(self) -> None:
         self._demand_objects()
