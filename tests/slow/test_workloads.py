@@ -14,9 +14,15 @@ from tests.support.toy import edit
 
 WORKLOADS = {
     "test-bucket.sh": """\
-# A token bucket.
+# A token bucket. Without IPv6 and ARP, no packet passes it between the phases.
 # options: NET_SCH_TBF VETH
-make() { peer_up; tc qdisc add dev veth0 root handle 1: tbf rate 100mbit burst 32k limit 1m; }
+make() {
+    peer_up
+    echo 1 >/proc/sys/net/ipv6/conf/veth0/disable_ipv6
+    ip neighbour replace 10.0.0.2 dev veth0 lladdr 02:00:00:00:00:02
+    ip -n peer neighbour replace 10.0.0.1 dev veth1 lladdr 02:00:00:00:00:01
+    tc qdisc add dev veth0 root handle 1: tbf rate 100mbit burst 32k limit 1m
+}
 use() { traffic -w 1500 udp:10.0.0.2; }
 destroy() { tc qdisc delete dev veth0 root; peer_down; }
 """,
