@@ -73,22 +73,22 @@ class Measurements:
         self, workloads: Sequence[Workload], done: Callable[[int], object] | None = None
     ) -> list[Measured]:
         """Cases that wait for the same measurements share the work, one VM to a core."""
-        missing = [each for each in workloads if not self._recall(each)]
+        known = {each.name: found for each in workloads if (found := self._recall(each))}
+        missing = [each for each in workloads if each.name not in known]
         if len(missing) > 2:
             await activity.step_aside()
-        queue, left = iter(missing), len(missing)
+        queue = iter(missing)
 
         async def work() -> None:
-            nonlocal left
             for workload in queue:
+                left = len(workloads) - len(known)
                 activity.report("measuring the workloads, once", len(missing) - left, len(missing))
-                await self.of(workload)
-                left -= 1
+                known[workload.name] = await self.of(workload)
                 if done:
-                    done(len(workloads) - left)
+                    done(len(known))
 
         await process.together(*(work() for _ in range(self._slots)))
-        return [await self.of(workload) for workload in workloads]
+        return [known[workload.name] for workload in workloads]
 
     def _recall(self, workload: Workload) -> Measured | None:
         return recall(workload, self._target, self._settings)
