@@ -18,36 +18,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define K 1024
+#include "storage.h"
+
 #define KEPT (256 * K)
 #define QUEUED 16
-#define TRY(call) report(#call, (long)(call), 0)
-#define SHOW(call) report(#call, (long)(call), 1)
-#define ALIGNED __attribute__((aligned(4096)))
 
-static const char *path, *step;
+static const char *path;
 static char pattern[2 * KEPT] ALIGNED, buffer[KEPT] ALIGNED, zeros[KEPT];
 static int fd = -1;
-
-static long report(const char *call, long value, int always)
-{
-	if (value == -1)
-		printf("%s: %s: %s\n", step, call, strerrorname_np(errno));
-	else if (always)
-		printf("%s: %s = %ld\n", step, call, value);
-	return value;
-}
-
-// Compressible, but no two blocks are alike.
-static void make_pattern(void)
-{
-	unsigned long *words = (unsigned long *)pattern, state = 1;
-
-	for (unsigned i = 0; i < sizeof(pattern) / 8; i++) {
-		state = state * 6364136223846793005UL + 1442695040888963407UL;
-		words[i] = i % 4 ? 0x2020202020202020UL + i / 64 : state;
-	}
-}
 
 static void verify(long offset, const char *expected, long size)
 {
@@ -232,7 +210,7 @@ static int run(const char *word)
 
 int main(int count, char **words)
 {
-	make_pattern();
+	make_pattern(pattern, sizeof(pattern));
 	for (char **word = words + 1; *word; word++) {
 		if (strchr(*word, '/')) {
 			if (path)

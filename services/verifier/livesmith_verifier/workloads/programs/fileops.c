@@ -32,40 +32,17 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define K 1024
+#include "storage.h"
+
 #define LARGEST (256 * K)
 #define KEPT_FILES 20
 #define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))
-#define TRY(call) report(#call, (long)(call), 0)
-#define SHOW(call) report(#call, (long)(call), 1)
-#define ALIGNED __attribute__((aligned(4096)))
 
-static const char *step;
 static char pattern[2 * LARGEST] ALIGNED, buffer[LARGEST + 4 * K] ALIGNED;
 
 // What the scratch file should hold.
 static char model[LARGEST];
 static long model_size;
-
-static long report(const char *call, long value, int always)
-{
-	if (value == -1)
-		printf("%s: %s: %s\n", step, call, strerrorname_np(errno));
-	else if (always)
-		printf("%s: %s = %ld\n", step, call, value);
-	return value;
-}
-
-// Compressible, but no two blocks are alike.
-static void make_pattern(void)
-{
-	unsigned long *words = (unsigned long *)pattern, state = 1;
-
-	for (unsigned i = 0; i < sizeof(pattern) / 8; i++) {
-		state = state * 6364136223846793005UL + 1442695040888963407UL;
-		words[i] = i % 4 ? 0x2020202020202020UL + i / 64 : state;
-	}
-}
 
 static void compare(const char *what, long size, const char *expected, long expected_size)
 {
@@ -762,7 +739,7 @@ int main(int count, char **words)
 		return 2;
 	}
 	umask(022);
-	make_pattern();
+	make_pattern(pattern, sizeof(pattern));
 	for (char **word = words + 2; *word; word++) {
 		int known = !strncmp(*word, "no-", 3), all = !strcmp(*word, "all");
 
