@@ -111,14 +111,17 @@ class RewritePlan(Model):
 
 
 class Rewrite(Model):
-    """What the patcher did with a plan, once its guard had passed the result."""
+    """What the patcher did with a plan, once the checker had found no fault in the result."""
 
     strategy: Strategy
     edits: tuple[PlannedEdit, ...]
     substitutions: tuple[Substitution, ...] = ()
+    # What the checker showed.
     proven: tuple[str, ...]
     # What a person must judge. With any of these, a verified module is only a candidate.
     review: tuple[str, ...] = ()
+    # The proposer's own account of why its rewrite is sound, which nothing has checked.
+    reasons: tuple[str, ...] = ()
 
 
 class Excerpt(Model):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.conditionals import Options, compiled_text
-from livesmith_kernel.inlining import DebugInfo
-from livesmith_kernel.linked import ELF_ERRORS, Function, Linked
+from livesmith_kernel.binary.inlining import DebugInfo
+from livesmith_kernel.binary.linked import ELF_ERRORS, Function, Linked
+from livesmith_kernel.c.conditionals import Options, compiled_text
 from livesmith_kernel.patch import to_text
 from livesmith_kernel.prepare.finish import effective_config
 from livesmith_kernel.target import VMLINUX, Target, Unit, UnitKind, module_name

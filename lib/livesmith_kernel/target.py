@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from livesmith_contracts.base import RELEASE_PATTERN, Model
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel.includes import IncludeGraph
+from livesmith_kernel.c.includes import IncludeGraph
 from livesmith_kernel.patch import to_text
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.text import one_line

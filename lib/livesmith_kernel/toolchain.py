@@ -6,7 +6,7 @@ from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime import confinement, container, files, process
 from livesmith_runtime.confinement import Python, View
 from livesmith_runtime.container import Image, Mount

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith_kernel import dwarf, gimple
-from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
+from livesmith_kernel.binary import dwarf, gimple
+from livesmith_kernel.binary.compiled import DUMP_FLAGS, Compiled
 
 SOURCE = """
 enum mode { QUIET, LOUD = 7 };

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livesmith_kernel.conditionals import Options, compiled_text, evaluate
+from livesmith_kernel.c.conditionals import Options, compiled_text, evaluate
 
 OPTIONS = Options({"CONFIG_Y": "y", "CONFIG_M": "m", "CONFIG_HZ": "250"}, {"CONFIG_OWN"})
 

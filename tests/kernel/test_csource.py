@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith_kernel.changes import changes
-from livesmith_kernel.csource import outline, tokenize
+from livesmith_kernel.c.changes import changes
+from livesmith_kernel.c.items import outline
+from livesmith_kernel.c.tokens import tokenize
 from tests.support.toy import CORE
 
 PIECES = st.sampled_from(

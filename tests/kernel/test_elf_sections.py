@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 
 
 def assembled(folder, sections):

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from livesmith_builder import header_suspects
-from livesmith_kernel import includes, preprocessed
 from livesmith_kernel.apply import Application
+from livesmith_kernel.c import includes, preprocessed
 from livesmith_kernel.header_index import query, store
 from livesmith_kernel.header_index.make import make
 from tests.support.toy import make_toy_target

@@ -8,11 +8,11 @@ import pytest
 from livesmith_builder.changed_code import from_objects
 from livesmith_contracts.exercise import Code
 from livesmith_kernel.apply import Application
+from livesmith_kernel.binary.symbols import Symbols
+from livesmith_kernel.c.line_numbers import LineMap
 from livesmith_kernel.line_code.changed import changed_code
 from livesmith_kernel.line_code.differences import differences
 from livesmith_kernel.line_code.placement import placed
-from livesmith_kernel.line_numbers import LineMap
-from livesmith_kernel.symbols import Symbols
 from tests.support.traced import PRELUDE, Program, built, missed, runs, tool, wrong_claims
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is missing")

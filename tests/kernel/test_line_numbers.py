@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from livesmith_kernel.apply import Application
-from livesmith_kernel.line_numbers import line_map, renumbered
+from livesmith_kernel.c.line_numbers import line_map, renumbered
 from tests.support.toy_audit import sides
 
 HEAD = "#define ID(...) __VA_ARGS__\n#define QUOTE(...) #__VA_ARGS__\n#define ALIAS() ID\n"

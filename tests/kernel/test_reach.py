@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livesmith_kernel import elf, includes
-from livesmith_kernel.preprocessed import may_differ
+from livesmith_kernel.binary import elf
+from livesmith_kernel.c import includes
+from livesmith_kernel.c.preprocessed import may_differ
 
 HEADER = """\
 struct inner { int a; int pad[1]; int b; };

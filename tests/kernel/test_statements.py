@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith_kernel.scope import Scope, parameters
-from livesmith_kernel.statements import declarators, is_declaration, owner, statements
+from livesmith_kernel.c.scope import Scope, parameters
+from livesmith_kernel.c.statements import declarators, is_declaration, owner, statements
 
 
 def under(text):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from livesmith_kernel.symbols import Symbols
+from livesmith_kernel.binary.symbols import Symbols
 
 
 def compiled(folder, kind, names, statement):

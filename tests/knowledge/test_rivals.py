@@ -10,7 +10,7 @@ from livesmith_advisor.knowledge.rerank import rerank
 from livesmith_advisor.knowledge.rivals import compare
 from livesmith_advisor.knowledge.source import source_chunks
 from livesmith_advisor.knowledge.terms import Vocabulary
-from livesmith_kernel.conditionals import Options
+from livesmith_kernel.c.conditionals import Options
 from tests.support.toy import TOY
 
 VOCABULARY = Vocabulary({}, 1000)

@@ -13,7 +13,7 @@ from livesmith_advisor.knowledge.query import read_query
 from livesmith_advisor.knowledge.source import source_chunks
 from livesmith_advisor.knowledge.terms import Vocabulary
 from livesmith_contracts.resolution import Commit, CveMetadata
-from livesmith_kernel.conditionals import Options
+from livesmith_kernel.c.conditionals import Options
 from tests.support.cves import CVE, STABLE
 from tests.support.knowledge import FRAMES, Library
 from tests.support.toy import TOY, edit

@@ -6,18 +6,20 @@ from hypothesis import strategies as st
 
 from livesmith_contracts.advice import Strategy, Substitution
 from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel.c.api_history import history
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.tokens import tokens_of
 from livesmith_kernel.patch import parse, unified_diff
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.adapt import adapt
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.outlook import of_analysis
-from livesmith_patcher.rewrite.adapt import adapt
-from livesmith_patcher.rewrite.api.declarations import Type, declared, members
-from livesmith_patcher.rewrite.api.editing import written
-from livesmith_patcher.rewrite.api.foresee import foreseen
-from livesmith_patcher.rewrite.api.history import history
-from livesmith_patcher.rewrite.round import carry_out
-from livesmith_patcher.rewrite.strategies import STRATEGIES
-from livesmith_patcher.rewrite.substitute import tokens_of
-from livesmith_patcher.rewrite.task import Draft, NotApplicable, Refused
+from livesmith_patcher.propose.backport.calls.declarations import Type, declared, members
+from livesmith_patcher.propose.backport.calls.editing import written
+from livesmith_patcher.propose.backport.calls.foresee import foreseen
+from livesmith_patcher.propose.context import NotApplicable
+from livesmith_patcher.propose.registry import STRATEGIES
+from livesmith_patcher.round import carry_out
 from livesmith_patcher.verdict import judge
 from tests.support.toy import edit
 from tests.support.widgets import CODE, SOURCE, added, adding, make_widgets, task_for
@@ -74,7 +76,7 @@ FOR_REVIEW = {
     "queue_ready(w);": "queue_ready(&w->w_queue);",
     "widget_send(w);": "widget_send(w, true);",
     "timer_delete_sync(w);": "del_timer_sync(w);",
-    "kthread_stop_put(task);": "kthread_stop(task), put_task_struct(task);",
+    "kthread_stop_put(context);": "kthread_stop(context), put_task_struct(context);",
     "gadget->w_id = 0;": "w->w_id = 0;",
     "w->w_length = len;": "w->w_len = len;",
     "w->rx_cnt++;": "w->w_rx_count++;",
@@ -93,7 +95,7 @@ REFUSED = {
     "widget_fill(len, len);": "Nothing shows how the fix's arguments fit",
     'strscpy(w->w_label, "a");': "not known to be an array",
     "len = in_range(len++, 1, 2);": "would evaluate an argument",
-    "len = kthread_stop_put(task);": "could include declares kthread_stop_put",
+    "len = kthread_stop_put(context);": "could include declares kthread_stop_put",
     "if (len == SKB_DROP_REASON_NEWER)\nlen++;": "could include declares SKB_DROP",
     "widget_unlock_irq(w);": "could include declares widget_unlock_irq",
     "len = ROUND(len);": "Several headers declare ROUND",
@@ -138,7 +140,7 @@ def test_what_cannot_be_shown_is_refused_with_a_reason(target, lines):
 
 @pytest.mark.parametrize("lines", FITTING)
 def test_what_compiles_raises_no_alarm(target, lines):
-    assert foreseen(Draft.of(parse(adding(lines)), target)) == []
+    assert foreseen(PatchedTree.of(parse(adding(lines)), target)) == []
 
 
 @pytest.mark.parametrize("strategy", MINE)
@@ -149,7 +151,7 @@ def test_a_strategy_keeps_out_of_a_fix_that_fits(target, strategy):
 
 def test_each_kind_of_mismatch_is_foreseen(target):
     lines = "widget_check(w);\nport_ready(w);\nnewer(w);\nw->w_newer = IS_ENABLED(CONFIG_NEWER);"
-    found = foreseen(Draft.of(parse(adding(lines, top="#include <linux/newer.h>\n")), target))
+    found = foreseen(PatchedTree.of(parse(adding(lines, top="#include <linux/newer.h>\n")), target))
     assert {finding.file for finding in found} == {SOURCE}
     assert [(finding.code, finding.symbol) for finding in found] == [
         ("unknown_option", "CONFIG_NEWER"),
@@ -163,7 +165,10 @@ def test_each_kind_of_mismatch_is_foreseen(target):
 
 def test_what_the_fix_declares_in_a_header_is_known(target):
     header = edit(target, "include/linux/widget.h", "int why);", "int why, int how);\nint fresh();")
-    assert foreseen(Draft.of(parse(header + adding("widget_wake(w, 1, fresh());")), target)) == []
+    assert (
+        foreseen(PatchedTree.of(parse(header + adding("widget_wake(w, 1, fresh());")), target))
+        == []
+    )
 
 
 def test_a_round_mends_its_own_unit_and_no_other(target):
@@ -199,8 +204,8 @@ def test_a_line_of_the_target_is_never_changed(target):
         (
             Strategy.ADAPT_API,
             "widget_check(w, len);",
-            "widget_check(w, task, len);",
-            "widget_check(w, task, 9);",
+            "widget_check(w, context, len);",
+            "widget_check(w, context, 9);",
             "widget_check(w, 9);",
         ),
         (
@@ -237,11 +242,11 @@ def test_context_does_not_excuse_dropping_a_length(target):
 def test_a_line_that_is_alike_elsewhere_is_no_evidence(target):
     upstream = "int f(void)\n{\n\tdrop(1);\n\twidget_resize(gizmo, 4);\n\tdrop(2);\n}\n"
     original = unified_diff(SOURCE, upstream, upstream.replace("drop(2)", "drop(3)"))
-    task = task_for(
+    context = task_for(
         target, adding("widget_resize(w, 1);"), Strategy.RENAME_HELPER, original=original
     )
     with pytest.raises(NotApplicable):
-        carry_out(task)
+        carry_out(context)
 
 
 def test_a_number_that_the_context_adds_to_one_call_is_not_lent_to_another(target):
@@ -266,16 +271,16 @@ def test_memory_settles_what_the_source_does_not(target):
     rules = recalled("arguments", "widget_wake($1)", "widget_wake($1, absent)") + recalled(
         "arguments", "widget_wake($1)", "widget_wake($1, MAX_ORDER)"
     )
-    task = task_for(target, adding("widget_wake(w);"), Strategy.ADAPT_API, remembered=rules)
-    done = carry_out(task)
+    context = task_for(target, adding("widget_wake(w);"), Strategy.ADAPT_API, remembered=rules)
+    done = carry_out(context)
     assert (added(done.patch), done.record.review) == ("widget_wake(w, MAX_ORDER);", ())
 
 
 def test_a_models_claim_of_memory_is_a_guess(target):
     rules = recalled("helper", "widget_resize", "widget_scale")
     patch = adding("widget_resize(w, 2);")
-    task = task_for(target, patch, Strategy.RENAME_HELPER, remembered=rules, source="llm")
-    assert [rule.basis for rule in carry_out(task).record.substitutions] == ["guess"]
+    context = task_for(target, patch, Strategy.RENAME_HELPER, remembered=rules, source="llm")
+    assert [rule.basis for rule in carry_out(context).record.substitutions] == ["guess"]
 
 
 @pytest.mark.parametrize(
@@ -323,7 +328,7 @@ def test_an_include_goes_outside_any_condition(target):
     """The source alone takes the header for included, and the compiler knows better."""
     log = f"{SOURCE}:9:2: error: implicit declaration of function 'widget_dump'"
     done = carry_out(task_for(target, adding("widget_dump();"), Strategy.ADD_INCLUDE, log=log))
-    assert done.draft.read(SOURCE).startswith(
+    assert done.tree.read(SOURCE).startswith(
         "#include <linux/widget.h>\n#include <linux/debug.h>\n#ifdef"
     )
 

@@ -10,7 +10,7 @@ from livesmith_builder.audit.originals import with_original_names
 from livesmith_builder.audit.statements.account import Account
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_kernel.apply import Application
-from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
+from livesmith_kernel.binary.compiled import DUMP_FLAGS, Compiled
 from tests.support.toy_audit import subject_of
 
 OLD = "struct dial { int n, on; } first;\nint turn(struct dial *d) { return d->n; }\n"

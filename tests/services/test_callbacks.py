@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
+from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.merge import merge
 from livesmith_kernel.patch import parse
-from livesmith_patcher.rewrite.restructure import callbacks
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft, Refused
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 A, B, OTHER = "net/a.c", "net/b.c", "net/other.c"
@@ -46,7 +47,7 @@ HEADERS = {
 def work(tmp_path):
     files = {A: 'static char *own = "a";\n', B: 'static char *own = "b";\n', OTHER: "", "x.h": ""}
     compiled = {"net/one.ko": [A, B], "net/other.ko": [OTHER]}
-    return Work(Draft(make_toy_target(tmp_path, files=files, compiled=compiled), {}))
+    return Work(PatchedTree(make_toy_target(tmp_path, files=files, compiled=compiled), {}))
 
 
 def a_round(work):
@@ -59,8 +60,8 @@ def a_round(work):
     callbacks.dispatch(work)
 
 
-def program(draft, folder):
-    for path, text in {**HEADERS, **draft.texts}.items():
+def program(tree, folder):
+    for path, text in {**HEADERS, **tree.texts}.items():
         (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(text)
     subprocess.run(["gcc", "-Werror", "-I.", A, B, "main.c"], cwd=folder, check=True)
@@ -73,18 +74,18 @@ def program(draft, folder):
 
 
 def candidate(target, path, statements, undo):
-    work = Work(Draft(target, {}))
+    work = Work(PatchedTree(target, {}))
     callbacks.on(work, path, "pre_patch", statements, undo=undo)
     callbacks.hold(work, path)
     callbacks.dispatch(work)
-    return work.draft.diff()
+    return work.tree.diff()
 
 
 def test_two_candidates_share_the_callbacks_of_their_object(work, tmp_path):
     one = candidate(work.target, A, "puts(own);", 'puts("undo a");')
     two = candidate(work.target, B, "if (fail)\n\treturn -12;\nputs(own);", 'puts("undo b");')
     patch = callbacks.joined(merge({"one": one, "two": two}), work.target)
-    run = program(Draft.of(parse(patch), work.target), tmp_path)
+    run = program(PatchedTree.of(parse(patch), work.target), tmp_path)
     assert run() == (0, ["get", "get", "a", "b", "undo b", "undo a", "put", "put"])
     assert run("fail") == (1, ["get", "get", "a", "undo a", "put", "put"])
 
@@ -97,7 +98,7 @@ def test_candidates_for_different_objects_are_bundled_as_they_are(work):
 @pytest.mark.parametrize("other_is_generated", [True, False])
 def test_a_persons_own_callback_is_never_joined_with_another(work, other_is_generated):
     def own(path):
-        return work.draft.edited({path: "KPATCH_PRE_PATCH_CALLBACK(mine);\n"}).diff()
+        return work.tree.edited({path: "KPATCH_PRE_PATCH_CALLBACK(mine);\n"}).diff()
 
     other = candidate(work.target, B, ";", ";") if other_is_generated else own(B)
     with pytest.raises(Refused, match=f"{A} .*kpatch takes one of each kind"):
@@ -106,16 +107,16 @@ def test_a_persons_own_callback_is_never_joined_with_another(work, other_is_gene
 
 def test_steps_are_undone_in_reverse_also_after_a_failure(work, tmp_path):
     a_round(work)
-    run = program(work.draft, tmp_path)
+    run = program(work.tree, tmp_path)
     assert run() == (0, ["get", "a", "b", "undo b", "undo a", "put"])
     assert run("fail") == (1, ["get", "a", "undo a", "put"])
 
 
 def test_a_second_round_changes_nothing_and_can_add_a_step(work):
     a_round(work)
-    again = Work(work.draft)
+    again = Work(work.tree)
     a_round(again)
-    assert again.draft.texts == work.draft.texts
+    assert again.tree.texts == work.tree.texts
 
     callbacks.on(again, A, "post_patch", "puts(own);")
     callbacks.on(again, OTHER, "pre_patch", "puts(own);")

@@ -7,10 +7,13 @@ import pytest
 
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.csource import outline
-from livesmith_patcher.rewrite.guard.candidate import judge
-from livesmith_patcher.rewrite.restructure import callbacks
-from livesmith_patcher.rewrite.restructure.data import (
+from livesmith_kernel.c.correspondence import Correspondence
+from livesmith_kernel.c.items import outline
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.check.judge import judge
+from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.data import (
     drains,
     forwarding,
     init_code,
@@ -21,9 +24,8 @@ from livesmith_patcher.rewrite.restructure.data import (
     tables,
     uncopying,
 )
-from livesmith_patcher.rewrite.restructure.data.initializers import definition, differences
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft, Refused, Rewritten, Task
+from livesmith_patcher.propose.state.data.initializers import definition, differences
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 MODULE, BUILT_IN = "net/dial.c", "mm/dial.c"
@@ -101,8 +103,8 @@ def target(tmp_path_factory):
     return make_toy_target(tmp_path_factory.mktemp("data"), files=FILES, compiled=compiled)
 
 
-def one_round(draft, blocks=()):
-    work = Work(draft, blocks)
+def one_round(tree, blocks=()):
+    work = Work(tree, blocks)
     for transform in (
         uncopying.take_back_copies,
         slot_types.fit_slots,
@@ -125,10 +127,12 @@ def transformed(target, *edits, path=MODULE, blocks=()):
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
-    draft = Draft(target, {path: text})
-    work = one_round(draft, blocks)
-    judge(Task(draft, None), Rewritten(work.draft, (), superseded=frozenset(work.superseded)))
-    again = one_round(work.draft)
+    tree = PatchedTree(target, {path: text})
+    work = one_round(tree, blocks)
+    assert not (
+        judge(tree, work.tree, Correspondence(superseded=frozenset(work.superseded))).faults
+    )
+    again = one_round(work.tree)
     assert (again.edits, again.read(path)) == ([], work.read(path))
     return work.read(path), " ".join(work.review)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from livesmith_builder.audit.statements.assembly import assembly
 from livesmith_builder.audit.statements.branches import phi_arms
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 NAMES = st.from_regex(r"[a-z]{0,4}_[1-9][0-9]?(\(D\))?", fullmatch=True)
 VALUES = NAMES | st.sampled_from(["0B", "-22", "&table[3]", "&MEM[(struct a *)p_1 + 8B].b"])

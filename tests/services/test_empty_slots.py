@@ -2,9 +2,10 @@
 
 import pytest
 
-from livesmith_patcher.rewrite.restructure.data.tables import switch_tables
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft, Refused
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state.data.tables import switch_tables
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 pytestmark = pytest.mark.slow
@@ -43,7 +44,7 @@ def switched(folder, body, old=WITHOUT, new=WITH):
     core = f"#include <linux/dev.h>\n\nint use(struct dev *d)\n{{\n\t{body}\n}}\n"
     files = {DRIVER: old, CORE: core, "include/linux/dev.h": HEADER}
     target = make_toy_target(folder, files=files, compiled={"vmlinux": [DRIVER, CORE]})
-    work = Work(Draft(target, {DRIVER: new}))
+    work = Work(PatchedTree(target, {DRIVER: new}))
     switch_tables(work)
     return work
 

@@ -16,9 +16,10 @@ from livesmith_contracts.advice import Strategy
 from livesmith_contracts.codes import StepName
 from livesmith_contracts.events import CaseHeld
 from livesmith_contracts.evidence import Finding
+from livesmith_kernel.c.refusal import Refused
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.rewrite.round import carry_out, draft_of
-from livesmith_patcher.rewrite.task import Refused, Task
+from livesmith_patcher.propose.context import RewriteContext
+from livesmith_patcher.round import carry_out, compiled_part
 from livesmith_patcher.verdict import judge
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("cu_*"))
@@ -36,7 +37,7 @@ def decided(situation, patch, log, target):
     """The first plan that the patcher carries out, and what comes of it."""
     while plan := planner.by_rule(situation):
         try:
-            done = carry_out(Task(draft_of(patch, target), plan, situation.unit, log))
+            done = carry_out(RewriteContext(compiled_part(patch, target), plan, log))
         except Refused:
             situation = replace(situation, refused=[*situation.refused, plan.strategy])
             continue

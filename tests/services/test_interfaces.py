@@ -2,11 +2,13 @@
 
 import pytest
 
-from livesmith_patcher.rewrite.guard.candidate import judge
-from livesmith_patcher.rewrite.restructure.interfaces.keep import keep_interfaces
-from livesmith_patcher.rewrite.restructure.layouts.signatures import keep_signatures
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft, Refused, Rewritten, Task
+from livesmith_kernel.c.correspondence import Correspondence
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.check.judge import judge
+from livesmith_patcher.propose.state.interfaces.keep import keep_interfaces
+from livesmith_patcher.propose.state.layouts.signatures import keep_signatures
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 HEADER, TRACE, CORE, USER = "include/linux/bell.h", "net/trace.h", "net/bell.c", "net/door.c"
@@ -40,24 +42,23 @@ def target(tmp_path_factory):
     return make_toy_target(tmp_path_factory.mktemp("bell"), files=FILES, compiled=compiled)
 
 
-def one_round(draft):
-    work = Work(draft)
+def one_round(tree):
+    work = Work(tree)
     keep_interfaces(work)
     keep_signatures(work)
     return work
 
 
 def transformed(target, *edits):
-    """The guard must pass it with no doubt of its own, and a second round leave it alone."""
+    """The checker must find no fault in it, and a second round leave it alone."""
     texts = dict(FILES)
     for path, old, new in edits:
         assert old in texts[path]
         texts[path] = texts[path].replace(old, new)
-    draft = Draft(target, texts)
-    work = one_round(draft)
-    result = Rewritten(work.draft, (), review=("r",), superseded=frozenset(work.superseded))
-    assert judge(Task(draft, None), result)[1] == ["r"]
-    assert one_round(work.draft).draft.diff() == work.draft.diff()
+    tree = PatchedTree(target, texts)
+    work = one_round(tree)
+    assert not judge(tree, work.tree, Correspondence(superseded=frozenset(work.superseded))).faults
+    assert one_round(work.tree).tree.diff() == work.tree.diff()
     return work
 
 
@@ -67,13 +68,13 @@ def before_return(text):
 
 def test_a_removed_export_stays_and_its_lost_calls_are_a_doubt(target):
     work = transformed(target, REMOVED, (HEADER, PROTOTYPE, ""), (USER, "bell_ring(b)", "0"))
-    assert work.draft.changed == [USER]
+    assert work.tree.changed == [USER]
     assert "removes bell_ring, and its calls in door_open" in " ".join(work.review)
 
 
 def test_an_export_keeps_its_kind(target):
     work = transformed(target, (CORE, "EXPORT_SYMBOL(", "EXPORT_SYMBOL_GPL("))
-    assert work.draft.changed == []
+    assert work.tree.changed == []
     assert "which modules may link with bell_ring" in work.review[0]
 
 
@@ -84,7 +85,7 @@ def test_a_function_made_inline_stays_and_new_helpers_go_to_their_users(target):
         target, REMOVED, (HEADER, PROTOTYPE, added), (USER, "bell_ring", "bell_twice")
     )
     text = work.read(USER)
-    assert work.draft.changed == [USER]
+    assert work.tree.changed == [USER]
     assert text.endswith(helper)
     assert text.index("#define TIMES") < text.index("int bell_twice(") < text.index("door_open")
 
@@ -92,7 +93,7 @@ def test_a_function_made_inline_stays_and_new_helpers_go_to_their_users(target):
 def test_a_fix_in_the_inline_body_goes_to_the_exported_function(target):
     fixed = RING.replace("b->mute", "!b || b->mute")
     work = transformed(target, REMOVED, (HEADER, PROTOTYPE, f"static inline {fixed}"))
-    assert work.draft.changed == [CORE]
+    assert work.tree.changed == [CORE]
     assert fixed + EXPORT in work.read(CORE)
 
 
@@ -122,7 +123,7 @@ def test_a_header_is_not_spared_for_its_own_sake(target):
 )
 def test_a_new_event_goes_and_the_effects_of_its_arguments_stay(target, written, left):
     work = transformed(target, NEW_EVENT, before_return(f"\t{written}\n"))
-    assert work.draft.changed == [USER]
+    assert work.tree.changed == [USER]
     assert left in work.read(USER)
     assert work.read(USER).count("\n") == FILES[USER].count("\n") + written.count("\n") + 1
     assert "trace_bell_open(b);" in work.read(USER)
@@ -138,7 +139,7 @@ def test_a_new_event_goes_and_the_effects_of_its_arguments_stay(target, written,
 )
 def test_nothing_fires_an_event_that_the_fix_changes(target, change):
     work = transformed(target, (TRACE, *change))
-    assert work.draft.changed == [USER]
+    assert work.tree.changed == [USER]
     assert "trace_bell_open(" not in work.read(USER)
     assert "change to bell_open is not in the module" in work.review[0]
 

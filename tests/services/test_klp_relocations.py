@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from livesmith_builder import klp_relocations
-from livesmith_kernel.elf import ObjectFile
+from livesmith_kernel.binary.elf import ObjectFile
 
 ALLOC, CODE, LIVEPATCH = 2, 6, 0x100042
 VMLINUX = {"alone": [0x10], "single": [0x20], "twin": [0x30, 0x40]}

@@ -4,8 +4,8 @@ import pytest
 
 from livesmith_builder.audit import locks, run_time
 from livesmith_builder.audit.statements.account import Account
-from livesmith_kernel.changes import changes
-from livesmith_patcher.rewrite.guard import waits
+from livesmith_kernel.c.changes import changes
+from livesmith_patcher.propose.state import dropped_waits
 from tests.support import layouts
 from tests.support.miniature import restructured
 from tests.support.toy_audit import subject_of
@@ -102,9 +102,9 @@ int reading(struct share *s)
 
 def test_a_wait_that_gives_way_to_a_check_elsewhere_is_named():
     hasty = STOPS.replace("\tflush_workqueue(queue);\n", "")
-    [doubt] = waits.dropped(changes(STOPS, hasty.replace("act()", "if (live) act()")))
+    [doubt] = dropped_waits.dropped(changes(STOPS, hasty.replace("act()", "if (live) act()")))
     assert "stop no longer calls flush_workqueue, and may count on what handler gains" in doubt
-    assert not list(waits.dropped(changes(STOPS, hasty)))
+    assert not list(dropped_waits.dropped(changes(STOPS, hasty)))
 
 
 def test_a_removed_callback_is_named_among_the_readers_of_a_changed_value(tmp_path):

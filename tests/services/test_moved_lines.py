@@ -10,7 +10,7 @@ from livesmith_builder.audit import hunks
 from livesmith_builder.audit.statements.account import Account
 from livesmith_builder.gcc_messages import may_mislead, with_assembler_lines, with_messages
 from livesmith_kernel.apply import Application
-from livesmith_kernel.line_numbers import line_map
+from livesmith_kernel.c.line_numbers import line_map
 from tests.support.toy_audit import marked_subject, sides, subject_of
 
 HEAD = "\n" * 20 + "void report(const char *, int);\n#define FAIL() report(__func__, __LINE__)\n"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from livesmith_kernel.csource import Kind
-from livesmith_patcher.rewrite.restructure.fields.moving import move_fields
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Refused
+from livesmith_kernel.c.items import Kind
+from livesmith_kernel.c.refusal import Refused
+from livesmith_patcher.propose.state.fields.moving import move_fields
+from livesmith_patcher.propose.state.work import Work
 from tests.support.miniature import SOURCE, restructured, run
 
 SHADOWED = """\
@@ -187,10 +187,10 @@ def says(sentences, *parts):
 
 
 def leaves_types_alone(work):
-    again = Work(work.draft)
+    again = Work(work.tree)
     move_fields(again)
     types = [c for _, c in work.changes() if c.old and c.item.kind is Kind.TYPE]
-    return not types and again.draft == work.draft and not again.edits
+    return not types and again.tree == work.tree and not again.edits
 
 
 def test_a_shadow_variable_follows_its_object(tmp_path):

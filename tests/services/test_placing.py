@@ -6,13 +6,15 @@ from hypothesis import strategies as st
 
 from livesmith_contracts.advice import RewritePlan, Strategy
 from livesmith_kernel.apply import apply
-from livesmith_kernel.csource import tokenize
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.tokens import tokenize
 from livesmith_kernel.patch import parse, unified_diff
-from livesmith_patcher.rewrite.adapt import adapt
-from livesmith_patcher.rewrite.placing.rows import c_rows, text_of
-from livesmith_patcher.rewrite.placing.script import MAX_ROWS
-from livesmith_patcher.rewrite.placing.strategy import place_hunks
-from livesmith_patcher.rewrite.task import Draft, Misfit, Refused, Task
+from livesmith_kernel.patched_tree import PatchedTree, RejectedHunk
+from livesmith_patcher.adapt import adapt
+from livesmith_patcher.propose.backport.placing.rows import c_rows, text_of
+from livesmith_patcher.propose.backport.placing.script import MAX_ROWS
+from livesmith_patcher.propose.backport.placing.strategy import place_hunks
+from livesmith_patcher.propose.context import RewriteContext
 from tests.support.toy import make_toy_target
 
 PATH = "net/ring.c"
@@ -108,8 +110,8 @@ def bare(tmp_path_factory):
 def placed(target, upstream, fixed, text, path=PATH):
     """Every hunk goes through the engine, even one that would apply."""
     hunks = parse(unified_diff(path, upstream, fixed))[0].hunks
-    misfits = tuple(Misfit(path, hunk, "mismatch", ()) for hunk in hunks)
-    return place_hunks(Task(Draft(target, {path: text}, misfits), PLAN))
+    rejects = tuple(RejectedHunk(path, hunk, "mismatch") for hunk in hunks)
+    return place_hunks(RewriteContext(PatchedTree(target, {path: text}, rejects), PLAN))
 
 
 def adapted(folder, fix, files):
@@ -155,7 +157,7 @@ def test_an_operand_that_the_fix_replaces_is_replaced_throughout(bare):
     drift = ("!ring->wraps)", "ring->size > 1)")
     fixed = changed(RING, ("> ring->size", "> limit"))
     result = placed(bare, RING, fixed, changed(RING, drift))
-    assert "if (slot > limit && limit > 1)" in result.draft.read(PATH) and result.review
+    assert "if (slot > limit && limit > 1)" in result.tree.read(PATH) and result.review
 
 
 @pytest.mark.parametrize(
@@ -179,7 +181,7 @@ def test_a_helper_that_the_target_has_too_is_not_renamed(tmp_path):
     target = target_with(tmp_path, {PATH: '#include "local.h"\n', "net/local.h": "ring_notify();"})
     fixed = changed(RING, (ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0);\n"))
     result = placed(target, RING, fixed, changed(RING, ("ring_notify", "ring_wake")))
-    assert "\tring_notify(ring, 0);" in result.draft.read(PATH) and not result.substitutions
+    assert "\tring_notify(ring, 0);" in result.tree.read(PATH) and not result.substitutions
 
 
 def test_added_lines_take_the_targets_depth(bare):
@@ -189,7 +191,7 @@ def test_added_lines_take_the_targets_depth(bare):
         return changed(text, (block, f"\tif (len) {{\n{deeper}\t}}\n"))
 
     fixed = changed(RING, LOCKED_CHECK)
-    assert placed(bare, RING, fixed, nested(RING)).draft.read(PATH) == nested(fixed)
+    assert placed(bare, RING, fixed, nested(RING)).tree.read(PATH) == nested(fixed)
 
 
 @pytest.mark.parametrize(
@@ -202,20 +204,20 @@ def test_added_lines_take_the_targets_depth(bare):
 def test_an_insertion_goes_after_what_it_uses_and_before_what_uses_it(bare, own, expected):
     fixed = changed(RING, (ACCOUNT, f"\tslot = len;\n{ACCOUNT}"))
     result = placed(bare, RING, fixed, changed(RING, (ACCOUNT, own + ACCOUNT)))
-    assert result.draft.read(PATH) == changed(RING, (ACCOUNT, expected + ACCOUNT))
+    assert result.tree.read(PATH) == changed(RING, (ACCOUNT, expected + ACCOUNT))
 
 
 def test_a_check_goes_before_the_targets_own_read_and_past_its_logging(bare):
     own = f'\tslot = ring->size;\n\tpr_debug("%d", err);\n\n{LOCK}'
     result = placed(bare, RING, changed(RING, CHECK), changed(RING, (LOCK, own)))
-    assert tokens(result.draft.read(PATH)) == tokens(changed(RING, CHECK, (LOCK, own)))
+    assert tokens(result.tree.read(PATH)) == tokens(changed(RING, CHECK, (LOCK, own)))
 
 
 def test_an_unlock_and_its_lock_stay_beside_what_they_enclose(bare):
     fix = (NOTIFY, f"\tmutex_unlock(&outer);\n{NOTIFY}\tmutex_lock(&outer);\n")
     own = (f"{UNLOCK}\n", f"{UNLOCK}\tring_stamp(ring);\n\n")
     result = placed(bare, RING, changed(RING, fix), changed(RING, own))
-    assert result.draft.read(PATH) == changed(RING, own, fix) and result.review
+    assert result.tree.read(PATH) == changed(RING, own, fix) and result.review
 
 
 def test_a_member_that_is_no_pointer_here_is_followed_for_review(tmp_path):
@@ -235,7 +237,7 @@ def test_a_hunk_is_not_placed_on_what_another_hunk_of_the_fix_wrote(tmp_path):
 def test_a_statement_that_the_fix_moves_keeps_the_targets_form(bare):
     fix = (f"{UNLOCK}\n{NOTIFY}", f"{NOTIFY}{UNLOCK}\n")
     result = placed(bare, RING, changed(RING, fix), changed(RING, OTHER_NOTIFY))
-    assert result.draft.read(PATH) == changed(RING, fix, OTHER_NOTIFY)
+    assert result.tree.read(PATH) == changed(RING, fix, OTHER_NOTIFY)
 
 
 def test_a_hunk_that_moved_within_its_function_is_followed(tmp_path):
@@ -307,7 +309,7 @@ def test_a_hunk_that_the_target_has_is_left_out(tmp_path):
 
 def test_half_of_a_hunk_that_the_target_has_is_not_added_twice(bare):
     fixed = changed(RING, LOCKED_CHECK, CLAMP)
-    assert placed(bare, RING, fixed, changed(RING, LOCKED_CHECK)).draft.read(PATH) == fixed
+    assert placed(bare, RING, fixed, changed(RING, LOCKED_CHECK)).tree.read(PATH) == fixed
 
 
 TWICE = RING[RING.index(LOCK) : RING.index(ACCOUNT)]
@@ -503,7 +505,7 @@ def test_a_file_that_is_not_c_is_placed_by_its_lines(bare):
     text = "".join(f"obj-$(CONFIG_{name}) += {name}.o\n" for name in "abcdefgh")
     fix, drift = ("d.o\n", "d.o\nobj-y += new.o\n"), ("b.o", "b.o extra.o")
     result = placed(bare, text, changed(text, fix), changed(text, drift), "net/Makefile")
-    assert result.draft.read("net/Makefile") == changed(text, fix, drift)
+    assert result.tree.read("net/Makefile") == changed(text, fix, drift)
 
 
 PIECES = ["/*", "*/", "//", "{", "}", "(", ")", ";", ",", "\n", "\\\n", "\t", " ", '"', "#if A"]
@@ -544,7 +546,7 @@ def function(body, marks, drifted=()):
 @given(BODIES.filter(lambda body: any(mark != " " for _, mark in body)))
 def test_without_drift_the_result_is_the_fixed_text(bare, body):
     before, fixed = function(body, " -"), function(body, " +")
-    assert placed(bare, before, fixed, before).draft.read(PATH) == fixed
+    assert placed(bare, before, fixed, before).tree.read(PATH) == fixed
 
 
 @settings(max_examples=30)
@@ -557,7 +559,7 @@ def test_with_drift_the_result_is_right_or_refused(bare, body, drifted):
     except Refused:
         assert drifted
         return
-    assert tokens(result.draft.read(PATH)) == tokens(function(body, " +", drifted))
+    assert tokens(result.tree.read(PATH)) == tokens(function(body, " +", drifted))
 
 
 LINES = RING.splitlines(keepends=True)
@@ -590,4 +592,4 @@ def test_damaged_source_is_placed_or_refused(bare, damage, fix, drift):
     except Refused as refusal:
         assert "cannot be placed" in str(refusal)  # noqa: PT017
     else:
-        assert not result.draft.misfits and result.edits
+        assert not result.tree.rejected and result.edits

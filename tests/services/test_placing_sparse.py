@@ -6,7 +6,7 @@ import pytest
 
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
-from livesmith_patcher.rewrite.adapt import adapt
+from livesmith_patcher.adapt import adapt
 from tests.support.toy import COMPILED, FILES, make_toy_target
 
 PATH = "net/core.c"

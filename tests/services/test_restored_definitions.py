@@ -43,21 +43,21 @@ def test_a_new_store_spares_the_neighbour_and_an_old_one_still_serves_old_code(t
     work = kept(fixed(toy(tmp_path, HEADER, SOURCE), *LEAVES, clears))
     main = """struct box a, b; as_file(&a); as_folder(&b, 5);
     say(a.start); say(parent_of(&a)); say(parent_of(&b)); say(b.parent);"""
-    assert output(work.draft, tmp_path, main) == [77, 0, 5, 5]
+    assert output(work.tree, tmp_path, main) == [77, 0, 5, 5]
     assert "parts parent of struct box from start" in work.review[0]
 
 
 def test_a_union_that_becomes_a_struct_holds_both_values(tmp_path):
     work = kept(fixed(toy(tmp_path, HEADER, SOURCE), ("union {", "struct {")))
     main = "struct box a; as_file(&a); as_folder(&a, 5); say(a.start); say(parent_of(&a));"
-    assert output(work.draft, tmp_path, main) == [77, 5]
+    assert output(work.tree, tmp_path, main) == [77, 5]
     assert any("old code finds parent stale" in doubt for doubt in work.review)
 
 
 def test_a_restored_definition_keeps_a_constant_that_the_fix_renames(tmp_path):
     header = "#define ROOM 12\n\nstruct box {\n\tchar name[ROOM];\n};\n"
     work = kept(fixed(toy(tmp_path, header, ""), ("ROOM", "NAME_ROOM")))
-    assert output(work.draft, tmp_path, "say(sizeof(struct box)); say(NAME_ROOM);") == [12, 12]
+    assert output(work.tree, tmp_path, "say(sizeof(struct box)); say(NAME_ROOM);") == [12, 12]
     assert header.partition("\n\n")[2] in work.read("include/linux/box.h")
 
 
@@ -70,5 +70,5 @@ def test_a_trace_headers_list_keeps_its_values(tmp_path):
     target = toy(tmp_path, header, "int put(void)\n{\n\treturn why_get;\n}\n")
     inserted = "\tE_(why_see", '\tEM(why_put, "put") \\\n\tE_(why_see'
     work = kept(fixed(target, inserted, ("return why_get", "return why_put")))
-    assert output(work.draft, tmp_path, "say(why_see); say(put());") == [1, 2]
-    assert work.draft.changed == ["net/box.c"] and "why_put (2) as a number" in work.review[0]
+    assert output(work.tree, tmp_path, "say(why_see); say(put());") == [1, 2]
+    assert work.tree.changed == ["net/box.c"] and "why_put (2) as a number" in work.review[0]

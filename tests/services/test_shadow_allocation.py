@@ -2,7 +2,7 @@
 
 import pytest
 
-from livesmith_patcher.rewrite.task import Refused
+from livesmith_kernel.c.refusal import Refused
 from tests.support.miniature import SOURCE, restructured, run
 
 pytestmark = pytest.mark.slow
@@ -80,7 +80,7 @@ UNKNOWN = {
 @pytest.mark.parametrize("where", WAITING)
 def test_no_store_is_lost_when_memory_is_short(tmp_path, where):
     work = restructured(tmp_path / "cache", THING + WAITING[where])
-    assert "GFP_ATOMIC" not in "".join(work.draft.texts.values())
+    assert "GFP_ATOMIC" not in "".join(work.tree.texts.values())
     run(
         work,
         tmp_path,

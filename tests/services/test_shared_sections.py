@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from livesmith_builder.audit.shared_sections import only_moved
-from livesmith_kernel.compiled import Compiled
+from livesmith_kernel.binary.compiled import Compiled
 
 SHARED = '__attribute__((section(".sched.text"), noipa)) static int'
 UP, DOWN = f"{SHARED} up(int n) {{ return n + 1; }}", f"{SHARED} down(int n) {{ return n - 1; }}"

@@ -1,8 +1,9 @@
 import pytest
 
-from livesmith_patcher.rewrite.task import Draft, Refused
-from livesmith_patcher.rewrite.typed.parsing import parsed
-from livesmith_patcher.rewrite.typed.program import Program
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.types.parsing import parsed
+from livesmith_kernel.c.types.program import Program
+from livesmith_kernel.patched_tree import PatchedTree
 from tests.support.layouts import HEADER, SOURCE, fixed, toy
 
 BOX = """struct box {
@@ -39,7 +40,7 @@ def target(tmp_path_factory):
 
 
 def test_a_record_has_its_offsets_and_holes(target):
-    box = Program(Draft(target, {})).record(HEADER, "struct box")
+    box = Program(PatchedTree(target, {})).record(HEADER, "struct box")
     assert [(m.name, m.offset, m.bits, m.in_union) for m in box.members] == [
         ("tag", 0, 8, False),
         ("n", 32, 32, True),
@@ -51,7 +52,7 @@ def test_a_record_has_its_offsets_and_holes(target):
 
 
 def test_each_access_is_found_by_its_type_with_its_text_and_use(target):
-    program = Program(Draft(target, {}))
+    program = Program(PatchedTree(target, {}))
     found = program.accesses(HEADER, "struct box", ["n", "slot"])
     assert [(a.function, target.read(a.path)[slice(*a.span)], a.use) for a in found] == [
         ("box_n", "(b)->n", "read"),
@@ -71,9 +72,9 @@ def test_each_access_is_found_by_its_type_with_its_text_and_use(target):
 
 
 def test_a_use_that_does_not_compile_is_refused_and_not_missed(target):
-    draft = fixed(target, ("&made->n", "&unknown->n"))
+    tree = fixed(target, ("&made->n", "&unknown->n"))
     with pytest.raises(Refused, match="does not compile where it uses n"):
-        Program(draft).accesses(HEADER, "struct box", ["n"])
+        Program(tree).accesses(HEADER, "struct box", ["n"])
 
 
 @pytest.mark.usefixtures("confined_by")
@@ -81,6 +82,6 @@ def test_libclang_reads_the_tree_and_nothing_outside_it(target, tmp_path):
     (tmp_path / "outside.h").write_text("#define SIZE 77\n")
     text = f'#define ELSEWHERE "{tmp_path}/outside.h"\n#include ELSEWHERE\n'
     text += "#ifndef SIZE\n#define SIZE 1\n#endif\nstruct probe { char bytes[SIZE]; };\n"
-    draft = fixed(target, ("struct lid {", f"{text}struct lid {{"))
-    seen = parsed(draft, target.reach([SOURCE])[0], records=["struct probe"])
+    tree = fixed(target, ("struct lid {", f"{text}struct lid {{"))
+    seen = parsed(tree, target.reach([SOURCE])[0], records=["struct probe"])
     assert seen.records["struct probe"].size == 1 and seen.errors

@@ -2,8 +2,9 @@
 
 import pytest
 
-from livesmith_patcher.rewrite.round import carry_out
-from livesmith_patcher.rewrite.task import NotApplicable, Refused
+from livesmith_kernel.c.refusal import Refused
+from livesmith_patcher.propose.context import NotApplicable
+from livesmith_patcher.round import carry_out
 from tests.support.hazards import before, behind
 from tests.support.workarounds import (
     CORE,

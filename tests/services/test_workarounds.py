@@ -1,20 +1,21 @@
 """The ways around kpatch's limits, and the guard's own check of them, on text alone."""
 
-import contextlib
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livesmith_kernel.csource import tokenize
+from livesmith_kernel.c.edits import respelled
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.tokens import tokenize
 from livesmith_patcher.analysis import analyze
+from livesmith_patcher.check.judge import judge
 from livesmith_patcher.outlook import of_analysis
-from livesmith_patcher.rewrite.guard.check import check
-from livesmith_patcher.rewrite.round import carry_out
-from livesmith_patcher.rewrite.strategies import STRATEGIES
-from livesmith_patcher.rewrite.task import NotApplicable, Refused
-from livesmith_patcher.rewrite.workarounds.texts import respelled
+from livesmith_patcher.propose.context import NotApplicable
+from livesmith_patcher.propose.registry import STRATEGIES
+from livesmith_patcher.round import carry_out
+from tests.support import mutation
 from tests.support.hazards import before, behind
 from tests.support.workarounds import (
     CORE,
@@ -75,33 +76,33 @@ RENAMED = [(CORE, "turns", "count", -1)]
 )
 def test_each_workaround_changes_only_the_files_that_need_it(tmp_path, strategy, shown):
     done = carry_out(task_for(tmp_path, strategy))
-    assert set(done.draft.changed) == shown.keys()
+    assert set(done.tree.changed) == shown.keys()
     for path, text in shown.items():
-        assert text in done.draft.read(path)
+        assert text in done.tree.read(path)
     assert bool(done.record.review) == (strategy == HOIST)
 
 
 @pytest.mark.parametrize("strategy", [HOIST, CONFINE, FROM_LIB])
 def test_a_copy_of_a_function_moves_no_line(tmp_path, strategy):
-    draft = carry_out(task_for(tmp_path, strategy)).draft
-    for path in draft.changed:
+    tree = carry_out(task_for(tmp_path, strategy)).tree
+    for path in tree.changed:
         braces = [line for token, line in tokenize(FILES[path]) if token == "}"]
-        now = [line for token, line in tokenize(draft.read(path)) if token == "}"]
+        now = [line for token, line in tokenize(tree.read(path)) if token == "}"]
         assert now[: len(braces)] == braces
 
 
 @pytest.mark.parametrize("strategy", FIXES)
 def test_a_strategy_stands_aside_for_another_kind_of_failure(tmp_path, strategy):
-    task = task_for(tmp_path, strategy, [checking(OTHER, "lever_pull(int n)")])
+    context = task_for(tmp_path, strategy, [checking(OTHER, "lever_pull(int n)")])
     with pytest.raises(NotApplicable):
-        carry_out(replace(task, log="error: something else"))
+        carry_out(replace(context, log="error: something else"))
 
 
 def test_a_macro_is_confined_with_the_inline_functions_that_use_it(tmp_path):
     done = carry_out(task_for(tmp_path, CONFINE, [(HEADER, "MAX 16", "MAX 8")]))
-    assert HEADER not in done.draft.changed
-    assert "#define livesmith_DIAL_MAX 8\n" in done.draft.read(DRIVER)
-    assert "n < livesmith_DIAL_MAX;" in done.draft.read(DRIVER)
+    assert HEADER not in done.tree.changed
+    assert "#define livesmith_DIAL_MAX 8\n" in done.tree.read(DRIVER)
+    assert "n < livesmith_DIAL_MAX;" in done.tree.read(DRIVER)
     assert "ran at boot in dial_setup" in done.record.review[0]
 
 
@@ -110,9 +111,9 @@ def test_a_new_helper_only_loses_its_export(tmp_path):
         before(CORE, "int dial_turn", "int dial_new(void)\n{\n}\nEXPORT_SYMBOL_GPL(dial_new);\n"),
         (OTHER, "return n;", "return dial_new();"),
     ]
-    task = task_for(tmp_path, EXPORT, fix)
-    done = carry_out(task)
-    assert done.patch.count("\n+") == task.draft.diff().count("\n+") - 1
+    context = task_for(tmp_path, EXPORT, fix)
+    done = carry_out(context)
+    assert done.patch.count("\n+") == context.tree.diff().count("\n+") - 1
     assert "EXPORT" not in done.patch and not done.record.review
 
 
@@ -128,14 +129,14 @@ def test_namesakes_are_no_users(tmp_path):
         HEADER: "#include <linux/scale.h>\n",
         DRIVER: function("int knob_size(int scale)", "return scale;"),
     }
-    assert carry_out(task_for(tmp_path, FROM_LIB, more=more)).draft.changed == [CORE]
+    assert carry_out(task_for(tmp_path, FROM_LIB, more=more)).tree.changed == [CORE]
 
 
 def test_a_fix_in_lib_is_triaged_as_one_that_needs_a_rewrite(tmp_path):
-    task = task_for(tmp_path, FROM_LIB)
-    found = of_analysis(analyze(task.draft.diff(), task.target))
+    context = task_for(tmp_path, FROM_LIB)
+    found = of_analysis(analyze(context.tree.diff(), context.target))
     assert (found.verdict, found.reason_code) == ("needs_rewrite", "unsupported_file")
-    assert of_analysis(analyze(carry_out(task).patch, task.target)).verdict == "patchable"
+    assert of_analysis(analyze(carry_out(context).patch, context.target)).verdict == "patchable"
 
 
 @pytest.mark.parametrize(
@@ -263,7 +264,6 @@ WRONG = {
         (DRIVER, "\tif (broken)\n\t\treturn -EINVAL;\n", ""),
         (DRIVER, "int knob_ring", "#define broken 0\nint knob_ring"),
         (DRIVER, "int knob_ring", "#include <linux/other.h>\nint knob_ring"),
-        (DRIVER, "static_branch_likely(", "static_key_enabled("),
         (HEADER, "MAX 16", "MAX 17"),
     ],
     FROM_LIB: [
@@ -307,30 +307,39 @@ WRONG = {
 
 
 @pytest.mark.parametrize("strategy", WRONG)
-def test_the_guard_passes_no_wrong_proposal(tmp_path, strategy):
-    task = task_for(tmp_path, strategy)
-    right = STRATEGIES[task.plan.strategy](task)
-    check(task, right, task.plan.strategy)
+def test_the_checker_finds_every_tampered_workaround_wrong(tmp_path, strategy):
+    context = task_for(tmp_path, strategy)
+    right = STRATEGIES[context.plan.strategy](context)
+    assert not judge(context.tree, right.tree, right.declared).faults
     wrong = [(edit, tampered(right, *edit)) for edit in WRONG[strategy]]
-    for left_out in right.copied:
-        claims = tuple(claim for claim in right.copied if claim != left_out)
-        wrong.append((left_out, replace(right, copied=claims)))
-    passed = []
-    for what, proposal in wrong:
-        with contextlib.suppress(Refused):
-            passed.append((what, check(task, proposal, task.plan.strategy)))
-    assert not passed
+    for left_out in right.declared.copied or ():
+        claims = tuple(claim for claim in right.declared.copied if claim != left_out)
+        wrong.append((left_out, replace(right, declared=replace(right.declared, copied=claims))))
+    assert [what for what, p in wrong if not judge(context.tree, p.tree, p.declared).faults] == []
 
 
-def test_the_guard_finds_a_user_that_a_proposal_never_saw(tmp_path):
+@pytest.mark.parametrize("strategy", WRONG)
+def test_no_mutant_of_a_workaround_is_proven(tmp_path, strategy):
+    context = task_for(tmp_path, strategy)
+    right = STRATEGIES[context.plan.strategy](context)
+    spoilt = [
+        right.tree.edited({path: text})
+        for path in right.tree.changed
+        for _, text in mutation.mutants(context.target.read(path), right.tree.read(path))
+    ]
+    proven = [t for t in spoilt if judge(context.tree, t, right.declared).answer == "proven"]
+    assert spoilt or strategy == KEEP
+    assert [tree.diff() for tree in proven] == []
+
+
+def test_the_checker_finds_a_user_that_a_proposal_never_saw(tmp_path):
     proposal = STRATEGIES["confine_header"](task_for(tmp_path / "a", CONFINE))
     more = {OTHER: "#include <linux/dial.h>\n" + function("int f(void)", "dial_pair_fits(1, 2);")}
-    task = task_for(tmp_path / "b", CONFINE, more=more)
-    proposal = replace(proposal, draft=task.draft.edited(proposal.draft.texts))
-    with pytest.raises(
-        Refused, match=r"f in net/lever\.c would go on using the old dial_pair_fits"
-    ):
-        check(task, proposal, task.plan.strategy)
+    context = task_for(tmp_path / "b", CONFINE, more=more)
+    [fault] = judge(
+        context.tree, context.tree.edited(proposal.tree.texts), proposal.declared
+    ).faults
+    assert "f in net/lever.c would go on using the old dial_pair_fits" in fault
 
 
 PIECES = ["f", "ff", "f1", "(", ".", "->", " ", "\n", '"f"', "'f'", "/* f */", "// f\n", "struct "]

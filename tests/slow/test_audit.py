@@ -6,9 +6,9 @@ import pytest
 
 from livesmith_builder.audit import run as audit_run
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.rewrite.round import carry_out
+from livesmith_patcher.round import carry_out
 from livesmith_patcher.verdict import judge
 from livesmith_runtime.settings import Settings
 from tests.support.hazards import (

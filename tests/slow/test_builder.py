@@ -5,7 +5,7 @@ import pytest
 from livesmith_advisor.classify import FailedAttempt, classify
 from livesmith_advisor.rules import library
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime.settings import Settings
 from tests.support.toy import edit
 

@@ -7,10 +7,10 @@ import pytest
 
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_contracts.evidence import SwitchedTable
-from livesmith_patcher.rewrite.restructure import callbacks
-from livesmith_patcher.rewrite.restructure.data.pinning import pin
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.round import carry_out, draft_of
+from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.data.pinning import pin
+from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.round import carry_out, compiled_part
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob, verify
 from tests.conftest import DEBIAN
@@ -24,11 +24,11 @@ TABLES, MADE_UP = "CVE-2026-31407", "CVE-2026-99002"
 
 
 def restructured(target, fix):
-    return carry_out(task_on(target, "restructure", fix)).draft
+    return carry_out(task_on(target, "restructure", fix)).tree
 
 
-async def audited(draft):
-    job = BuildJob(draft.target, draft.diff().encode(), "livepatch_test", for_review=True)
+async def audited(tree):
+    job = BuildJob(tree.target, tree.diff().encode(), "livepatch_test", for_review=True)
     built = await Builder(Settings()).build(job)
     assert "\nSUCCESS\n" in built.log
     return built.audit
@@ -75,8 +75,8 @@ def test_what_is_set_up_and_pointed_to_is_drained_and_undone(run):
 
 
 async def test_the_audit_misses_each_drain_that_is_taken_out(debian, recorded):
-    draft = restructured(debian, EVERYTHING)
-    text = draft.read(FW)
+    tree = restructured(debian, EVERYTHING)
+    text = tree.read(FW)
     for pattern, instead in (
         (r"rcu_barrier\(\)", "synchronize_rcu()"),
         (r"unregister_netdevice_notifier\(&fw_notifier\)", ""),
@@ -86,7 +86,7 @@ async def test_the_audit_misses_each_drain_that_is_taken_out(debian, recorded):
     ):
         text, count = re.subn(pattern, instead, text)
         assert count == 1, pattern
-    audit = await audited(draft.edited({FW: text}))
+    audit = await audited(tree.edited({FW: text}))
     blocked = {finding.symbol for finding in audit.blocks}
     assert blocked == {"fw_list", "fw_note_free", "fw_note_work", "fw_notifier", "fw_put"}
     assert not audit.pinned
@@ -94,11 +94,11 @@ async def test_the_audit_misses_each_drain_that_is_taken_out(debian, recorded):
 
 async def test_a_pin_and_a_reference_that_is_kept_are_left_to_a_review(debian, recorded):
     fix = patch_of(debian, HAZARDS["a work item is in the module"].harmful)
-    work = Work(draft_of(fix, debian))
+    work = Work(compiled_part(fix, debian))
     pin(work, FW, "old code queues the item")
     callbacks.on(work, FW, "post_patch", "get_net(&init_net);")
     callbacks.dispatch(work)
-    audit = await audited(work.draft)
+    audit = await audited(work.tree)
     said = " ".join(finding.summary for finding in audit.to_review)
     assert (audit.result, audit.pinned) == ("review", True)
     assert "The module is pinned for that" in said and "with get_net(), and none gives" in said

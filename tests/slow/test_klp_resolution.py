@@ -2,7 +2,7 @@
 
 import re
 
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.machines import guest_for
 from livesmith_verifier.verify import verify

@@ -2,7 +2,8 @@
 
 import pytest
 
-from livesmith_patcher.rewrite.task import Draft, Refused
+from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.patched_tree import PatchedTree
 from tests.support.layouts import HEADER, OTHER, SOURCE, fixed, kept, output, toy
 
 pytestmark = pytest.mark.slow
@@ -13,8 +14,8 @@ def offsets(*members):
 
 
 def in_old_places(work, folder, *members):
-    before = output(Draft(work.target, {}), folder, offsets(*members))
-    return output(work.draft, folder, offsets(*members)) == before
+    before = output(PatchedTree(work.target, {}), folder, offsets(*members))
+    return output(work.tree, folder, offsets(*members)) == before
 
 
 def raised(work, words):
@@ -80,7 +81,7 @@ def test_removed_members_are_still_set_up_with_the_old_functions_that_they_name(
     main = """struct box b = {}; box_init(&b, kmalloc(1)); b.work.func(&b.work); box_kick(&b);
         say(runs); say(b.lock.owner); say(b.livesmith_lock.held); say(b.buffer && b.name);
         box_free(&b);"""
-    assert output(work.draft, tmp_path, main) == [303, 7, 9, 1]
+    assert output(work.tree, tmp_path, main) == [303, 7, 9, 1]
     assert in_old_places(work, tmp_path, "work", "name", "lock", "id")
     assert work.read(SOURCE).count("kfree(") == 2
     assert raised(work, "takes that for a new name") and raised(work, "does not keep out")
@@ -134,7 +135,7 @@ def test_a_pointer_that_becomes_an_array_still_finds_what_older_objects_hold(tmp
     work = kept(fixed(target, *edits))
     main = """int five = 5; struct box old = { &five }, b = {}; say(box_first(&old));
         say(box_init(&b, 2)); say(box_first(&b)); box_free(&b); say(box_init(&b, 9));"""
-    assert output(work.draft, tmp_path, main) == [5, 32, 0, 2, 32, -1]
+    assert output(work.tree, tmp_path, main) == [5, 32, 0, 2, 32, -1]
     assert "kfree(b->bank);" in work.read(SOURCE)
     assert raised(work, "has the size that old code gave it")
 
@@ -174,9 +175,9 @@ def test_retyped_moved_and_grown_members_compute_what_the_fix_does(tmp_path):
         ("int sign, small;\n\tbool more;", "u32 sign;\n\tu8 small, more:1, busy:1;"),
     )
     work, main = kept(fix), "static struct box b; say(count(&b, 10));"
-    assert output(work.draft, tmp_path, main) == output(fix, tmp_path, main)
+    assert output(work.tree, tmp_path, main) == output(fix, tmp_path, main)
     old_view = "say(b.len); say(b.slot[1]); b.busy = 1;"
-    assert output(work.draft, tmp_path, main + old_view)[-2:] == [65541 * 2 % 65536, 2]
+    assert output(work.tree, tmp_path, main + old_view)[-2:] == [65541 * 2 % 65536, 2]
     assert in_old_places(work, tmp_path, "len", "sign", "small", "more", "slot", "p")
     assert raised(work, "The fix moves p") and raised(work, "cut short on unloading")
 
@@ -190,8 +191,8 @@ def test_bits_that_the_fix_parts_are_all_written_atomically(tmp_path):
     work = kept(fix)
     main = """void clear(struct box *); static struct box x; set(&x, 2); set(&x, 2); say(x.b);
         clear(&x); say(x.a); say(x.b); say(x.level); say(x.id);"""
-    assert output(work.draft, tmp_path, main) == output(fix, tmp_path, main) == [1, 1, 0, 88, 0]
-    assert HEADER not in work.draft.changed
+    assert output(work.tree, tmp_path, main) == output(fix, tmp_path, main) == [1, 1, 0, 88, 0]
+    assert HEADER not in work.tree.changed
     assert " = " not in work.read(SOURCE) + work.read(OTHER)
     with pytest.raises(Refused, match="needs the address of b"):
         kept(fix.edited({OTHER: fix.read(OTHER).replace("(*x).b = 0", "memset(&x->b, 0, 1)")}))
@@ -202,8 +203,8 @@ def test_a_member_that_is_laid_over_another_shares_its_storage(tmp_path):
     target = toy(tmp_path, "struct box {\n\tlong key;\n\tint id;\n};\n", source)
     union = "union {\n\t\tlong key;\n\t\tu8 bytes[8];\n\t};"
     work = kept(fixed(target, ("long key;", union), ("b->key", "b->bytes[1]")))
-    assert output(work.draft, tmp_path, "struct box b = { 0x500 }; say(get(&b));") == [5]
-    assert HEADER not in work.draft.changed
+    assert output(work.tree, tmp_path, "struct box b = { 0x500 }; say(get(&b));") == [5]
+    assert HEADER not in work.tree.changed
 
 
 CONSTANTS = """enum state {
@@ -237,7 +238,7 @@ def test_enumerators_and_flags_keep_their_values(tmp_path):
     )
     names = "BUSY GONE WAKING STATE_MAX BOX_F_B BOX_F_C BOX_F_NEW late(&b,3) late(&b,3) b.id"
     main = "static struct box b;" + "".join(f"say({name});" for name in names.split())
-    assert output(work.draft, tmp_path, main) == [1, 2, 3, 4, 2, 4, 8, 40, 41, 0]
+    assert output(work.tree, tmp_path, main) == [1, 2, 3, 4, 2, 4, 8, 40, 41, 0]
     assert in_old_places(work, tmp_path, "id")
     assert raised(work, "late compare these values by size") and raised(work, "give LIMIT other")
 
@@ -273,7 +274,7 @@ int start(void)
 def test_only_a_type_that_stays_on_the_stack_takes_its_new_layout(tmp_path, more, is_apart):
     work = kept(fixed(toy(tmp_path, "", WALK + more), ("u8 depth;", "u8 kind;\n\tu8 depth;")))
     assert ("struct livesmith_walk" in work.read(SOURCE)) is is_apart
-    assert output(work.draft, tmp_path, "say(start());") == [256]
+    assert output(work.tree, tmp_path, "say(start());") == [256]
 
 
 FUNCTIONS = """static int helper(int n)
@@ -316,7 +317,7 @@ def test_functions_that_others_know_keep_their_type_and_linkage(tmp_path):
             ("return scale(n);", "return scale(n, 5) + helper(peek(&n));"),
         )
     )
-    assert output(work.draft, tmp_path, "int far(int); say(far(9)); say(scale(9));") == [16, 18]
+    assert output(work.tree, tmp_path, "int far(int); say(far(9)); say(scale(9));") == [16, 18]
     assert set(header.splitlines()) <= set(work.read(HEADER).splitlines())
     assert "static int helper" in work.read(SOURCE) and "static int inner" not in work.read(SOURCE)
     assert raised(work, "calls the old scale") and raised(work, "peek may now write")

@@ -1,6 +1,6 @@
 """What a module needs beyond the functions that kpatch takes: namespaces, modules and names."""
 
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob, verify
 from tests.slow.test_builder import build

@@ -2,7 +2,7 @@
 
 from livesmith_builder import kpatch
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime.settings import Settings
 from tests.support.toy import edit
 

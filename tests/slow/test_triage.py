@@ -12,8 +12,8 @@ from elftools.elf.elffile import ELFFile
 from livesmith.demo.fixes import load_demo
 from livesmith_contracts.base import digest
 from livesmith_contracts.resolution import Standing
-from livesmith_kernel.inlining import DebugInfo
-from livesmith_kernel.linked import Linked
+from livesmith_kernel.binary.inlining import DebugInfo
+from livesmith_kernel.binary.linked import Linked
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Silent

@@ -14,7 +14,7 @@ import asyncssh
 import pytest
 
 from livesmith_contracts.base import digest
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.prepare.units import units_of
 from livesmith_kernel.target import UNITS, Layout, Target, TargetInfo, targets_folder
 from tests.support.toy import pin

@@ -7,7 +7,7 @@ from livesmith_advisor.knowledge.build import Indexer
 from livesmith_advisor.knowledge.index import Stores
 from livesmith_advisor.knowledge.search import Searcher
 from livesmith_advisor.knowledge.settings import KnowledgeSettings
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.target import Target
 from livesmith_runtime.settings import Settings
 from tests.support.toy import TOY, make_toy_target

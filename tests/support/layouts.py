@@ -2,9 +2,9 @@
 
 import subprocess
 
-from livesmith_patcher.rewrite.restructure.layouts.keep import keep_layouts
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state.layouts.keep import keep_layouts
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 HEADER, SOURCE, OTHER = "include/linux/box.h", "net/box.c", "net/other.c"
@@ -57,21 +57,21 @@ def fixed(target, *edits):
     for old, new in edits:
         assert any(old in text for text in texts.values()), old
         texts = {path: text.replace(old, new) for path, text in texts.items()}
-    return Draft(target, texts)
+    return PatchedTree(target, texts)
 
 
-def kept(draft):
-    work = Work(draft)
+def kept(tree):
+    work = Work(tree)
     keep_layouts(work)
-    again = Work(work.draft)
+    again = Work(work.tree)
     keep_layouts(again)
     assert not again.edits
     return work
 
 
-def output(draft, folder, main):
+def output(tree, folder, main):
     """What `main` says, where it follows the source."""
-    texts = {path: draft.read(path) or "" for path in (*draft.target.compiled_files, *draft.texts)}
+    texts = {path: tree.read(path) or "" for path in (*tree.target.compiled_files, *tree.texts)}
     texts[SOURCE] += f"\nint main(void)\n{{\n{main}\nreturn 0;\n}}\n"
     for path, text in texts.items():
         (folder / "build" / path).parent.mkdir(parents=True, exist_ok=True)

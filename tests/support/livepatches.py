@@ -12,7 +12,7 @@ from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.signing import Signer
 from livesmith_contracts.base import Blob
 from livesmith_contracts.evidence import Module
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob
 from tests.support.hazards import patch_of

@@ -2,10 +2,10 @@
 
 import subprocess
 
-from livesmith_patcher.rewrite.restructure import callbacks
-from livesmith_patcher.rewrite.restructure.fields.moving import move_fields
-from livesmith_patcher.rewrite.restructure.work import Work
-from livesmith_patcher.rewrite.task import Draft
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.fields.moving import move_fields
+from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 KERNEL = """\
@@ -131,7 +131,7 @@ def restructured(folder, marked):
     files = {f"include/linux/{name}.h": "" for name in _EMPTY}
     files |= {SOURCE: old, "include/linux/kernel.h": KERNEL, "net/kpatch-macros.h": _MACROS}
     target = make_toy_target(folder, files=files, compiled={"vmlinux": [SOURCE]})
-    work = Work(Draft(target, {SOURCE: new}))
+    work = Work(PatchedTree(target, {SOURCE: new}))
     move_fields(work)
     callbacks.dispatch(work)
     return work
@@ -139,7 +139,7 @@ def restructured(folder, marked):
 
 def run(work, folder, main):
     """With `load()`, `unload()`, `expect()`, the count of `blocks`, and the switch `starved`."""
-    for path, text in work.draft.texts.items():
+    for path, text in work.tree.texts.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text)
     (folder / "main.c").write_text(f'#include "{SOURCE}"\n{RUNTIME}int main(void) {{{main}}}\n')

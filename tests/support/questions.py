@@ -16,10 +16,11 @@ from pathlib import Path
 
 from livesmith_kernel import patch, target
 from livesmith_kernel.apply import apply
-from livesmith_kernel.changes import C_SUFFIXES, changes
-from livesmith_kernel.conditionals import Options, compiled_text
-from livesmith_kernel.csource import Kind, is_name
-from livesmith_kernel.includes import FORCED, STANDARD
+from livesmith_kernel.c.changes import C_SUFFIXES, changes
+from livesmith_kernel.c.conditionals import Options, compiled_text
+from livesmith_kernel.c.includes import FORCED, STANDARD
+from livesmith_kernel.c.items import Kind
+from livesmith_kernel.c.tokens import is_name
 from livesmith_runtime.settings import Settings
 
 

@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_kernel.prepare import host
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_runtime import process

@@ -5,7 +5,7 @@ import struct
 
 from livesmith_contracts.base import digest
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.patch import unified_diff
 from livesmith_kernel.prepare.units import units_of
 from livesmith_kernel.target import UNITS, VMLINUX, Layout, Target, TargetInfo, targets_folder

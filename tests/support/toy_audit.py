@@ -8,10 +8,10 @@ import subprocess
 from types import SimpleNamespace
 
 from livesmith_builder.audit.subject import Pair, Subject
-from livesmith_kernel import dwarf
 from livesmith_kernel.apply import Application
-from livesmith_kernel.compiled import DUMP_FLAGS, Compiled
-from livesmith_kernel.line_numbers import LineMap, line_map
+from livesmith_kernel.binary import dwarf
+from livesmith_kernel.binary.compiled import DUMP_FLAGS, Compiled
+from livesmith_kernel.c.line_numbers import LineMap, line_map
 
 PATH = "toy.c"
 FLAGS = ["-O2", "-g", "-w", "-fno-pic", "-ffunction-sections", "-fdata-sections"]

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from livesmith_builder.changed_code import from_objects
 from livesmith_kernel.apply import Application
-from livesmith_kernel.line_numbers import line_map
-from livesmith_kernel.symbols import Symbols
+from livesmith_kernel.binary.symbols import Symbols
+from livesmith_kernel.c.line_numbers import line_map
 
 # Those of the kernel's flags that shape its code.
 FLAGS = (

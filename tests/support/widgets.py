@@ -2,7 +2,8 @@
 
 from livesmith_contracts.advice import RewritePlan
 from livesmith_kernel.patch import parse, unified_diff
-from livesmith_patcher.rewrite.task import Draft, Task
+from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.context import RewriteContext
 from tests.support.toy import make_toy_target
 
 SOURCE = "net/widget.c"
@@ -96,7 +97,7 @@ CODE = """\
 
 /* Takes a request. */
 int widget_take(struct widget *w, struct socket *sock, int len, struct netlink_ext_ack *extack,
-		struct user_namespace *mnt_userns, struct task_struct *task)
+		struct user_namespace *mnt_userns, struct task_struct *context)
 {
 	widget_check(w, len);
 	widget_move(w,
@@ -177,4 +178,6 @@ def task_for(target, patch, strategy, *, remembered=(), source="rule", original=
         semantic_must_keep=("all",),
         substitutions=remembered,
     )
-    return Task(Draft.of(parse(patch), target), plan, original=parse(original or patch), **more)
+    return RewriteContext(
+        PatchedTree.of(parse(patch), target), plan, original=parse(original or patch), **more
+    )

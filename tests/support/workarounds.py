@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from livesmith_contracts.advice import RewritePlan, Strategy
-from livesmith_patcher.rewrite.round import draft_of
-from livesmith_patcher.rewrite.task import Task
+from livesmith_patcher.propose.context import RewriteContext
+from livesmith_patcher.round import compiled_part
 from tests.support.hazards import behind, patch_of
 from tests.support.toy import make_toy_target
 
@@ -155,10 +155,10 @@ def task_on(target, strategy, fix):
         reason="",
         semantic_must_keep=("all",),
     )
-    return Task(draft_of(patch_of(target, fix), target), plan, log=KEYS + LOST)
+    return RewriteContext(compiled_part(patch_of(target, fix), target), plan, log=KEYS + LOST)
 
 
 def tampered(rewritten, path, old, new):
-    text = rewritten.draft.read(path)
+    text = rewritten.tree.read(path)
     assert old in text, text
-    return replace(rewritten, draft=rewritten.draft.edited({path: text.replace(old, new, 1)}))
+    return replace(rewritten, tree=rewritten.tree.edited({path: text.replace(old, new, 1)}))

@@ -11,9 +11,10 @@ from pathlib import Path
 from livesmith_builder import checks, kpatch
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.workspace import Workspace, workspace
-from livesmith_kernel import elf, kbuild
+from livesmith_kernel import kbuild
 from livesmith_kernel.apply import apply
-from livesmith_kernel.line_numbers import line_map
+from livesmith_kernel.binary import elf
+from livesmith_kernel.c.line_numbers import line_map
 from livesmith_kernel.patch import parse, to_bytes, to_text
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.tools import Tools

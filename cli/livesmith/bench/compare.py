@@ -8,7 +8,7 @@ from livesmith import console
 from livesmith.bench import builds
 from livesmith_builder.build import Builder
 from livesmith_contracts.base import Model
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_kernel.prepare.source import COMPILE_STAGE
 from livesmith_kernel.target import Target
 from livesmith_runtime.files import write_atomically

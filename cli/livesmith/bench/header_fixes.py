@@ -13,7 +13,7 @@ from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.workspace import workspace
 from livesmith_contracts.base import Model
 from livesmith_kernel.apply import apply
-from livesmith_kernel.line_numbers import line_map
+from livesmith_kernel.c.line_numbers import line_map
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Target
 from livesmith_runtime.settings import Settings

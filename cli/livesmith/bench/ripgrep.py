@@ -11,7 +11,7 @@ from typing import Self
 
 from livesmith_advisor.knowledge.source import source_files
 from livesmith_advisor.knowledge.terms import words
-from livesmith_kernel.csource import Kind, outline
+from livesmith_kernel.c.items import Kind, outline
 from livesmith_kernel.target import Target
 
 _FILES_READ = 5

@@ -9,7 +9,7 @@ from livesmith.commands import options
 from livesmith.commands.inspect import read_patch
 from livesmith_kernel.patch import to_bytes
 from livesmith_kernel.target import DEFAULT_RELEASE
-from livesmith_patcher.rewrite import adapt as adapting
+from livesmith_patcher import adapt as adapting
 from livesmith_runtime.settings import load_settings
 
 
@@ -41,7 +41,7 @@ def adapt(
                 console.say(f"{edit.function or edit.file}: {edit.description}")
         for path in result.left_out:
             console.say(f"Left out: what does not fit {path}, which is no part of the kernel.")
-        if not result.rewrites and not result.mended:
+        if not result.rewrites:
             console.say("It applies as it is." if result.patch else "The target has it already.")
         for doubt in doubts:
             console.say(f"For review: {doubt}", "yellow")

@@ -9,7 +9,7 @@ from elftools.common.exceptions import ELFError
 from livesmith_contracts.base import Model, digest
 from livesmith_contracts.events import CaseRef
 from livesmith_contracts.history import History
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_runtime import lookup
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from livesmith_kernel import apply
+from livesmith_kernel.c.tokens import directives
 from livesmith_kernel.cover.kconfig import Expression, parse_expression
-from livesmith_kernel.csource import directives
 from livesmith_kernel.patch import FilePatch, Hunk, split_lines
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith_contracts.base import Model
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.cover import guards, kconfig, users
 from livesmith_kernel.cover.kconfig import Expression, Operation, all_of
 from livesmith_kernel.cover.makefiles import Makefiles

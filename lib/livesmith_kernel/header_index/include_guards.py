@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Container, Iterable
 
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.header_index.conditions import Defined, certain_branches
 from livesmith_kernel.header_index.directives import Directive, clean, directives
 from livesmith_kernel.header_index.sources import included_name

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.header_index import store
 from livesmith_kernel.header_index.conditions import EVERY, certain_branches
 from livesmith_kernel.header_index.cutting import Cut, Endings, Piece, cut

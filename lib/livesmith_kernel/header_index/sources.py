@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from livesmith_kernel import includes
+from livesmith_kernel.c import includes
 from livesmith_kernel.header_index.conditions import EVERY, branch_units, tested_names
 from livesmith_kernel.header_index.directives import BRANCHING, Directive, clean, directives
 from livesmith_kernel.target import Target

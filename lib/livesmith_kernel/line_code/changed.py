@@ -8,14 +8,15 @@ from functools import cache, cached_property
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.exercise import AddedFunction, ChangedCode, ChangedLine, Code, Edit
 from livesmith_kernel.apply import Application
-from livesmith_kernel.csource import COMMENT, LITERAL, Item, Kind, outline
+from livesmith_kernel.c.items import Item, Kind, outline
+from livesmith_kernel.c.statements import Form
+from livesmith_kernel.c.tokens import COMMENT, LITERAL
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction
 from livesmith_kernel.line_code.differences import differences
 from livesmith_kernel.line_code.source_code import Copy, SourceCode
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Walk
 from livesmith_kernel.patch import split_lines
-from livesmith_kernel.statements import Form
 
 _PROSE = re.compile(rf"({COMMENT})|{LITERAL}", re.S)
 _RENUMBERS = re.compile(r"^[ \t]*#[ \t]*(line\b|\d)", re.M)

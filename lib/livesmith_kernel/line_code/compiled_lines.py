@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from livesmith_contracts.exercise import Span
+from livesmith_kernel.binary.symbols import Symbol, source_name
 from livesmith_kernel.line_code.debug_lines import DebugLines, InlinedCall, Row
 from livesmith_kernel.line_code.machine_flow import (
     Block,
@@ -21,7 +22,6 @@ from livesmith_kernel.line_code.placement import Placed
 from livesmith_kernel.line_code.places import Relocatable, place
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Sign
-from livesmith_kernel.symbols import Symbol, source_name
 
 _COLD = re.compile(r"\.cold(\.\d+)?$")
 # From a file and gcc's number for a line, to the line of the patched file.

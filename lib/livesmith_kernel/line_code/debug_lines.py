@@ -8,8 +8,8 @@ import posixpath
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from livesmith_kernel import dwarf_entries as entries
-from livesmith_kernel.dwarf_entries import constant_at, end_of, entry_at, number_at
+from livesmith_kernel.binary import dwarf_entries as entries
+from livesmith_kernel.binary.dwarf_entries import constant_at, end_of, entry_at, number_at
 from livesmith_kernel.line_code.places import Relocatable, offset_of, section_of
 
 _WANTED = (

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from livesmith_kernel.symbols import Symbol, Symbols, unnumbered
+from livesmith_kernel.binary.symbols import Symbol, Symbols, unnumbered
 
 _SHORT_JUMP, _SHORT_NOP = 0xEB, b"\x66\x90"
 _JUMP, _NOP = 0xE9, b"\x0f\x1f\x44\x00\x00"

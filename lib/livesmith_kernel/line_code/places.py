@@ -5,7 +5,7 @@ import operator
 import struct
 from collections.abc import Iterator, Sequence
 
-from livesmith_kernel.elf import SHT_RELA, sections_of
+from livesmith_kernel.binary.elf import SHT_RELA, sections_of
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _COMPRESSED = 0x800

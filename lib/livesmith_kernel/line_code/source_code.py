@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from livesmith_contracts.exercise import Code, Span
-from livesmith_kernel.csource import is_name, tokenize, unnested
+from livesmith_kernel.c.items import unnested
+from livesmith_kernel.c.statements import is_declaration
+from livesmith_kernel.c.tokens import is_name, tokenize
 from livesmith_kernel.line_code import witnesses
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Walk
 from livesmith_kernel.line_code.witnesses import Witnesses
-from livesmith_kernel.statements import is_declaration
 
 _VARIABLE = re.compile(r"(?!(?:if|while|switch|sizeof|true|false)$)[a-z_]\w*")
 

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from itertools import pairwise
 from typing import TypeVar
 
-from livesmith_kernel.csource import KEYWORD, is_name
-from livesmith_kernel.statements import Form, Statement, declarators, statements
+from livesmith_kernel.c.statements import Form, Statement, declarators, statements
+from livesmith_kernel.c.tokens import KEYWORD, is_name
 
 T = TypeVar("T")
 HEAD = 0

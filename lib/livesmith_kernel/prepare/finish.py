@@ -9,7 +9,9 @@ from pathlib import Path
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel import elf, includes, kbuild
+from livesmith_kernel import kbuild
+from livesmith_kernel.binary import elf
+from livesmith_kernel.c import includes
 from livesmith_kernel.prepare import units
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_kernel.prepare.workshop import Workshop

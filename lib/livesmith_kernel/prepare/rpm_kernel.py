@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from livesmith_kernel import elf, kbuild, toolchain
+from livesmith_kernel import kbuild, toolchain
+from livesmith_kernel.binary import elf
 from livesmith_kernel.prepare import finish, rpm_modules, rpm_source, rpms
 from livesmith_kernel.prepare.progress import Advance, Progress
 from livesmith_kernel.prepare.rpm_set import RpmSet, release_of

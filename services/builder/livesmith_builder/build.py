@@ -16,12 +16,12 @@ from livesmith_contracts.base import Blob, Model, digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Environment, Finding
 from livesmith_contracts.exercise import ChangedCode
-from livesmith_kernel import dwarf
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
-from livesmith_kernel.changes import changes
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.line_numbers import LineMap, line_map
+from livesmith_kernel.binary import dwarf
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.c.changes import changes
+from livesmith_kernel.c.line_numbers import LineMap, line_map
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.toolchain import HOST, Toolchain, for_target
 from livesmith_kernel.tools import KPATCH_VERSION

@@ -9,12 +9,12 @@ from livesmith_builder import kpatch
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel.apply import Application
+from livesmith_kernel.binary.symbols import Symbols
+from livesmith_kernel.c.line_numbers import LineMap
 from livesmith_kernel.line_code.changed import changed_code, renumbers_itself
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction, compiled_functions
 from livesmith_kernel.line_code.machine_flow import Disassembly, disassembled
 from livesmith_kernel.line_code.placement import placed
-from livesmith_kernel.line_numbers import LineMap
-from livesmith_kernel.symbols import Symbols
 from livesmith_kernel.target import Unit
 from livesmith_runtime import process
 from livesmith_runtime.text import one_line

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Finding
-from livesmith_kernel import elf, kbuild
+from livesmith_kernel import kbuild
+from livesmith_kernel.binary import elf
 from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 from livesmith_builder.workspace import Workspace
 from livesmith_kernel.apply import Application
-from livesmith_kernel.changes import changes
-from livesmith_kernel.csource import Item, spans
-from livesmith_kernel.line_numbers import LineMap
+from livesmith_kernel.c.changes import changes
+from livesmith_kernel.c.items import Item
+from livesmith_kernel.c.line_numbers import LineMap
+from livesmith_kernel.c.tokens import spans
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.target import Unit
 from livesmith_kernel.tools import Tools

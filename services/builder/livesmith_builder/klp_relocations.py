@@ -15,7 +15,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_kernel.target import Target
 
 _HEADER = struct.Struct("<IIQQQQIIQQ")

@@ -11,7 +11,8 @@ from livesmith_builder.original_objects import Originals
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel import compiled, kbuild
+from livesmith_kernel import kbuild
+from livesmith_kernel.binary import compiled
 from livesmith_kernel.target import VMLINUX, Unit
 from livesmith_kernel.tools import Tools, require
 from livesmith_runtime import activity, files, process

@@ -11,7 +11,8 @@ from typing import Any
 from livesmith_builder import cache
 from livesmith_builder.workspace import Workspace, uncompilable
 from livesmith_contracts.base import digest
-from livesmith_kernel import compiled, kbuild
+from livesmith_kernel import kbuild
+from livesmith_kernel.binary import compiled
 from livesmith_kernel.target import Unit
 from livesmith_runtime import files, process
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from livesmith_builder import header_suspects
 from livesmith_builder.workspace import Workspace, uncompilable
-from livesmith_kernel import elf, preprocessed
 from livesmith_kernel.apply import Application
+from livesmith_kernel.binary import elf
+from livesmith_kernel.c import preprocessed
 from livesmith_kernel.target import Unit, UnitKind
 from livesmith_runtime import activity, process, subprocess_pool
 

@@ -14,7 +14,7 @@ from livesmith_contracts.events import AttemptPrepared, BuildFailed, BuildSuccee
 from livesmith_contracts.evidence import Module
 from livesmith_contracts.inputs import Bundle, InputFile, TargetPin
 from livesmith_contracts.resolution import Resolution
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_kernel.target import Target, Targets
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.job import Job

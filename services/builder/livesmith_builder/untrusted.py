@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Finding
-from livesmith_kernel.changes import C_SUFFIXES
+from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.patch import FilePatch
 
 

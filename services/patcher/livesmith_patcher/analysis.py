@@ -17,8 +17,9 @@ from livesmith_contracts.analysis import (
 from livesmith_contracts.evidence import Finding
 from livesmith_contracts.resolution import Standing
 from livesmith_kernel.apply import Application, apply
-from livesmith_kernel.changes import C_SUFFIXES, Change, changes
-from livesmith_kernel.csource import Kind, is_name
+from livesmith_kernel.c.changes import C_SUFFIXES, Change, changes
+from livesmith_kernel.c.items import Kind
+from livesmith_kernel.c.tokens import is_name
 from livesmith_kernel.patch import FilePatch, parse
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target

@@ -5,7 +5,7 @@ from itertools import count
 
 from livesmith_contracts.advice import Briefing, Excerpt
 from livesmith_contracts.analysis import ChangeUnit
-from livesmith_kernel.csource import outline
+from livesmith_kernel.c.items import outline
 from livesmith_kernel.patch import split_lines, to_bytes
 from livesmith_kernel.target import Target
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from livesmith_kernel.csource import Item, Kind, outline
+from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from livesmith_contracts.analysis import HunkState, TargetStatus
 from livesmith_contracts.resolution import Standing
 from livesmith_kernel.apply import apply
-from livesmith_kernel.changes import C_SUFFIXES
+from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.patch import FilePatch
 from livesmith_kernel.target import Target
 from livesmith_patcher import presence
+from livesmith_patcher.check.expected import unfixed_twin
 from livesmith_patcher.locate import locate
 from livesmith_patcher.relevance import NEVER_COMPILED, Relevance, may_be_elsewhere
-from livesmith_patcher.rewrite.guard.account import unfixed_twin
-from livesmith_patcher.rewrite.guard.source import Source
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,16 @@ def fit(
         p for p in patches if files[p.path].compiled and (is_fixed or p not in found.patches)
     ]
     if place := _unfixed_twin(present, target):
-        note = f"The target's source has the fixed lines, but similar code at {place} lacks them."
+        note = f"The target's source has the fixed lines, but similar code in {place} lacks them."
         return Fit(TargetStatus.PARTIALLY_FIXED, patches, (note,))
     return found
 
 
 def _unfixed_twin(patches: Sequence[FilePatch], target: Target) -> str | None:
     for patch in (patch for patch in patches if patch.path.endswith(C_SUFFIXES)):
-        source = Source(target.read(patch.path) or "")
-        if line := next(filter(None, (unfixed_twin(hunk, source) for hunk in patch.hunks)), None):
-            return f"{patch.path}:{line}"
+        text = target.read(patch.path) or ""
+        if name := next(filter(None, (unfixed_twin(hunk, text) for hunk in patch.hunks)), None):
+            return f"{name} of {patch.path}"
     return None
 
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from livesmith_contracts.analysis import HunkMatch, HunkState
 from livesmith_kernel.apply import Reader, apply, function_in
-from livesmith_kernel.changes import C_SUFFIXES
-from livesmith_kernel.csource import Item, Kind, outline
+from livesmith_kernel.c.changes import C_SUFFIXES
+from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.patch import FilePatch, Hunk, split_lines
 
 # With less of a hunk's lines than this, an item is not taken for its place.

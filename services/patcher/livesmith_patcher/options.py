@@ -11,9 +11,9 @@ from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Finding
-from livesmith_kernel.changes import C_SUFFIXES
-from livesmith_kernel.csource import tokenize
-from livesmith_kernel.scope import Scope
+from livesmith_kernel.c.changes import C_SUFFIXES
+from livesmith_kernel.c.scope import Scope
+from livesmith_kernel.c.tokens import tokenize
 from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
 from livesmith_patcher.relevance import NEVER_COMPILED

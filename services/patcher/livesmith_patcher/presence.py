@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from livesmith_contracts.analysis import HunkState
 from livesmith_kernel.apply import Reader, apply, function_in, reverse
-from livesmith_kernel.changes import C_SUFFIXES
+from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.patch import FilePatch, Hunk, PatchError, parse, split_lines
 from livesmith_kernel.target import Target
 from livesmith_patcher.locate import Located, edits, telling

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from livesmith_kernel.changes import C_SUFFIXES
-from livesmith_kernel.includes import included_names
+from livesmith_kernel.c.changes import C_SUFFIXES
+from livesmith_kernel.c.includes import included_names
 from livesmith_kernel.patch import FilePatch, to_bytes
 from livesmith_kernel.target import Target, UnitKind, module_name
 from livesmith_patcher.unused_names import names_for_unbuilt_code

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from livesmith_contracts.analysis import RiskTag, SemanticRole
-from livesmith_kernel.changes import Change
-from livesmith_kernel.csource import Item, Kind, is_name
-from livesmith_kernel.dwarf import COUNTING_ENUMERATOR
+from livesmith_kernel.binary.dwarf import COUNTING_ENUMERATOR
+from livesmith_kernel.c.changes import Change
+from livesmith_kernel.c.items import Item, Kind
+from livesmith_kernel.c.tokens import is_name
 
 # Not __net_init, which runs again for every new network namespace. The builder's audit judges that.
 _INIT_MARK = re.compile(r"__(init|meminit|init_or_module|init_memblock|initdata|initconst)")

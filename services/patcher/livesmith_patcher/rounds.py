@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from livesmith_contracts.advice import Briefing, Rewrite, RewritePlan
-from livesmith_contracts.analysis import ChangeUnit
+from livesmith_contracts.advice import Rewrite, RewritePlan
 from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Target
-from livesmith_patcher.rewrite.round import carry_out, draft_of
-from livesmith_patcher.rewrite.task import Refused, Task
+from livesmith_patcher.propose.context import RewriteContext
+from livesmith_patcher.round import carry_out, compiled_part
 from livesmith_runtime import subprocess_pool
 from livesmith_runtime.job import Job
 
@@ -25,25 +24,19 @@ async def next_round(job: Job, target: Target) -> Rewrote:
     plan = await job.blobs.get_model(last.rounds[-1].planned.plan, RewritePlan)
     blobs = [attempt.prepared.patch or case.original_patch for attempt in case.attempts]
     tried = [to_text(await job.blobs.get(blob)) for blob in blobs if blob]
-    told = last.prepared.briefing
-    units = (await job.blobs.get_model(told, Briefing)).units if told else ()
-    unit = next((unit for unit in units if unit.change_id == plan.target_change_id), None)
-    if plan.target_change_id and unit is None:
-        raise Refused(f"The last attempt has no change unit {plan.target_change_id}.")
     log = (await job.blobs.get(last.build.log)).decode(errors="replace") if last.build else ""
     audited = last.build.audit if last.build else None
     blocks = (await job.blobs.get_model(audited, Audit)).blocks if audited else ()
-    return await subprocess_pool.call(_rewrite, target, tried, plan, unit, log, blocks)
+    return await subprocess_pool.call(_rewrite, target, tried, plan, log, blocks)
 
 
 def _rewrite(
     target: Target,
     tried: list[str],
     plan: RewritePlan,
-    unit: ChangeUnit | None,
     log: str,
     blocks: Sequence[AuditFinding],
 ) -> Rewrote:
-    task = Task(draft_of(tried[-1], target), plan, unit, log, parse(tried[0]), blocks)
-    done = carry_out(task, tried)
+    context = RewriteContext(compiled_part(tried[-1], target), plan, log, parse(tried[0]), blocks)
+    done = carry_out(context, tried)
     return Rewrote(done.patch, done.record)

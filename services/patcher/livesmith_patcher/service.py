@@ -23,14 +23,15 @@ from livesmith_contracts.events import (
 from livesmith_contracts.evidence import Finding
 from livesmith_contracts.inputs import TargetPin
 from livesmith_contracts.resolution import Resolution
+from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import PatchError, to_bytes, to_text
 from livesmith_kernel.target import Targets
 from livesmith_patcher.analysis import Analysis, Hints, analyze
 from livesmith_patcher.briefing import briefing
 from livesmith_patcher.named_files import without_patch
 from livesmith_patcher.outlook import fix_intent
-from livesmith_patcher.rewrite.restructure.callbacks import joined
-from livesmith_patcher.rewrite.task import NotApplicable, Refused
+from livesmith_patcher.propose.context import NotApplicable
+from livesmith_patcher.propose.state.callbacks import joined
 from livesmith_patcher.rounds import Rewrote, next_round
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
 from livesmith_runtime import capacity, subprocess_pool

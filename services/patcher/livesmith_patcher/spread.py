@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from livesmith_contracts.analysis import AffectedFunction, ChangeUnit, RiskTag, TargetStatus
 from livesmith_kernel.apply import Application
-from livesmith_kernel.csource import KEYWORD, Item, Kind, outline
+from livesmith_kernel.c.items import Item, Kind, outline
+from livesmith_kernel.c.tokens import KEYWORD
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_kernel.survey import Copy, survey_of
 from livesmith_kernel.target import Target

@@ -12,8 +12,9 @@ from livesmith_contracts.analysis import (
     TargetContext,
     TargetStatus,
 )
-from livesmith_kernel.changes import Change
-from livesmith_kernel.csource import KEYWORD, Item, Kind, is_name, outline
+from livesmith_kernel.c.changes import Change
+from livesmith_kernel.c.items import Item, Kind, outline
+from livesmith_kernel.c.tokens import KEYWORD, is_name
 from livesmith_kernel.patch import split_lines
 from livesmith_patcher import risks
 from livesmith_patcher.locate import Located

@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from livesmith_kernel.apply import apply
-from livesmith_kernel.csource import Kind, outline, without_comments
+from livesmith_kernel.c.items import Kind, outline
+from livesmith_kernel.c.name_search import spelling
+from livesmith_kernel.c.tokens import without_comments
 from livesmith_kernel.patch import FilePatch, Hunk
 from livesmith_kernel.target import Target
 from livesmith_patcher.locate import edits
-from livesmith_patcher.rewrite.spelling import spelling
 
 _MAX_NAMES = 16  # each is searched for in all that the target compiles
 # An enumerator, or a row such as `EM(name, "text") \` of a list that a macro holds.

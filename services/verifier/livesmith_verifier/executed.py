@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from livesmith_contracts.exercise import ChangedCode, Span
-from livesmith_kernel.elf import ObjectFile
+from livesmith_kernel.binary.elf import ObjectFile
 from livesmith_verifier import functions
 from livesmith_verifier.guest import Guest
 

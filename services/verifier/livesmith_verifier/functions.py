@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from livesmith_kernel.elf import ObjectFile
+from livesmith_kernel.binary.elf import ObjectFile
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_runtime import process
 

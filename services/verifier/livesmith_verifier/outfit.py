@@ -8,7 +8,7 @@ from pathlib import Path
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel import elf
+from livesmith_kernel.binary import elf
 from livesmith_kernel.target import Target, module_name
 from livesmith_runtime import files
 from livesmith_runtime.errors import Fault

@@ -9,7 +9,7 @@ from livesmith_advisor.knowledge.chunks import Chunk
 from livesmith_advisor.knowledge.features import MOST_READ, Features, cover, presence
 from livesmith_advisor.knowledge.query import Concept, Query
 from livesmith_advisor.knowledge.terms import path_terms, terms
-from livesmith_kernel.csource import COMMENT, LITERAL
+from livesmith_kernel.c.tokens import COMMENT, LITERAL
 
 _NOT_CODE = re.compile(f"{COMMENT}|{LITERAL}", re.S)
 

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from livesmith_advisor.knowledge.chunks import MAX_TEXT, Chunk, SourceType, storable
 from livesmith_contracts.analysis import RiskTag
-from livesmith_kernel.changes import C_SUFFIXES
-from livesmith_kernel.conditionals import Options, compiled_text
-from livesmith_kernel.csource import KEYWORD, LITERAL, Item, Kind, outline, tokenize
+from livesmith_kernel.c.changes import C_SUFFIXES
+from livesmith_kernel.c.conditionals import Options, compiled_text
+from livesmith_kernel.c.items import Item, Kind, outline
+from livesmith_kernel.c.tokens import KEYWORD, LITERAL, tokenize
 from livesmith_kernel.target import Target
 
 FILE = "file"

@@ -20,7 +20,7 @@ from livesmith_contracts.advice import Rewrite, Strategy, Substitution
 from livesmith_contracts.analysis import ChangeUnits, SemanticRole
 from livesmith_contracts.case import Attempt, Case
 from livesmith_contracts.decisions import Failure
-from livesmith_kernel.csource import is_name, tokenize
+from livesmith_kernel.c.tokens import is_name, tokenize
 from livesmith_runtime.blobs import Blobs
 
 _RISKY = (

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, ConfigDict, StringConstraints, ValidationEr
 
 from livesmith_advisor.model.prompts import Prompt
 from livesmith_contracts.base import Model
-from livesmith_kernel.csource import without_comments
+from livesmith_kernel.c.tokens import without_comments
 from livesmith_runtime.text import first_few, one_line
 
 MAX_REPLY_CHARACTERS = 32_000

@@ -9,9 +9,9 @@ from functools import cached_property
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.advice import COPY_PREFIX
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import Statement
-from livesmith_kernel.symbols import source_name
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.binary.symbols import source_name
 from livesmith_kernel.target import VMLINUX
 
 PATCHING, UNPATCHING = ("pre_patch", "post_patch"), ("pre_unpatch", "post_unpatch")

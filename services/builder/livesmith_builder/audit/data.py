@@ -9,7 +9,7 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.symbols import Symbol, Symbols, source_name
+from livesmith_kernel.binary.symbols import Symbol, Symbols, source_name
 
 _DATA = Findings(AuditCheck.DATA)
 _CHANGED = ReasonCode.STRUCT_OR_DATA_CHANGE

@@ -11,8 +11,8 @@ from livesmith_builder.audit import switches
 from livesmith_builder.audit.callbacks import PATCHING, UNPATCHING, Act, Callbacks, variable_in
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.audit.values import Body, Program
-from livesmith_kernel.gimple import Statement
-from livesmith_kernel.table_uses import TableUses
+from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.c.table_uses import TableUses
 
 _LAST = "post_unpatch"
 _BARRIERS = {

@@ -17,11 +17,12 @@ from livesmith_contracts.audit import (
     TraceCause,
 )
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel import gimple
 from livesmith_kernel import patch as patches
-from livesmith_kernel.changes import Change, changes
-from livesmith_kernel.csource import Item, Kind, is_name, outline, tokenize
-from livesmith_kernel.symbols import Symbol, Symbols, source_name
+from livesmith_kernel.binary import gimple
+from livesmith_kernel.binary.symbols import Symbol, Symbols, source_name
+from livesmith_kernel.c.changes import Change, changes
+from livesmith_kernel.c.items import Item, Kind, outline
+from livesmith_kernel.c.tokens import is_name, tokenize
 from livesmith_kernel.target import module_name
 
 _HUNKS = Findings(AuditCheck.HUNKS)

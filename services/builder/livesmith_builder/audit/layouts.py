@@ -8,11 +8,12 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel import dwarf, kbuild
-from livesmith_kernel.changes import C_SUFFIXES, changes
-from livesmith_kernel.csource import Kind
-from livesmith_kernel.dwarf import Layout, Member, Types
-from livesmith_kernel.symbols import Symbols
+from livesmith_kernel import kbuild
+from livesmith_kernel.binary import dwarf
+from livesmith_kernel.binary.dwarf import Layout, Member, Types
+from livesmith_kernel.binary.symbols import Symbols
+from livesmith_kernel.c.changes import C_SUFFIXES, changes
+from livesmith_kernel.c.items import Kind
 from livesmith_kernel.target import Target
 
 _LAYOUTS, _CRCS = Findings(AuditCheck.LAYOUTS), Findings(AuditCheck.SYMBOL_CRCS)

@@ -9,8 +9,8 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_builder.audit.values import Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import Statement
 
 _LOCKS = Findings(AuditCheck.LOCKS)
 

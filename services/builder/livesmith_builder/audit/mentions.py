@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import chain
 
 from livesmith_kernel.apply import Application
-from livesmith_kernel.conditionals import Options, compiled_text
-from livesmith_kernel.csource import Item, Kind, outline
-from livesmith_kernel.gimple import Function
+from livesmith_kernel.binary.gimple import Function
+from livesmith_kernel.c.conditionals import Options, compiled_text
+from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.word_index import may_contain
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import AuditCheck, AuditFinding
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import Function
-from livesmith_kernel.symbols import Symbol
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import Function
+from livesmith_kernel.binary.symbols import Symbol
 
 
 class _Renamed(Compiled):

@@ -18,8 +18,8 @@ from livesmith_builder.audit.switches import writes
 from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import Statement
 
 _OWNERSHIP = Findings(AuditCheck.OWNERSHIP)
 _HOLDS = re.compile(r"hold|get|grab|pin|refcount_inc")

@@ -18,9 +18,9 @@ from livesmith_builder.audit.switches import COPYING
 from livesmith_builder.audit.values import SSA_NAME, Body, Program, callers_in, is_called_unseen
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import STRING, Statement
-from livesmith_kernel.symbols import Symbols, source_name
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import STRING, Statement
+from livesmith_kernel.binary.symbols import Symbols, source_name
 from livesmith_kernel.target import VMLINUX
 
 _POINTERS = Findings(AuditCheck.POINTERS)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.symbols import Symbol, source_name
+from livesmith_kernel.binary.symbols import Symbol, source_name
 
 _HUNKS = Findings(AuditCheck.HUNKS)
 _FTRACE_SITES = "__mcount_loc"

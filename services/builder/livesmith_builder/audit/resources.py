@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 from functools import lru_cache
 
 from livesmith_builder.audit.values import Body
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 
 class Family(StrEnum):

@@ -6,8 +6,8 @@ from pathlib import Path
 from livesmith_builder.audit.reach import sleepers
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import AuditCheck, AuditFinding
-from livesmith_kernel.elf import ObjectFile
-from livesmith_kernel.symbols import source_name
+from livesmith_kernel.binary.elf import ObjectFile
+from livesmith_kernel.binary.symbols import source_name
 
 _RUN_TIME = Findings(AuditCheck.RUN_TIME)
 _TRACEPOINT = "__tracepoint_"

@@ -6,7 +6,7 @@ from livesmith_builder.audit.subject import Findings, Subject
 from livesmith_builder.audit.values import Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.symbols import source_name
+from livesmith_kernel.binary.symbols import source_name
 
 _SHADOWS = Findings(AuditCheck.SHADOW_VARIABLES)
 _ALLOCATORS = ("klp_shadow_alloc", "klp_shadow_get_or_alloc")

@@ -1,7 +1,7 @@
 """Functions that share a section, such as .sched.text, call one another without relocations."""
 
 from livesmith_builder.audit.subject import Pair
-from livesmith_kernel.symbols import Symbol, Symbols
+from livesmith_kernel.binary.symbols import Symbol, Symbols
 
 _CALL, _JUMP, _ESCAPE, _BRANCHES = 0xE8, 0xE9, 0x0F, range(0x80, 0x90)
 

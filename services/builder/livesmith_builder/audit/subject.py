@@ -9,10 +9,10 @@ from pathlib import Path
 from livesmith_builder.audit.mentions import Sources
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel import dwarf, gimple
 from livesmith_kernel.apply import Application
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.symbols import Symbol, Symbols
+from livesmith_kernel.binary import dwarf, gimple
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.symbols import Symbol, Symbols
 from livesmith_kernel.target import Target, Unit
 from livesmith_runtime.text import first_few, one_line
 

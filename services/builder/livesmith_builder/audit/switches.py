@@ -10,8 +10,8 @@ from livesmith_builder.audit.values import Program
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import SwitchedTable
-from livesmith_kernel.gimple import Function
-from livesmith_kernel.symbols import source_name
+from livesmith_kernel.binary.gimple import Function
+from livesmith_kernel.binary.symbols import source_name
 from livesmith_kernel.target import module_name
 
 _DATA = Findings(AuditCheck.DATA)

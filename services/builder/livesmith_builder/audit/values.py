@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import STRING, Function, Statement
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import STRING, Function, Statement
 
 SSA_NAME = re.compile(r"(?<![\w.>])(?:[A-Za-z_]\w*)?_\d+(?:\(D\))?(?![\w.])")
 _CAST = re.compile(r"\((?!D\))[^&]*\) (?=\S+$)")

@@ -13,8 +13,8 @@ from livesmith_builder.audit.statements.nodes import Node
 from livesmith_builder.audit.subject import Findings, Pair, Subject
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel.binary.symbols import source_name
 from livesmith_kernel.survey import survey_of
-from livesmith_kernel.symbols import source_name
 from livesmith_kernel.target import VMLINUX
 
 _SETUP = Findings(AuditCheck.SETUP_CODE)

@@ -10,7 +10,8 @@ from livesmith_builder.audit.reach.occasions import ANY_TIME, BOOT, DEVICE, Occa
 from livesmith_builder.audit.statements.branches import Branches
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.audit.values import Body
-from livesmith_kernel.csource import Item, Kind, is_name
+from livesmith_kernel.c.items import Item, Kind
+from livesmith_kernel.c.tokens import is_name
 
 _SYSTEM_CALL = re.compile(r"(__(do|se|x64|ia32)_)?(compat_)?sys_\w+")
 # Macros whose function the kernel calls from a trap, or for a program that a user loads.

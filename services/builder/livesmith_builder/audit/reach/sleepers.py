@@ -16,8 +16,8 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject
 from livesmith_builder.audit.values import Body
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.gimple import Function
-from livesmith_kernel.symbols import source_name
+from livesmith_kernel.binary.gimple import Function
+from livesmith_kernel.binary.symbols import source_name
 
 _RUN_TIME = Findings(AuditCheck.RUN_TIME)
 # How many calls may lie between a function and its sleep, and between a thread and the function.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from livesmith_kernel.gimple import Statement, split_arguments
+from livesmith_kernel.binary.gimple import Statement, split_arguments
 
 _OPERAND = re.compile(r'(?:"\w+" )?"([^"]*)" (.+)')
 # Barriers, annotations, BUG and WARN, jump labels, tests, reads of the CPU, and user memory.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from livesmith_builder.audit.values import Body
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 _EXIT = -1
 _PHI_ARM = re.compile(r"(.+)\((\d+)\)")

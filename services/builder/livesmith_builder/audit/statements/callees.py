@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from livesmith_builder.audit.resources import is_part, operation
 from livesmith_builder.audit.statements.assembly import assembly
 from livesmith_builder.audit.values import Body, Place, Program
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import Statement
 
 _MESSAGES = (
     r"\w*printk\w*|(dev|netdev)_(emerg|alert|crit|err|warn|notice|info|dbg)\w*|dynamic_\w+",

@@ -12,7 +12,7 @@ from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.statements.slices import Frame
 from livesmith_builder.audit.statements.state import GLOBAL_STATE, RAW_DATA, owner_of
 from livesmith_builder.audit.values import Place
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 STORE, INSTRUCTION = "a store", "an instruction"
 # They are passed to nearly everything, to say where or for whom, or they live for one request.

@@ -11,7 +11,7 @@ from livesmith_builder.audit.statements.slices import Frame
 from livesmith_builder.audit.subject import Subject, listed
 from livesmith_contracts.audit import StatementAccount, Verdict
 from livesmith_kernel import patch as patches
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 NOT_FOLLOWED = "The calls that lead to it could not be followed."
 _GRAVEST_FIRST = list(reversed(Verdict))

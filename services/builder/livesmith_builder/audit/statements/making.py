@@ -5,7 +5,7 @@ from functools import cached_property
 
 from livesmith_builder.audit.statements.state import owner_of
 from livesmith_builder.audit.values import Body
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 # A function that fills this many members which it never reads is making the object.
 _MEMBERS_OF_A_CONSTRUCTOR = 4

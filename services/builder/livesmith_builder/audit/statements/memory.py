@@ -9,7 +9,7 @@ from livesmith_builder.audit.statements.branches import phi_arms
 from livesmith_builder.audit.statements.callees import is_named
 from livesmith_builder.audit.statements.state import CALLERS_MEMORY, RAW_DATA
 from livesmith_builder.audit.values import Place
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 if TYPE_CHECKING:
     from livesmith_builder.audit.statements.slices import Frame

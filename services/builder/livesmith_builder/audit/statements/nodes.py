@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 if TYPE_CHECKING:
     from livesmith_builder.audit.statements.slices import Frame

@@ -13,7 +13,7 @@ from livesmith_builder.audit.statements.differences import Difference, Side
 from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.statements.state import shared
 from livesmith_builder.audit.subject import listed
-from livesmith_kernel.gimple import Statement
+from livesmith_kernel.binary.gimple import Statement
 
 _LIMIT = re.compile(r"_ < (\d+)|(\d+) < _")
 # Any of a kind does the work of any other.

@@ -15,9 +15,9 @@ from livesmith_builder.audit.statements.making import Making
 from livesmith_builder.audit.statements.memory import Memory
 from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.values import SSA_NAME, Body, Place, Program
-from livesmith_kernel.compiled import Compiled
-from livesmith_kernel.gimple import STRING, Statement
-from livesmith_kernel.line_numbers import LineMap
+from livesmith_kernel.binary.compiled import Compiled
+from livesmith_kernel.binary.gimple import STRING, Statement
+from livesmith_kernel.c.line_numbers import LineMap
 
 MAX_FRAMES = 2000
 _LINES_OF_A_CALL = 16

@@ -1,0 +1,1 @@
+"""Readers of what the compiler made: ELF, DWARF and gcc's dumps."""

@@ -1,0 +1,1 @@
+"""Checks of the workarounds for kpatch: that a copy, or a kept variable, changes no meaning."""

@@ -1,0 +1,1 @@
+"""The proposers. Each suggests a patch, and none judges one."""

@@ -1,0 +1,1 @@
+"""Proposers for a fix that was written for another kernel."""

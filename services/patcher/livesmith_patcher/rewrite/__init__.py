@@ -1,1 +1,0 @@
-"""Adapts a fix to a target and to kpatch. Nothing leaves here without passing the guard."""

@@ -1,1 +1,0 @@
-"""Decides whether a rewrite still is the fix, whoever wrote it."""
