@@ -257,3 +257,47 @@ def test_a_condition_is_true_just_when_its_normal_form_is(text, negated):
     form = normal(tokens_of(text), negated=negated)
     for a, b in ((0, 0), (0, 1), (1, 0), (1, 1)):
         assert _value(form, a, b) == (_value(tokens_of(text), a, b) != negated)
+
+
+def both(toy, before, fixed, patched, upstream=lambda text: text):
+    (toy.tree / PATH).write_text(before)
+    fix = PatchedTree.of(parse(unified_diff(PATH, upstream(before), upstream(fixed))), toy)
+    assert judge(fix, PatchedTree(toy, {PATH: fixed})).answer == "proven"
+    return judge(fix, PatchedTree(toy, {PATH: patched})).answer
+
+
+def test_the_braces_of_a_table_count(toy):
+    table = "static const struct pair pairs[] = {{\n\t{{ 1,\n{}}};\n".format
+    assert both(toy, table("\t},\n"), table("\t2 },\n"), table("\t},\n\t{ 2 },\n")) == "unproven"
+
+
+def test_a_new_macro_must_stand_above_its_users_and_be_compiled(toy):
+    macro, anchor = "#define fill(b, len) safe_fill(b, len)\n", '"local.h"\n'
+    fixed = TARGET.replace(anchor, anchor + macro)
+    for patched in (TARGET + macro, fixed.replace(macro, f"#ifdef NEVER\n{macro}#endif\n")):
+        answer = both(toy, TARGET, fixed, patched, lambda text: text.replace("local.h", "near.h"))
+        assert answer == "unproven"
+
+
+@pytest.mark.parametrize("call", ["get_user(len, b->from)", "CHECK(b)"])
+def test_nothing_changes_places_with_what_may_be_a_macro_that_writes_or_returns(toy, call):
+    before, added = TARGET.replace(USE, f"\t{call};\n"), "\terr = len;\n"
+    fixed, patched = (
+        before.replace(f"\t{call};\n", s) for s in (f"{added}\t{call};\n", f"\t{call};\n{added}")
+    )
+    assert both(toy, before, fixed, patched) == "unproven"
+
+
+def test_another_member_in_the_context_is_no_rename_if_the_target_has_both(verdict):
+    upstream = UPSTREAM.replace("b->count++", "b->size++")
+    found = verdict(FIXED.replace("len > b->size", "len > b->count"), upstream=upstream)
+    assert found.answer == "unproven"
+
+
+def test_nesting_past_the_limit_is_not_proven(toy):
+    deep = TARGET.replace(USE, "\tif (len)\n" * 300 + USE)
+    (toy.tree / PATH).write_text(TARGET)
+    found = judge(
+        PatchedTree(toy, {PATH: deep}), PatchedTree(toy, {PATH: deep.replace("err = ", "")})
+    )
+    assert found.differences == ("store() is nested too deeply for the checker.",)

@@ -37,6 +37,10 @@ COMMANDS = {
         "adapt",
         "Print a patch as adapted to a target's source, by the rules alone and without a build.",
     ),
+    "compare": (
+        "compare",
+        "Judge whether a backport or a rewrite makes the same change to a target as the fix.",
+    ),
     "explain": ("explain", "Say why a kpatch-build failed."),
     "approve": ("review", "Make a candidate that you have read a success."),
     "reject": ("review", "Turn a candidate down."),

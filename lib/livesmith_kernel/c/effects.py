@@ -17,7 +17,6 @@ from livesmith_kernel.c.tokens import KEYWORD, Tokens, calls, is_name, tokens_of
 
 MEMBER_OF = (".", "->")
 _WRITES = re.compile(r"([-+*/%&|^]|<<|>>)?=|\+\+|--")
-_ASSIGNING_MACROS = re.compile(r"\w*(get_user|_irqsave|irq_save)|swap|do_div|sector_div|WRITE_ONCE")
 _NO_VALUE_AFTER = ("struct", "union", "enum", "goto")
 _MAX_CALL_DEPTH = 4
 # Whether a function or macro changes nothing.
@@ -78,22 +77,20 @@ def effects_of(nodes: Iterable[Node], variables: Collection[str], is_pure: Purit
     for node in nodes:
         if node.declares:
             continue
-        if node.form is Form.LOOP or "asm" in node.tokens:
-            found.calls_out = True  # a macro's loop sets its cursor, and any loop may wait
-        if node.form is Form.LOOP or _may_assign_arguments(node.tokens):
-            found.writes |= {*node.tokens} & {*variables}
         found.jumps |= node.is_exit or node.form in (Form.LABEL, Form.DIRECTIVE)
-        found.calls_out |= node.form in (Form.LABEL, Form.DIRECTIVE) or node.cut
-        _add(found, node.tokens, variables, is_pure)
+        is_opaque = node.form not in (Form.SIMPLE, Form.BRANCH) or node.cut or "asm" in node.tokens
+        called = (name for name, _ in calls(node.tokens) if not primitives.only_logs(name))
+        impure = [name for name in called if not is_pure(name)]
+        if is_opaque or impure:
+            # It may be a macro, which can write to its arguments as get_user() does, or return.
+            found.calls_out = True
+            found.writes |= values(node.tokens) & {*variables}
+            found.jumps |= any(name.isupper() or name.startswith("unsafe_") for name in impure)
+        _add(found, node.tokens, variables)
     return found
 
 
-def _may_assign_arguments(tokens: Tokens) -> bool:
-    """Macros such as get_user(x, p) and swap(a, b) write to a variable without an `&`."""
-    return any(_ASSIGNING_MACROS.fullmatch(name) for name, _ in calls(tokens))
-
-
-def _add(found: Effects, tokens: Tokens, variables: Collection[str], is_pure: Purity) -> None:
+def _add(found: Effects, tokens: Tokens, variables: Collection[str]) -> None:
     padded = ("", *tokens, "")
     for at, token in enumerate(tokens):
         before, after = padded[at], padded[at + 2]
@@ -113,7 +110,6 @@ def _add(found: Effects, tokens: Tokens, variables: Collection[str], is_pure: Pu
                 found.logs = True
             elif not primitives.only_computes(token):
                 found.loads.add("*")
-                found.calls_out |= not is_pure(token)
         elif before in MEMBER_OF or (token not in variables and not token.isupper()):
             found.loads |= {token} - {"true", "false"}
         elif token in variables:

@@ -12,7 +12,7 @@ from enum import StrEnum, auto
 from functools import lru_cache
 
 from livesmith_kernel.c.items import classify, declared_name, unnested
-from livesmith_kernel.c.tokens import KEYWORD, is_name, tokenize
+from livesmith_kernel.c.tokens import KEYWORD, blank, is_name, tokenize
 
 MAX_NESTING = 200
 _LOOP_MACRO = re.compile(r"for_?each|for_all|^scoped_|^while_each|^do_each|_walk_frags$")
@@ -64,9 +64,14 @@ def statements(text: str) -> tuple[Statement, ...]:
     return tuple(_Parser(_tokens(text)).parse())
 
 
+def without_comment_tail(text: str) -> str:
+    """A hunk may begin inside a comment."""
+    return _COMMENT_TAIL.sub(lambda tail: blank(tail[0]), text, count=1)
+
+
 def _tokens(text: str) -> list[tuple[str, int]]:
     """The body of a macro of several lines is read as code, since a hunk may show only that."""
-    text = _COMMENT_TAIL.sub(lambda tail: "\n" * tail[0].count("\n"), text, count=1)
+    text = without_comment_tail(text)
     if "\\\n" in text:
         text = _CONTINUED.sub(_as_code, text)
     found, shift = [], 0

@@ -1,5 +1,6 @@
 """A function, type or table as a tree of statements, in a form that is fit to compare."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -15,9 +16,12 @@ from livesmith_kernel.c.statements import (
     spelled,
     statements,
 )
-from livesmith_kernel.c.tokens import Tokens
+from livesmith_kernel.c.tokens import LITERAL, Tokens, blank_comments
 
 EXITS = ("return", "goto", "break", "continue")
+# Stands for the head that an entry of a table, as in `{ 1, 2 },`, does not have.
+ENTRY = "@"
+_ENTRY = re.compile(rf"({LITERAL})|((?:(?<=[{{,])|\A\s*\t)\s*)\{{")
 _OTHER_DECLARATIONS = {"static", "extern", "__free", "typedef", "asm"}
 
 
@@ -40,7 +44,7 @@ class Node:
     in_bare_block: bool = False
 
     def __str__(self) -> str:
-        text = spelled(self.tokens)
+        text = "{ ... }" if self.tokens == (ENTRY,) else spelled(self.tokens)
         return f"`{text}`" if len(text) <= 160 else f"`{text[:150].rpartition(' ')[0]} ...`"
 
     @property
@@ -80,6 +84,8 @@ def nodes_of(text: str, *, is_code: bool) -> list[Node]:
 
     A block that opened above the text is a parent that is not among the nodes.
     """
+    if not is_code:
+        text = _ENTRY.sub(lambda m: m[1] or f"{m[2]}{ENTRY} {{", blank_comments(text))
     lines, found = text.split("\n"), statements(text)
     heads: dict[int, Node] = {}
     nodes: list[Node] = []

@@ -63,6 +63,15 @@ def without_comments(text: str) -> str:
     return _PROSE.sub(lambda found: '""' if found[0][0] == '"' else " ", text)
 
 
+def blank(text: str) -> str:
+    """As white space of the same lines and columns."""
+    return re.sub(r"[^\n\t]", " ", text)
+
+
+def blank_comments(text: str) -> str:
+    return _PROSE.sub(lambda found: blank(found[0]) if found[0][0] == "/" else found[0], text)
+
+
 def directives(text: str) -> Iterator[tuple[str, int, int]]:
     """Each directive as a token, with where in the text it starts and ends."""
     for match in _DIRECTIVES.finditer(text):

@@ -146,19 +146,17 @@ def _guards(check: Tree, use: Tree) -> bool:
 
 
 def _declarations(definition: Definition) -> Iterator[str]:
-    """Where a variable is declared does not matter, as long as no other has its name."""
+    """Where in its block a variable is declared does not matter."""
     ours, theirs = (_declared(side) for side in (definition.expected, definition.actual))
     used = {t for node in definition.actual if not node.declares for t in node.tokens}
-    for name in sorted((ours.keys() | theirs.keys()) & used):
+    for name in sorted((ours.keys() & used) | theirs.keys()):
         was, now = ours.get(name, []), theirs.get(name, [])
-        forms = [[_scoped(node, len(was) > 1) for node in side] for side in (was, now)]
+        a, b = (" and ".join(map(str, side)) or "no declaration" for side in (was, now))
         is_shown = not was and len(now) == 1 and now[0].tokens in definition.context_declarations
-        if forms[0] != forms[1] and not is_shown:
-            a, b = (" and ".join(map(str, side)) or "no declaration" for side in (was, now))
-            if a == b:
-                yield f"In {definition}, the patch declares `{name}` in another block."
-            else:
-                yield f"For `{name}` in {definition}, the fix has {a}, and the patch has {b}."
+        if [node.tokens for node in was] != [node.tokens for node in now] and not is_shown:
+            yield f"For `{name}` in {definition}, the fix has {a}, and the patch has {b}."
+        elif was and list(map(_block, was)) != list(map(_block, now)):
+            yield f"In {definition}, the patch declares `{name}` in another block than the fix."
     if any(_SCOPED & {*node.tokens} for node in definition.actual):
         sides = (definition.expected, definition.actual)
         if len({tuple(n.key for n in side if n.in_bare_block) for side in sides}) > 1:
@@ -173,5 +171,5 @@ def _declared(nodes: Sequence[Node]) -> dict[str, list[Node]]:
     return found
 
 
-def _scoped(node: Node, is_ambiguous: bool) -> object:
-    return node.tokens, is_ambiguous and [head.key for head in node.ancestors]
+def _block(node: Node) -> object:
+    return node.in_bare_block, [head.key for head in node.ancestors if head.parent]

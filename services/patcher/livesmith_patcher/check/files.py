@@ -66,11 +66,21 @@ def _stands_alike(ours: Entry, theirs: Entry) -> bool:
     if not ours.is_new:
         return ours.conditionals == theirs.conditionals
     shown = theirs.conditionals[len(theirs.conditionals) - len(ours.conditionals) :]
-    return shown == ours.conditionals and not any(c == "#if 0" for c in theirs.conditionals)
+    return shown == ours.conditionals
 
 
 def _order_doubts(pairs: dict[Entry, Entry], actual: Sequence[Entry], path: str) -> Iterator[str]:
     """A definition means the same anywhere, unless it crosses a macro that it uses."""
+    known = {ours.conditionals for ours in pairs if not ours.is_new} | {()}
+    for ours, theirs in ((ours, theirs) for ours, theirs in pairs.items() if ours.is_new):
+        name, outer = ours.item.name, theirs.conditionals[: -len(ours.conditionals) or None]
+        above = actual[: actual.index(theirs)] if ours.item.kind is Kind.MACRO else ()
+        if outer not in known:
+            yield f"In {path}, the patch has {name} under `{outer[-1]}`, and the fix does not."
+        elif user := next(
+            (e for e in above if e.item.kind is not Kind.MACRO and name in names(e.item)), None
+        ):
+            yield f"In {path}, the patch defines {name} below {user.item.name}, which uses it."
     expected = [theirs for ours, theirs in pairs.items() if not ours.is_new]
     placed = set(expected)
     found = [entry for entry in actual if entry in placed]
@@ -82,7 +92,8 @@ def _order_doubts(pairs: dict[Entry, Entry], actual: Sequence[Entry], path: str)
         crossed = set(expected[: expected.index(entry)]) ^ set(found[: found.index(entry)])
         for a, b in (pair for other in crossed for pair in ((entry, other), (other, entry))):
             is_used = a.item.kind is Kind.MACRO and a.item.name in names(b.item)
-            if is_used or a.item.kind is b.item.kind is Kind.MACRO_CALL:
+            is_directive = a.item.kind is Kind.DIRECTIVE and b.item.kind is not Kind.FUNCTION
+            if is_used or is_directive or a.item.kind is b.item.kind is Kind.MACRO_CALL:
                 yield f"In {path}, the patch has {a.item.name} on the other side of {b.item.name}."
                 break
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from livesmith_kernel.c.items import Kind, opened_by, outline
-from livesmith_kernel.c.tokens import COMMENT, LITERAL, tokens_of
+from livesmith_kernel.c.statements import without_comment_tail
+from livesmith_kernel.c.tokens import blank_comments, tokens_of
 from livesmith_kernel.patch import Hunk, split_lines
 
-_COMMENT_TAIL = re.compile(r"\A(?:(?!/\*).)*?\*/|\A(?:[ \t]*\*(?:[ \t][^\n]*)?\n)+", re.S)
-_COMMENTS = re.compile(rf"{LITERAL}|({COMMENT})", re.S)
 # A line that cannot be inside a body: it starts in the margin, and is no label or directive.
 _TOP_LEVEL = re.compile(r"(?!\w+\s*:)[A-Za-z_]")
 
@@ -42,7 +41,7 @@ class Fragment:
 
 
 def fragments(hunk: Hunk) -> Iterator[Fragment]:
-    sides = [_without_comments("".join(side)) for side in (hunk.old, hunk.new)]
+    sides = [blank_comments(without_comment_tail("".join(side))) for side in (hunk.old, hunk.new)]
     begins_inside = any(map(_begins_inside, sides))
     old, new = (list(_parts(side, hunk.label, begins_inside)) for side in sides)
     pairs: list[tuple[Part | None, Part | None]] = []
@@ -67,17 +66,6 @@ def fragments(hunk: Hunk) -> Iterator[Fragment]:
 
 def _is_same(a: Part, b: Part) -> bool:
     return tokens_of(a.text) == tokens_of(b.text) and a.conditionals == b.conditionals
-
-
-def _without_comments(text: str) -> str:
-    def blank(found: re.Match[str]) -> str:
-        return (
-            re.sub(r"[^\n\t]", " ", found[0])
-            if found.lastindex or not found.re.groups
-            else found[0]
-        )
-
-    return _COMMENTS.sub(blank, _COMMENT_TAIL.sub(blank, text, count=1))
 
 
 def _begins_inside(text: str) -> bool:

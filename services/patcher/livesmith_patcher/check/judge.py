@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 
 from livesmith_contracts.advice import COPY_PREFIX, Substitution
 from livesmith_contracts.analysis import HunkState
@@ -29,6 +30,7 @@ from livesmith_runtime.text import first_few
 
 # For one definition. Past that, a reader is better served by the diff.
 _MAX_SENTENCES = 4
+_MAX_DEPTH = 120
 _SAME = (
     "The patch makes each change of the fix, with the same operands, under the same conditions and "
     "in the same order, and changes nothing else."
@@ -117,6 +119,10 @@ class _Findings:
         spelling, is_pure = Spelling(scope, self.declared.substitutions), purity_in(scope)
         shared = [rule for other in definitions for rule in other.renames if not rule.function]
         for definition in definitions:
+            nodes = (*definition.expected, *definition.actual)
+            if any(next(islice(node.ancestors, _MAX_DEPTH, None), None) for node in nodes):
+                self.differences.append(f"{definition} is nested too deeply for the checker.")
+                continue
             spelling.respell(definition, list(dict.fromkeys((*definition.renames, *shared))))
             effects = None
             if definition.kind is Kind.FUNCTION:

@@ -31,7 +31,8 @@ def witnessed(
         swaps = list(_swaps(ours.tokens, theirs.tokens))
         rules = [_rule(ours, theirs, *swap, name) for swap in swaps]
         if all(
-            _is_free(rule, swap, target, knows) for rule, swap in zip(rules, swaps, strict=True)
+            _is_free(rule, swap, (list(places), target), knows)
+            for rule, swap in zip(rules, swaps, strict=True)
         ):
             found |= zip(swaps, rules, strict=True)
     olds, news = ([swap[side] for swap in found] for side in (0, 1))
@@ -108,15 +109,25 @@ def _rule(ours: Node, theirs: Node, old: Tokens, new: Tokens, function: str) -> 
 def _is_free(
     rule: Substitution,
     swap: tuple[Tokens, Tokens],
-    target: Sequence[Node],
+    sides: tuple[Sequence[Node], Sequence[Node]],
     knows: Callable[[str], bool],
 ) -> bool:
-    """If the target has the fix's spelling too, the two are different things."""
-    if primitives.are_opposites(swap[0][0], swap[1][0]):
+    """If either side has both spellings, the two are different things.
+
+    A helper or a member may be there and unused, so the whole file must be without it.
+    """
+    old, new = swap
+    if primitives.are_opposites(old[0], new[0]):
         return False
-    if rule.kind == "helper" and knows(rule.upstream):
-        return False
-    return not any(next(occurrences(rule, node.tokens), None) for node in target)
+    back = rule.model_copy(update={"upstream": rule.target})
+    for pattern, nodes in zip((back, rule), sides, strict=True):
+        if any(next(occurrences(pattern, node.tokens), None) for node in nodes):
+            return False
+    gone = [token for token in old if is_name(token) and token not in new]
+    is_local = rule.kind == "variable" and gone[:1] == [old[0]] and old[1:2] != ("(",)
+    if is_local and not any(old[0] in node.tokens for node in sides[1]):
+        return True
+    return not gone or not all(map(knows, gone))
 
 
 def differ_only_in_operands(ours: Tokens, theirs: Tokens) -> bool:
