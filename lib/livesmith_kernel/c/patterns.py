@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 
 from livesmith_contracts.advice import Substitution
-from livesmith_kernel.c.tokens import KEYWORD, Tokens, is_name, tokens_of
+from livesmith_kernel.c.statements import spelled
+from livesmith_kernel.c.tokens import KEYWORD, Tokens, is_name, spans, tokens_of
 
 _MEMBER_OF = (".", "->")
 
@@ -108,3 +109,28 @@ def swapped(tokens: Tokens, old: Tokens, new: Tokens) -> Tokens:
         result += new if found else tokens[index : index + 1]
         index += len(old) if found else 1
     return tuple(result)
+
+
+def laid_out(tokens: Tokens, *like: str) -> str:
+    """The first of these texts with other tokens in it. What stays keeps its spacing and comments.
+
+    Two tokens that a later text has side by side are spaced as they are there.
+    """
+    gaps: dict[int, str] = {}
+    for text in reversed(like):
+        places = spans(text)
+        matcher = difflib.SequenceMatcher(None, tokens_of(text), tokens, autojunk=False)
+        for tag, a, b, c, d in matcher.get_opcodes():
+            is_renamed = tag == "replace" and b - a == d - c and all(map(is_name, tokens[c:d]))
+            for n in range(b - a + 1) if is_renamed else range(1, b - a if tag == "equal" else 0):
+                if 0 < a + n < len(places):
+                    gaps[c + n] = text[places[a + n - 1][1] : places[a + n][0]]
+    masked = ["(", *('""' if token[0] in "\"'" else token for token in tokens)]
+    usual, at, body = spelled(masked), 1, ""
+    for n, token in enumerate(tokens):
+        gap = " " * usual.startswith(" ", at)
+        at += len(gap) + len(masked[n + 1])
+        body += (gaps.get(n, gap) if n else "") + token
+    body = body if tokens_of(body) == tokens else " ".join(tokens)
+    places = spans(like[0]) or [(0, 0)]
+    return like[0][: places[0][0]] + body + like[0][places[-1][1] :]

@@ -1,30 +1,26 @@
 """Adapts a fix as far as the source alone can tell, whether or not the target compiles it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from livesmith_contracts.advice import Rewrite, RewritePlan, Strategy
 from livesmith_contracts.analysis import HunkState
-from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.types.diagnostics import unit_for
 from livesmith_kernel.patch import FilePatch, parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import Target
 from livesmith_patcher.check.judge import judge
-from livesmith_patcher.propose.backport.calls.foresee import foreseen
+from livesmith_patcher.propose.backport.compiling.errors import errors_of
 from livesmith_patcher.propose.context import NotApplicable, RewriteContext
+from livesmith_patcher.propose.registry import ERROR_REWRITES
 from livesmith_patcher.round import Round, carry_out
 
 _MAX_ROUNDS = 12
 _NO_KERNEL_CODE = re.compile(r"Documentation/|tools/testing/|samples/|MAINTAINERS$")
-_MENDED_BY = {
-    ReasonCode.API_MISMATCH: (Strategy.ADAPT_API,),
-    ReasonCode.TYPE_MISMATCH: (Strategy.RENAME_HELPER, Strategy.ADAPT_API),
-    ReasonCode.MISSING_API_OR_INCLUDE: (Strategy.RENAME_HELPER, Strategy.ADD_INCLUDE),
-    ReasonCode.FIELD_MISMATCH: (Strategy.FOLLOW_FIELD,),
-    ReasonCode.UNKNOWN_OPTION: (Strategy.ADAPT_CONDITIONAL,),
-}
+_PLACING = (Strategy.PLACE_HUNKS, Strategy.FOLLOW_FILE)
 
 
 @dataclass(frozen=True)
@@ -35,14 +31,19 @@ class Adaptation:
     refusal: str | None = None
     # Documentation, selftests and the like, in which a hunk does not fit and is dropped.
     left_out: tuple[str, ...] = ()
+    # C files that libclang cannot read for this target, such as another architecture's.
+    unread: tuple[str, ...] = ()
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(doubt for made in self.rewrites for doubt in made.review))
+        found = [doubt for made in self.rewrites for doubt in made.review]
+        for path in self.unread if self.rewrites else ():
+            found.append(f"Nothing has compiled {path}, so the target may lack a name in it.")
+        return tuple(dict.fromkeys(found))
 
 
-def adapt(patch: str, target: Target, *, placing_only: bool = False) -> Adaptation:
-    """Raises PatchError for a damaged patch. Each round takes every unit that needs it."""
+def adapt(patch: str, target: Target) -> Adaptation:
+    """Raises PatchError for a damaged patch. libclang stands in for the builds of a run."""
     original = parse(patch)
     tree = PatchedTree.of(original, target)
     if not tree.changed and all(m.state is HunkState.ALREADY_APPLIED for m in tree.rejected):
@@ -51,47 +52,38 @@ def adapt(patch: str, target: Target, *, placing_only: bool = False) -> Adaptati
     aside = [rejected for rejected in tree.rejected if _NO_KERNEL_CODE.match(rejected.path)]
     aside = aside if len(aside) < len(tree.rejected) or tree.changed else []
     tree, rounds = tree.edited({}, aside), list[Round]()
-    while (tree.rejected or not placing_only) and (options := list(_options(tree))):
-        try:
+    try:
+        while tree.rejected or errors_of(tree):
             if len(rounds) == _MAX_ROUNDS:
                 raise Refused(f"It still does not fit after {_MAX_ROUNDS} rounds.")
-            rounds.append(_first_that_works(tree, options, rounds, original))
-        except Refused as refusal:
-            return Adaptation(None, tuple(entry.record for entry in rounds), str(refusal))
-        tree = rounds[-1].tree
-    dropped = tuple(dict.fromkeys(rejected.path for rejected in aside))
-    return Adaptation(tree.diff(), tuple(entry.record for entry in rounds), left_out=dropped)
-
-
-def _options(tree: PatchedTree) -> Iterator[tuple[Strategy, str | None]]:
-    """The strategies for the first thing that is wrong, each with the symbol at fault."""
-    if tree.rejected:
-        yield from ((Strategy.PLACE_HUNKS, None), (Strategy.FOLLOW_FILE, None))
-    elif found := foreseen(tree):
-        yield from ((strategy, found[0].symbol) for strategy in _MENDED_BY[found[0].code])
+            rounds.append(_first_that_works(tree, rounds, original))
+            tree = rounds[-1].tree
+    except Refused as refusal:
+        return Adaptation(None, tuple(entry.record for entry in rounds), str(refusal))
+    return Adaptation(
+        tree.diff(),
+        tuple(entry.record for entry in rounds),
+        left_out=tuple(dict.fromkeys(rejected.path for rejected in aside)),
+        unread=tuple(p for p in tree.changed if p.endswith(C_SUFFIXES) and not unit_for(target, p)),
+    )
 
 
 def _first_that_works(
-    tree: PatchedTree,
-    options: Sequence[tuple[Strategy, str | None]],
-    rounds: Sequence[Round],
-    original: Sequence[FilePatch],
+    tree: PatchedTree, rounds: Sequence[Round], original: Sequence[FilePatch]
 ) -> Round:
     refusals = []
-    for strategy, symbol in options:
+    for strategy in _PLACING if tree.rejected else dict(ERROR_REWRITES):
         plan = RewritePlan(
             attempt_index=len(rounds) + 2,
             input_failure="",
             target_change_id=None,
             strategy=strategy,
-            symbol=symbol,
             reason="The source shows that the fix does not fit.",
             semantic_must_keep=("every statement of the fix, on its path",),
         )
+        context = RewriteContext(tree, plan, original=original)
         try:
-            return carry_out(
-                RewriteContext(tree, plan, original=original), [entry.patch for entry in rounds]
-            )
+            return carry_out(context, [entry.patch for entry in rounds])
         except Refused as refusal:
             refusals.append(refusal)
     raise min(refusals, key=lambda refusal: isinstance(refusal, NotApplicable))

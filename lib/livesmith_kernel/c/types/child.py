@@ -1,11 +1,12 @@
 """Parses one unit with libclang, in a process of its own. JSON comes in and goes out.
 
-The source is untrusted, so memory and time are limited, and no diagnostic's text leaves here.
-It imports nothing of livesmith, to start quickly.
+The source is untrusted, so memory and time are limited, and of a diagnostic's text only the names
+that are asked for leave here. It imports nothing of livesmith, to start quickly.
 """
 
 import json
 import os
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -68,6 +69,16 @@ class _Unit:
     def errors(self) -> list[tuple[str, int]]:
         found = (d for d in self._unit.diagnostics if d.severity >= cindex.Diagnostic.Error)
         return [self._place(self._lib.Expansion, d.location)[:2] for d in found][:MAX_ERRORS]
+
+    def diagnostics(self, messages: list[str]) -> Iterator[list[Any]]:
+        """Each error's file and offset, and the first of these patterns that it has, with groups."""
+        found = [d for d in self._unit.diagnostics if d.severity >= cindex.Diagnostic.Error]
+        for error in found[:MAX_ERRORS]:
+            path, _, offset = self._place(self._lib.File, error.location)
+            for row, pattern in enumerate(messages):
+                if match := re.search(pattern, error.spelling):
+                    yield [path, offset, row, match.groups()]
+                    break
 
     def top(self) -> Iterator[tuple[Any, str, int]]:
         for cursor in self._unit.cursor.get_children():
@@ -160,7 +171,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     unit = _Unit(request)
     trees, records, enumerators = [], {}, []
     tags = {name.partition(".")[0].split()[-1] for name in request["records"]}
-    for cursor, path, line in unit.top():
+    for cursor, path, line in () if request["messages"] else unit.top():
         kind = _kind(cursor)
         if any(first <= line <= last for first, last in request["lines"].get(path, ())):
             trees.append([path, line, unit.node(cursor)])
@@ -181,6 +192,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     return {
         "files": unit.files(),
         "errors": unit.errors(),
+        "diagnostics": list(unit.diagnostics(request["messages"])),
         "trees": trees,
         "records": records,
         "enumerators": enumerators,

@@ -60,7 +60,7 @@ def parsed(
         "records": records,
         "types_of": types_of,
     }
-    answer = _ask(tree.target, unit, texts, request)
+    answer = ask(tree.target, unit, texts, request)
     reader = _Reader(tree, answer["types"])
     known.errors = [(path, line) for path, line in answer["errors"]]
     for path, (first, last) in wanted:
@@ -74,13 +74,13 @@ def parsed(
     return known
 
 
-def _ask(target: Target, unit: Unit, texts: dict[str, str], request: dict[str, Any]) -> Any:
+def ask(target: Target, unit: Unit, texts: dict[str, str], request: dict[str, Any]) -> Any:
     if not Path(LIBCLANG).exists():
         raise Refused("libclang is not installed. `livesmith doctor --fix` installs it.")
+    request = {"flags": flags(target, unit), "messages": []} | request
     request |= {
         "library": LIBCLANG,
         "unit": unit.path,
-        "flags": flags(target, unit),
         "texts": {path: to_bytes(text).decode("latin-1") for path, text in texts.items()},
     }
     python, child = confinement.python_with("clang"), Path(__file__).with_name("child.py")

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 
 from livesmith_contracts.advice import Strategy
-from livesmith_patcher.propose.backport.calls.calls import adapt_api
-from livesmith_patcher.propose.backport.calls.conditionals import adapt_conditional
-from livesmith_patcher.propose.backport.calls.fields import follow_field
-from livesmith_patcher.propose.backport.calls.helpers import rename_helper
-from livesmith_patcher.propose.backport.calls.includes import add_include
-from livesmith_patcher.propose.backport.placing.strategy import follow_file, place_hunks
+from livesmith_patcher.propose.backport.compiling import (
+    arguments,
+    fields,
+    helpers,
+    includes,
+    local_variables,
+    options,
+)
+from livesmith_patcher.propose.backport.compiling.errors import Rewrite
+from livesmith_patcher.propose.backport.placing.hunks import follow_file, place_hunks
+from livesmith_patcher.propose.backport.strategies import and_then, fixing
 from livesmith_patcher.propose.context import Proposal, RewriteContext
 from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
@@ -17,14 +22,34 @@ from livesmith_patcher.propose.kpatch.static_locals import keep_static_local
 from livesmith_patcher.propose.model import model_candidate, model_edit
 from livesmith_patcher.propose.state.strategy import restructure
 
+# For each compile error these are tried from the top, so the guesses come last.
+ERROR_REWRITES: tuple[tuple[Strategy, Rewrite], ...] = (
+    (Strategy.ADAPT_CONDITIONAL, options.older_option),
+    (Strategy.ADD_INCLUDE, includes.older_header),
+    (Strategy.ADD_INCLUDE, includes.add_prototype),
+    (Strategy.ADD_INCLUDE, includes.add_include),
+    (Strategy.RENAME_HELPER, helpers.older_name),
+    (Strategy.ADD_INCLUDE, local_variables.declare_local),
+    (Strategy.ADAPT_API, arguments.other_arguments),
+    (Strategy.FOLLOW_FIELD, fields.other_field),
+    (Strategy.RENAME_HELPER, helpers.other_variable),
+)
+
+
+def _rewrites(*strategies: Strategy) -> list[Rewrite]:
+    return [rewrite for own, rewrite in ERROR_REWRITES if own in strategies]
+
+
+_ALL = _rewrites(*Strategy)
 STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
-    Strategy.PLACE_HUNKS: place_hunks,
-    Strategy.FOLLOW_FILE: follow_file,
-    Strategy.ADAPT_API: adapt_api,
-    Strategy.RENAME_HELPER: rename_helper,
-    Strategy.ADD_INCLUDE: add_include,
-    Strategy.ADAPT_CONDITIONAL: adapt_conditional,
-    Strategy.FOLLOW_FIELD: follow_field,
+    Strategy.PLACE_HUNKS: and_then(place_hunks, _ALL),
+    Strategy.FOLLOW_FILE: and_then(follow_file, _ALL),
+    Strategy.ADAPT_API: and_then(fixing(_rewrites(Strategy.ADAPT_API)), _ALL),
+    Strategy.RENAME_HELPER: and_then(fixing(_rewrites(Strategy.RENAME_HELPER)), _ALL),
+    Strategy.ADAPT_CONDITIONAL: and_then(fixing(_rewrites(Strategy.ADAPT_CONDITIONAL)), _ALL),
+    Strategy.FOLLOW_FIELD: and_then(fixing(_rewrites(Strategy.FOLLOW_FIELD)), _ALL),
+    # A case relies on it that this one adds nothing but declarations.
+    Strategy.ADD_INCLUDE: fixing(_rewrites(Strategy.ADD_INCLUDE)),
     Strategy.HOIST: relocate.hoist,
     Strategy.CONFINE_HEADER: relocate.confine_header,
     Strategy.LOCALISE_EXPORT: localise_export,

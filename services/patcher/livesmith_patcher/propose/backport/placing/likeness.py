@@ -1,76 +1,52 @@
-"""How much alike two rows are, and how much a row says about where it stands."""
+"""How much alike two lines are, and how much a line says about where it stands."""
 
-import difflib
-import re
-from collections.abc import Sequence
+from difflib import SequenceMatcher
 from functools import lru_cache
 
+from livesmith_kernel.c import primitives
 from livesmith_kernel.c.statements import Form
-from livesmith_kernel.c.tokens import KEYWORD, Tokens, calls, is_name
-from livesmith_patcher.propose.backport.placing.rows import JUMPS, Row
-from livesmith_patcher.risks import LIFETIME, LOCKING
+from livesmith_kernel.c.syntax_tree import EXITS
+from livesmith_kernel.c.tokens import Tokens
+from livesmith_patcher.propose.backport.placing.lines import Line
 
-# Less alike than this, two rows are different statements.
+# Less alike than this, two lines are different statements.
 ALIKE = 0.5
-_LEADING = frozenset((*JUMPS, "if", "else", "for", "while", "do", "switch", "case"))
-_PUNCTUATION = frozenset("(){},;")
-_UNLOCK = re.compile(r"unlock|^release_sock$|(^|_)up_")
+_LEADING = frozenset((*EXITS, "if", "else", "for", "while", "do", "switch", "case"))
+_PUNCTUATION = frozenset(("(", ")", "{", "}", ",", ";", "->", "."))
 
 
-def is_lock(name: str) -> bool:
-    return LOCKING.match(f"{name.removeprefix('percpu_')}(") is not None
+def weight(line: Line) -> float:
+    """A blank line, a brace or a `break` could be anywhere."""
+    if not line.tokens:
+        return 0.8 if len(line.key) > 4 else 0.1
+    return min(0.4 + 0.3 * len(line.names), 2.0) * (0.6 if line.declares and line.indent else 1)
 
 
-def is_reference(name: str) -> bool:
-    return LIFETIME.match(f"{name}(") is not None
+def likeness(ours: Line, theirs: Line, *, is_cut: bool = False) -> float:
+    """From 0 to 1. Where a hunk's edge may cut `ours`, only the part that it shows counts."""
+    if ours.key == theirs.key:
+        return 1
+    a, b = ours.tokens, theirs.tokens
+    if not (ours.statement and theirs.statement) or Form.DIRECTIVE in (ours.form, theirs.form):
+        return 0
+    if is_cut and ours.names and a in (b[: len(a)], b[-len(a) :]):
+        return 0.95
+    if ours.declares and theirs.declares:
+        return 0.6 + 0.3 * _ratio(a, b) if ours.declares & theirs.declares else 0.6 * _ratio(a, b)
+    if ours.form is theirs.form is Form.OPENING and ours.owner == theirs.owner and not ours.indent:
+        return 0.9
+    if (sort(ours) != sort(theirs) and not is_cut) or primitives.are_opposites(a[0], b[0]):
+        return 0
+    return 0.9 * _ratio(a, b)
 
 
-def holds(rows: Sequence[Row]) -> bool:
-    """Whether they take or give back a lock or a reference."""
-    return any(is_lock(name) or is_reference(name) for row in rows for name, _ in calls(row.tokens))
+def sort(line: Line) -> tuple[str, bool]:
+    """Lines of different sorts are never two forms of one statement."""
+    first = next((token for token in line.tokens if token not in ("}", "else")), "else")
+    return first if first in _LEADING else "", line.form is Form.LABEL
 
 
-def weight(row: Row) -> float:
-    """A brace or a `break` could be anywhere."""
-    words: float = sum(not KEYWORD.fullmatch(token) for token in row.tokens if is_name(token))
-    if not row.is_c or row.is_directive:
-        words = len(re.findall(r"[A-Za-z_]\w+", row.text)) or -1.5  # a table's rule
-    return min(0.5 + 0.25 * words, 2.0)
-
-
-def likeness(row: Row, other: Row) -> float:
-    """From 0 to 1. Where a hunk's edge cuts `row`, only the part that it shows counts."""
-    ours, theirs = row.tokens, other.tokens
-    if ours == theirs:
-        return 1.0
-    if not row.is_c or row.is_directive or other.is_directive:
-        return 0.0
-    if is_partial(row) and len(theirs) > len(ours):
-        ends = (theirs[: len(ours)], theirs[-len(ours) :])
-        return max(_ratio(ours, part) for part in (*ends, theirs))
-    if other.declares and ours[1:2] == ("=",) and theirs[-len(ours) :] == ours:
-        return 0.9  # the same assignment, as an initial value
-    if kind(row) != kind(other) or (other.declares != row.declares and "=" in ours):
-        return 0.0
-    return min(_ratio(ours, theirs), 0.95)
-
-
-def is_partial(row: Row) -> bool:
-    """The first row of a hunk may be the tail of a statement without looking like it."""
-    return row.cut or (row.line == 0 and row.form is Form.SIMPLE and len(row.tokens) > 2)
-
-
-def kind(row: Row) -> tuple[str, bool, bool]:
-    first = next((token for token in row.tokens if token not in ("}", "else")), row.tokens[-1])
-    unlocks = bool(is_lock(first) and _UNLOCK.search(first))
-    return first if first in _LEADING else "", row.form is Form.LABEL, unlocks
-
-
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=2**16)
 def _ratio(ours: Tokens, theirs: Tokens) -> float:
-    if ours == theirs:
-        return 1.0
     a, b = ([token for token in side if token not in _PUNCTUATION] for side in (ours, theirs))
-    if not any(is_name(token) for token in set(a) & set(b)):
-        return 0.0
-    return difflib.SequenceMatcher(None, a, b, autojunk=False).ratio()
+    return SequenceMatcher(None, a, b, autojunk=False).ratio()

@@ -1,120 +1,98 @@
-"""What the target calls things, as far as the context of a fix's hunks shows it."""
+"""What the target calls things, as far as the lines that a hunk shares with it show."""
 
-import difflib
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal
 
 from livesmith_contracts.advice import Substitution
+from livesmith_kernel.c.effects import MEMBER_OF
+from livesmith_kernel.c.patterns import occurrences, swap_in, token_edits
 from livesmith_kernel.c.statements import spelled
 from livesmith_kernel.c.tokens import KEYWORD, Tokens, calls, is_name
-from livesmith_patcher.propose.backport.placing.likeness import is_lock, is_partial
-from livesmith_patcher.propose.backport.placing.rows import Row
-from livesmith_patcher.propose.backport.placing.site import Site
+from livesmith_patcher.propose.backport.placing.lines import Line
 
-# Such as BTRFS_I(inode) or tcp_sk(sk): another view of one object.
-_CONVERSION = re.compile(r"([A-Z\d]+_(I|SB)|to_\w+|\w+_(sk|priv))\((\w+|\w+\(\w+\))\)")
-_Name = tuple[str, str]  # what it is used as, and the word
-_Seen = dict[_Name, dict[Tokens, Row]]
+_Kind = Literal["helper", "arguments", "field", "variable"]
 
 
-def learn(sites: Sequence[Site], function: str, knows: Callable[[str], bool]) -> list[Substitution]:
-    """A name counts as renamed if every row agrees, and the target has no use for the old one."""
-    pairs = [(a, b) for site in sites for a, b in site.pairs if b.owner == function]
-    seen: _Seen = defaultdict(dict)
+def renames(
+    pairs: Iterable[tuple[Line, Line]], lines: Sequence[Line], written: Sequence[Line]
+) -> list[Substitution]:
+    """Each spelling of the fix that its function in the target never has, with the target's.
+
+    `written` are all the lines of the fix's hunks. A name that they use is another thing to it.
+    """
+    found: dict[tuple[str, str | None], Substitution] = {}
+    used = {name for line in written for name in line.names}
     for ours, theirs in pairs:
-        for name, form in _correspondences(ours, theirs):
-            seen[name].setdefault(form, theirs)
-    body = sites[0].source.body(function)
-    present = {_role(row.tokens, i) for row in body for i in range(len(row.tokens))}
-    scripts = [site.script for site in sites]
-    upstream = [row for script in scripts for row in (*script.old, *script.added)]
-    in_use = {_role(row.tokens, i) for row in upstream for i in range(len(row.tokens))}
-    had = {name for script in scripts for row in script.old for name in row.declared}
-    fresh = {name for script in scripts for row in script.added for name in row.declared} - had
-    found = []
-    for (role, word), forms in seen.items():
-        (form, row), *others = forms.items()
-        if others or form == (word,) or word in fresh:
+        if ours.tokens == theirs.tokens or not (ours.is_code and theirs.statement):
             continue
-        is_taken = (role, word) in present or (role, form[0]) in in_use
-        if len(form) > 1 or not (is_taken or (role == "helper" and knows(word))):
-            found.append(_rule(role, word, spelled(form), function, row))
-    return [*_locks(pairs, function), *found]
+        body = [line.tokens for line in lines if line.owner == theirs.owner]
+        for kind, old, new in _differences(ours.tokens, theirs.tokens):
+            rule = Substitution(
+                kind=kind,
+                upstream=spelled(old),
+                target=spelled(new),
+                basis="fix_context",
+                evidence=f"the fix's `{spelled(ours.tokens)}` is `{spelled(theirs.tokens)}`",
+                function=theirs.owner or None,
+            )
+            is_taken = len(new) == 1 and new[0] in used
+            if not is_taken and not any(next(occurrences(rule, t), None) for t in body):
+                found.setdefault((rule.upstream, rule.function), rule)
+    return sorted(found.values(), key=lambda rule: -len(rule.upstream))
 
 
-def doubts(rules: Sequence[Substitution]) -> Iterator[str]:
+def needed(
+    rules: Iterable[Substitution], added: Sequence[Line], knows: Callable[[str], bool]
+) -> Iterator[Substitution]:
+    """A helper that the target has too stays, although one line there calls another."""
     for rule in rules:
-        if rule.kind == "variable" and not is_name(rule.target):
-            yield f"The fix's `{rule.upstream}` is taken to be the target's `{rule.target}`."
-
-
-def _rule(role: str, upstream: str, target: str, function: str, row: Row) -> Substitution:
-    return Substitution.model_validate(
-        {
-            "kind": role,
-            "upstream": upstream,
-            "target": target,
-            "basis": "fix_context",
-            "evidence": f"line {row.line + 1}: {row}",
-            "function": function,
-        }
-    )
-
-
-def _locks(pairs: Sequence[tuple[Row, Row]], function: str) -> Iterator[Substitution]:
-    """The target may take the same lock in another way, and the fix must then do so too."""
-    forms: dict[Tokens, dict[Tokens, Row]] = defaultdict(dict)
-    for ours, theirs in pairs:
-        if all(is_lock(row.tokens[0]) and row.tokens[-1] == ";" for row in (ours, theirs)):
-            forms[ours.tokens[:-1]].setdefault(theirs.tokens[:-1], theirs)
-    for call, found in forms.items():
-        if len(found) == 1 and call[0] != (form := next(iter(found)))[0]:
-            yield _rule("helper", spelled(call), spelled(form), function, found[form])
-
-
-def _role(tokens: Tokens, index: int) -> _Name:
-    word, before = tokens[index], tokens[index - 1] if index else ""
-    if before in (".", "->"):
-        return "field", word
-    is_global = before in ("struct", "union", "enum") or word.isupper()
-    return "helper" if is_global or tokens[index + 1 : index + 2] == ("(",) else "variable", word
-
-
-def _correspondences(ours: Row, theirs: Row) -> Iterator[tuple[_Name, Tokens]]:
-    """Each name of our row, with what stands in its place: a name, or a whole argument."""
-    a, b = ours.tokens, theirs.tokens
-    arguments = dict(_arguments(a, b)) if not is_partial(ours) else {}
-    yield from ((("variable", word), form) for word, form in arguments.items())
-    for _, i, i_end, j, j_end in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
-        if i_end - i != j_end - j:
-            continue
-        if {*a[i:i_end], *b[j:j_end]} == {".", "->"} and 0 < i == i_end - 1 < len(a) - 1:
-            # A pointer in one kernel, and the thing itself in the other. A field is so for all
-            # its members.
-            role = _role(a, i - 1)[0]
-            member = () if role == "field" else (a[i + 1],)
-            yield (role, spelled((*a[i - 1 : i + 1], *member))), (a[i - 1], b[j], *member)
-        both = list(zip(range(i, i_end), range(j, j_end), strict=True))
-        if all(a[x] == b[y] or (_is_word(a[x]) and _is_word(b[y])) for x, y in both):
-            for x, y in both:
-                name = _role(a, x)
-                if _is_word(a[x]) and a[x] not in arguments and name[0] == _role(b, y)[0]:
-                    yield name, (b[y],)
-
-
-def _arguments(ours: Tokens, theirs: Tokens) -> Iterator[tuple[str, Tokens]]:
-    """Where we pass a variable and the target passes a conversion of it."""
-    others = dict(calls(theirs))
-    for name, passed in calls(ours):
-        if KEYWORD.fullmatch(name) or len(others.get(name, ())) != len(passed):
-            continue
-        for (word, *rest), form in zip(
-            (p or ("",) for p in passed), others.get(name, ()), strict=True
+        is_used = any(next(occurrences(rule, line.tokens), None) for line in added)
+        if is_used and not (
+            rule.kind == "helper" and is_name(rule.upstream) and knows(rule.upstream)
         ):
-            if not rest and _is_word(word) and _CONVERSION.fullmatch("".join(form)):
-                yield word, form
+            yield rule
+
+
+def _differences(ours: Tokens, theirs: Tokens) -> Iterator[tuple[_Kind, Tokens, Tokens]]:
+    edits = list(token_edits(ours, theirs))
+    for start, end, new in edits:
+        words = (*ours[start:end], *new)
+        if end - start == len(new) == 1 and all(map(_is_word, words)):
+            yield _kind(ours, start), words[:1], new
+    back = swap_in(theirs, ours)
+    if swap := swap_in(ours, theirs) or (back and (back[1], back[0])):
+        if len(edits) > 1 or len(swap[0]) != len(swap[1]) or not is_name(edits[0][2][0]):
+            yield "variable", *swap
+        elif swap[0][1:2] == ("(",):
+            yield "helper", *swap
+    for (name, given), (other, passed) in zip(calls(ours), calls(theirs), strict=False):
+        if name != other or not _is_word(name):
+            continue
+        if len(given) == len(passed):
+            yield from (
+                ("variable", a, b) for a, b in zip(given, passed, strict=True) if _is_operand(a, b)
+            )
+        elif all(a in max(given, passed, key=len) for a in min(given, passed, key=len)):
+            slots: dict[Tokens, Tokens] = {
+                a: (f"${n}",) for n, a in enumerate(given, 1) if a in passed
+            }
+            old, new = (
+                (name, "(", *[t for a in side for t in (",", *slots.get(a, a))][1:], ")")
+                for side in (given, passed)
+            )
+            yield "arguments", old, new
+
+
+def _is_operand(ours: Tokens, theirs: Tokens) -> bool:
+    return len(ours) != len(theirs) and bool(theirs) and any(map(_is_word, ours))
 
 
 def _is_word(token: str) -> bool:
     return is_name(token) and not KEYWORD.fullmatch(token)
+
+
+def _kind(tokens: Tokens, at: int) -> _Kind:
+    if at and tokens[at - 1] in MEMBER_OF:
+        return "field"
+    is_global = tokens[at].isupper() or tokens[at + 1 : at + 2] == ("(",)
+    return "helper" if is_global or tokens[at - 1] in ("struct", "union", "enum") else "variable"

@@ -1,1 +1,0 @@
-"""Adapts the lines that a fix adds to the names and signatures that the target has."""

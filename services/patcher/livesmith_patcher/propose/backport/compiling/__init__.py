@@ -1,0 +1,1 @@
+"""Rewrites for a fix that applies and does not compile. Each file answers one kind of error."""
