@@ -10,6 +10,7 @@ from itertools import count
 
 import pytest
 
+from livesmith_contracts.advice import Strategy
 from livesmith_contracts.resolution import Standing
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
@@ -17,8 +18,10 @@ from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.adapt import adapt
 from livesmith_patcher.check.judge import judge
 from livesmith_patcher.fit import fit
+from livesmith_patcher.propose.backport.placing.hunks import place_hunks
 from livesmith_patcher.relevance import Relevance
 from tests.support.toy import make_toy_target
+from tests.support.widgets import task_for
 
 NUMBERS = count()
 HEAD = " int store(struct box *b, int len)\n {\n"
@@ -57,9 +60,9 @@ class Case:
         assert not apply(parse(self.fix), target.read).clean
 
     def by_rule(self):
-        result = adapt(self.fix, self.target, placing_only=True)
-        assert result.patch, result.refusal
-        return " ".join(result.doubts)
+        fix = PatchedTree.of(parse(self.fix), self.target)
+        placed = place_hunks(task_for(self.target, self.fix, Strategy.PLACE_HUNKS))
+        return " ".join(judge(fix, placed.tree, placed.declared).differences)
 
     def verdict(self):
         text = self.target.read(self.path)

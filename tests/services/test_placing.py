@@ -1,21 +1,24 @@
 """Hunks written for one kernel, placed in another. All of the source here is made up."""
 
+import re
+from contextlib import suppress
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from livesmith_contracts.advice import RewritePlan, Strategy
-from livesmith_kernel.apply import apply
+from livesmith_kernel.c.patterns import laid_out
 from livesmith_kernel.c.refusal import Refused
-from livesmith_kernel.c.tokens import tokenize
+from livesmith_kernel.c.tokens import tokenize, tokens_of
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.patched_tree import PatchedTree, RejectedHunk
-from livesmith_patcher.adapt import adapt
-from livesmith_patcher.propose.backport.placing.rows import c_rows, text_of
-from livesmith_patcher.propose.backport.placing.script import MAX_ROWS
-from livesmith_patcher.propose.backport.placing.strategy import place_hunks
+from livesmith_patcher.check.judge import judge
+from livesmith_patcher.propose.backport.placing.hunks import follow_file, place_hunks
+from livesmith_patcher.propose.backport.placing.lines import c_lines, text_of
+from livesmith_patcher.propose.backport.placing.steps import MAX_LINES
 from livesmith_patcher.propose.context import RewriteContext
-from tests.support.toy import make_toy_target
+from tests.support.toy import COMPILED, FILES, make_toy_target
 
 PATH = "net/ring.c"
 RING = """\
@@ -94,38 +97,39 @@ def tokens(text):
     return [token for token, _ in tokenize(text)]
 
 
-def target_with(folder, files):
-    target = make_toy_target(folder)
-    for path, text in files.items():
-        (target.tree / path).parent.mkdir(parents=True, exist_ok=True)
-        (target.tree / path).write_text(text)
-    return target
-
-
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
     return make_toy_target(tmp_path_factory.mktemp("bare"))
 
 
 def placed(target, upstream, fixed, text, path=PATH):
-    """Every hunk goes through the engine, even one that would apply."""
+    """Every hunk goes through the scorer, even one that would apply."""
     hunks = parse(unified_diff(path, upstream, fixed))[0].hunks
     rejects = tuple(RejectedHunk(path, hunk, "mismatch") for hunk in hunks)
-    return place_hunks(RewriteContext(PatchedTree(target, {path: text}, rejects), PLAN))
+    tree = PatchedTree(target, {path: text}, rejects)
+    return place_hunks(RewriteContext(tree, PLAN)).tree.read(path)
 
 
-def adapted(folder, fix, files):
-    target = target_with(folder, files)
-    patch = unified_diff(PATH, RING, changed(RING, *fix))
-    assert not apply(parse(patch), target.read).clean
-    result = adapt(patch, target, placing_only=True)
-    return result, result.patch and apply(parse(result.patch), target.read).after
+def backport(folder, upstream, fixed, files, label=None):
+    """The changed files, and the checker's verdict on them."""
+    target = make_toy_target(folder, files=FILES | files, compiled=COMPILED | {"ring.ko": [*files]})
+    patch = unified_diff(PATH, upstream, fixed)
+    fix = PatchedTree.of(
+        parse(re.sub(r"@@ \w.*", f"@@ {label}", patch) if label else patch), target
+    )
+    proposal = follow_file(RewriteContext(fix, PLAN))
+    tree = proposal.tree
+    return {path: tree.read(path) for path in tree.changed}, judge(fix, tree, proposal.declared)
+
+
+def drifted(folder, fixes, *drift):
+    return backport(folder, RING, changed(RING, *fixes), {PATH: changed(RING, *drift)})
 
 
 @pytest.mark.parametrize(
     ("fix", "drift"),
     [
-        (CHECK, OTHER_MASK),
+        (("slot > ring", "slot >= ring"), ("!ring->wraps", "!ring_wraps(ring)")),
         (CHECK, ("\tif (err)\n\t\treturn err;\n", "\tif (err < 0)\n\t\treturn err;\n")),
         (CHECK, (LOCK, f"\t/* The reader takes it too. */\n{LOCK}")),
         (CLAMP, ("data, len);", "data, len, 0);")),
@@ -140,24 +144,47 @@ def adapted(folder, fix, files):
     ],
 )
 def test_drift_gives_the_targets_text_with_the_fix_and_no_doubt(tmp_path, fix, drift):
-    result, after = adapted(tmp_path, [fix], {PATH: changed(RING, drift)})
-    assert after == {PATH: changed(RING, fix, drift)}, result.refusal
-    assert result.rewrites[0].strategy is Strategy.PLACE_HUNKS
-    assert not [doubt for doubt in result.doubts if "nearby" not in doubt]
-
-
-def test_a_line_that_both_change_is_merged_by_tokens_for_review(tmp_path):
-    fix, drift = ("slot > ring", "slot >= ring"), ("!ring->wraps", "!ring_wraps(ring)")
-    result, after = adapted(tmp_path, [fix], {PATH: changed(RING, drift)})
+    after, verdict = drifted(tmp_path, [fix], drift)
     assert after == {PATH: changed(RING, fix, drift)}
-    assert "ring_wraps(ring)" in result.doubts[0]
+    assert verdict.answer == "proven", verdict
 
 
-def test_an_operand_that_the_fix_replaces_is_replaced_throughout(bare):
-    drift = ("!ring->wraps)", "ring->size > 1)")
-    fixed = changed(RING, ("> ring->size", "> limit"))
-    result = placed(bare, RING, fixed, changed(RING, drift))
-    assert "if (slot > limit && limit > 1)" in result.tree.read(PATH) and result.review
+HEAD = "\tring->head += len;\n"
+PREPARE = "\terr = ring_prepare(ring, frame);\n"
+
+
+@pytest.mark.parametrize(
+    ("fix", "drift"),
+    [
+        (("slot > ring", "slot >= ring"), [("!ring->wraps", "len > 1")]),
+        (CHECK, [OTHER_MASK]),
+        ((HEAD, f"{HEAD}\tring->last = len;\n"), [(UNLOCK, f"\tring_flush(ring);\n{UNLOCK}")]),
+        (
+            ("account(ring, len)", "account(ring, len + 1)"),
+            [(ACCOUNT, ""), (PREPARE, ACCOUNT + PREPARE)],
+        ),
+        (CLAMP, [("ring_put", "__ring_put"), ("\tint slot;\n", "")]),
+        (
+            CHECK,
+            [
+                (LOCK, f"\tring_hold(ring);\n\n{LOCK}"),
+                ("\n\tring_hold(ring);\n", "\tring_hold(ring);\n"),
+            ],
+        ),
+    ],
+    ids=[
+        "both edit a line",
+        "other context",
+        "own line at the place",
+        "moved line",
+        "renamed function",
+        "own call",
+    ],
+)
+def test_a_guess_is_made_and_the_checker_doubts_it(tmp_path, fix, drift):
+    after, verdict = drifted(tmp_path, [fix], *drift)
+    assert tokens(after[PATH]) == tokens(changed(RING, *drift, fix))
+    assert verdict.answer == "unproven", verdict
 
 
 @pytest.mark.parametrize(
@@ -166,22 +193,44 @@ def test_an_operand_that_the_fix_replaces_is_replaced_throughout(bare):
         ((NOTIFY, f"{NOTIFY}\tring_mark(ring, slot);\n"), ("slot", "index"), "variable"),
         ((ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0);\n"), ("ring_notify", "ring_wake"), "helper"),
         ((UNLOCK, f"\tring_mark(ring->head);\n{UNLOCK}"), ("head", "top"), "field"),
-        (LOCKED_CHECK, ("lock(&", "lock_bh(&"), "helper"),
     ],
 )
 def test_a_rename_that_the_context_shows_reaches_the_added_lines(tmp_path, fix, drift, kind):
-    fixes = [fix, CLAMP] if fix is LOCKED_CHECK else [fix]
-    result, after = adapted(tmp_path, fixes, {PATH: changed(RING, drift)})
-    assert after == {PATH: changed(RING, *fixes, drift)}, result.refusal
-    assert {(s.kind, s.basis) for s in result.rewrites[0].substitutions} == {(kind, "fix_context")}
-    assert kind != "field" or any("field `head`" in doubt for doubt in result.doubts)
+    after, verdict = drifted(tmp_path, [fix], drift)
+    assert after == {PATH: changed(RING, fix, drift)}
+    assert {(s.kind, s.basis) for s in verdict.substitutions} == {(kind, "fix_context")}
+
+
+def test_a_new_exit_unlocks_as_the_target_does(tmp_path):
+    fixes, drift = [LOCKED_CHECK, CLAMP], ("lock(&", "lock_bh(&")
+    assert drifted(tmp_path, fixes, drift)[0] == {PATH: changed(RING, *fixes, drift)}
+
+
+def test_a_block_that_the_target_has_closed_already_is_not_closed_twice(bare):
+    def text(*body):
+        inner = "".join(f"\t\t{line};\n" for line in body)
+        return changed(RING, ("(err)\n\t\treturn err;\n", f"(err) {{\n{inner}\t}}\n"))
+
+    result = placed(bare, RING, text("undo(frame)", "return err"), text("note()", "return err"))
+    assert result in (
+        text("note()", "undo(frame)", "return err"),
+        text("undo(frame)", "note()", "return err"),
+    )
+
+
+def test_an_argument_that_the_context_lacks_is_dropped_from_the_added_call(tmp_path):
+    upstream = changed(RING, ("notify(ring, slot)", "notify(ring, slot, frame)"))
+    fixed = changed(upstream, (ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0, frame);\n"))
+    after, verdict = backport(tmp_path, upstream, fixed, {PATH: RING})
+    assert after == {PATH: changed(RING, (ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0);\n"))}
+    assert verdict.answer == "proven", verdict
 
 
 def test_a_helper_that_the_target_has_too_is_not_renamed(tmp_path):
-    target = target_with(tmp_path, {PATH: '#include "local.h"\n', "net/local.h": "ring_notify();"})
-    fixed = changed(RING, (ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0);\n"))
-    result = placed(target, RING, fixed, changed(RING, ("ring_notify", "ring_wake")))
-    assert "\tring_notify(ring, 0);" in result.tree.read(PATH) and not result.substitutions
+    fix, drift = (ACCOUNT, f"{ACCOUNT}\tring_notify(ring, 0);\n"), ("ring_notify", "ring_wake")
+    files = {PATH: changed(RING, drift), "net/local.h": "void ring_notify();\n"}
+    after, _ = backport(tmp_path, RING, changed(RING, fix), files)
+    assert after == {PATH: changed(RING, drift, fix)}
 
 
 def test_added_lines_take_the_targets_depth(bare):
@@ -191,313 +240,122 @@ def test_added_lines_take_the_targets_depth(bare):
         return changed(text, (block, f"\tif (len) {{\n{deeper}\t}}\n"))
 
     fixed = changed(RING, LOCKED_CHECK)
-    assert placed(bare, RING, fixed, nested(RING)).tree.read(PATH) == nested(fixed)
+    assert placed(bare, RING, fixed, nested(RING)) == nested(fixed)
 
 
-@pytest.mark.parametrize(
-    ("own", "expected"),
-    [
-        ("\tlen = 4;\n", "\tlen = 4;\n\tslot = len;\n"),
-        ("\terr = slot;\n", "\tslot = len;\n\terr = slot;\n"),
-    ],
-)
-def test_an_insertion_goes_after_what_it_uses_and_before_what_uses_it(bare, own, expected):
-    fixed = changed(RING, (ACCOUNT, f"\tslot = len;\n{ACCOUNT}"))
-    result = placed(bare, RING, fixed, changed(RING, (ACCOUNT, own + ACCOUNT)))
-    assert result.tree.read(PATH) == changed(RING, (ACCOUNT, expected + ACCOUNT))
+def test_a_body_that_gains_a_statement_gains_braces(bare):
+    def text(inner):
+        return changed(
+            RING, ("wraps)\n\t\tslot = 0;\n", f"wraps) {{\n{inner}\t\tslot = 0;\n\t}}\n")
+        )
 
-
-def test_a_check_goes_before_the_targets_own_read_and_past_its_logging(bare):
-    own = f'\tslot = ring->size;\n\tpr_debug("%d", err);\n\n{LOCK}'
-    result = placed(bare, RING, changed(RING, CHECK), changed(RING, (LOCK, own)))
-    assert tokens(result.tree.read(PATH)) == tokens(changed(RING, CHECK, (LOCK, own)))
+    later, added = "\t\tstats_wrap(port);\n", "\t\tring->laps++;\n"
+    assert placed(bare, text(later), text(later + added), RING) == text(added)
 
 
 def test_an_unlock_and_its_lock_stay_beside_what_they_enclose(bare):
     fix = (NOTIFY, f"\tmutex_unlock(&outer);\n{NOTIFY}\tmutex_lock(&outer);\n")
     own = (f"{UNLOCK}\n", f"{UNLOCK}\tring_stamp(ring);\n\n")
-    result = placed(bare, RING, changed(RING, fix), changed(RING, own))
-    assert result.tree.read(PATH) == changed(RING, own, fix) and result.review
-
-
-def test_a_member_that_is_no_pointer_here_is_followed_for_review(tmp_path):
-    fix = (COPY, f"\tring_mark(frame->data);\n{COPY}")
-    result, after = adapted(tmp_path, [fix], {PATH: changed(RING, ("frame->", "frame."))})
-    assert after == {PATH: changed(RING, fix, ("frame->", "frame."))}, result.refusal
-    assert "`frame.data`" in result.doubts[0]
-
-
-def test_a_hunk_is_not_placed_on_what_another_hunk_of_the_fix_wrote(tmp_path):
-    wrapper = "static void ring_reset(struct ring *ring)\n{\n\t__ring_reset(ring);\n}\n\n"
-    fix = [(RESET, "static void __ring_reset"), ("/*\n * Copies", f"{wrapper}/*\n * Copies")]
-    drift = RING[: RING.index(RESET)] + f"{RESET}(void)\n{{\n\tforget();\n}}\n"
-    assert adapted(tmp_path, fix, {PATH: drift})[0].patch is None
+    assert placed(bare, RING, changed(RING, fix), changed(RING, own)) == changed(RING, own, fix)
 
 
 def test_a_statement_that_the_fix_moves_keeps_the_targets_form(bare):
     fix = (f"{UNLOCK}\n{NOTIFY}", f"{NOTIFY}{UNLOCK}\n")
     result = placed(bare, RING, changed(RING, fix), changed(RING, OTHER_NOTIFY))
-    assert result.tree.read(PATH) == changed(RING, fix, OTHER_NOTIFY)
+    assert result == changed(RING, fix, OTHER_NOTIFY)
 
 
-def test_a_hunk_that_moved_within_its_function_is_followed(tmp_path):
-    fix = ("ring_prepare(ring, frame)", "ring_prepare(ring, frame->data)")
-    block = RING[RING.index("\terr = ring_p") : RING.index("\n" + LOCK)]
-    drift = [(block, ""), (NOTIFY, block + NOTIFY)]
-    result, after = adapted(tmp_path, [fix], {PATH: changed(RING, *drift)})
-    assert after == {PATH: changed(RING, *drift, fix)}, result.refusal
+def test_a_moved_block_is_removed_from_its_old_place_and_not_from_its_new(tmp_path):
+    block = f"{PREPARE}\tif (err)\n\t\treturn err;\n"
+    fix = [(block, ""), ("\treturn 0;\n", f"{block}\treturn 0;\n")]
+    after, _ = drifted(
+        tmp_path, fix, ("prepare(ring, frame)", "prepare(ring)"), ("int err", "long err")
+    )
+    assert after[PATH].count("ring_prepare") == 1
+    assert after[PATH].index("ring_prepare") > after[PATH].index(ACCOUNT)
 
 
-def test_a_line_that_moved_away_from_all_its_context_is_for_review(tmp_path):
-    fix = ("ring_account(ring, len)", "ring_account(ring, len + 1)")
-    drift = [(ACCOUNT, ""), ("\terr = ring_p", f"{ACCOUNT}\terr = ring_p")]
-    result, after = adapted(tmp_path, [fix], {PATH: changed(RING, *drift)})
-    assert after == {PATH: changed(RING, *drift, fix)}, result.refusal
-    assert "elsewhere in ring_put" in result.doubts[0]
+def test_a_line_that_the_target_lacks_in_a_removed_block_is_not_taken_from_elsewhere(bare):
+    def text(inner):
+        return changed(
+            RING, (HEAD, f"{HEAD}\tif (ring->lazy) {{\n\t\t++ring->laps;\n{inner}\t}}\n")
+        )
 
-
-def test_a_block_is_not_taken_for_an_earlier_one_with_a_liker_message(tmp_path):
-    def step(name, message, leave):
-        return f"\terr = {name}(ring);\n\tif (err) {{\n\t\t{message};\n\t\t{leave};\n\t}}\n"
-
-    def text(last, leave):
-        first = step("ring_map", 'dev_err(dev, "map %d", err)', "return err")
-        return changed(RING, (ACCOUNT, first + step("ring_start", last, leave) + ACCOUNT))
-
-    upstream, ours = 'dev_err_probe(dev, "start %d", err)', 'pr_err("no start")'
-    target = target_with(tmp_path, {PATH: text(ours, "goto out")})
-    patch = unified_diff(PATH, text(upstream, "goto out"), text(upstream, "return err"))
-    result = adapt(patch, target)
-    assert result.patch, result.refusal
-    assert apply(parse(result.patch), target.read).after == {PATH: text(ours, "return err")}
-
-
-@pytest.mark.parametrize("caller", ["", "\nint ring_put(void)\n{\n\treturn __ring_put();\n}\n"])
-def test_a_function_that_was_renamed_or_split_is_for_review(tmp_path, caller):
-    text = changed(RING, ("ring_put", "__ring_put"), ("\tint slot;\n", "")) + caller
-    result, after = adapted(tmp_path, [CLAMP], {PATH: text})
-    assert after == {PATH: changed(text, CLAMP)}, result.refusal
-    assert "has that code in __ring_put" in result.doubts[0]
-
-
-def test_a_twin_of_a_function_that_is_still_there_is_not_patched(tmp_path):
-    twin = changed(RING, ("ring_put", "ring_put6"), ("\tint slot;\n", ""))
-    result, _ = adapted(tmp_path, [CLAMP], {PATH: f"{twin}\nint ring_put(void)\n{{\n\tgo();\n}}\n"})
-    assert result.patch is None and "similarity" in result.refusal
+    assert placed(bare, text(f"\t{PREPARE}"), RING, text("")) == RING
+    assert placed(bare, text(""), RING, text("\t\tframe->turns = 1;\n")) == RING
 
 
 @pytest.mark.parametrize(
     "files", [{"drivers/old/ring.c": RING}, {"net/queue.c": RING, PATH: "int ring_count;\n"}]
 )
 def test_a_moved_file_is_followed_for_review(tmp_path, files):
-    result, after = adapted(tmp_path, [CHECK], files)
+    after, verdict = backport(tmp_path, RING, changed(RING, CHECK), files)
     home = next(iter(files))
-    assert after == {home: changed(RING, CHECK)}, result.refusal
-    assert result.rewrites[0].strategy is Strategy.FOLLOW_FILE and home in result.doubts[0]
+    assert after == {home: changed(RING, CHECK)}
+    assert home in verdict.differences[0]
 
 
-def test_two_files_that_fit_are_refused(tmp_path):
-    result, _ = adapted(tmp_path, [CHECK], {"drivers/a/ring.c": RING, "drivers/b/ring.c": RING})
-    assert "fits both drivers/a/ring.c and drivers/b/ring.c" in result.refusal
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({"drivers/a/ring.c": RING, "drivers/b/ring.c": RING}, "fits both drivers/a/ring.c and"),
+        ({PATH: "int ring_put(void)\n{\n\tgo();\n}\n"}, "none of the code around its new lines"),
+        ({PATH: "int ring_count;\n"}, "does not have the code that it changes"),
+    ],
+)
+def test_a_hunk_for_which_there_is_no_guess_is_refused(tmp_path, files, reason):
+    with pytest.raises(Refused, match=reason):
+        backport(tmp_path, RING, changed(RING, LOCKED_CHECK), files)
 
 
 def test_a_hunk_that_the_target_has_is_left_out(tmp_path):
     other = ("ring->head = 0;", "ring->head = 1;")
-    result, after = adapted(tmp_path, [CHECK, other], {PATH: changed(RING, CHECK)})
-    assert after == {PATH: changed(RING, CHECK, other)}, result.refusal
+    assert drifted(tmp_path, [CHECK, other], CHECK)[0] == {PATH: changed(RING, CHECK, other)}
 
 
 def test_half_of_a_hunk_that_the_target_has_is_not_added_twice(bare):
     fixed = changed(RING, LOCKED_CHECK, CLAMP)
-    assert placed(bare, RING, fixed, changed(RING, LOCKED_CHECK)).tree.read(PATH) == fixed
+    assert placed(bare, RING, fixed, changed(RING, LOCKED_CHECK)) == fixed
 
 
-TWICE = RING[RING.index(LOCK) : RING.index(ACCOUNT)]
-FLUSH = (ACCOUNT, f"\tring_flush(ring, len);\n{ACCOUNT}")
+def test_a_hunk_for_a_function_that_came_later_is_left_out_for_review(tmp_path):
+    peek = "\nstatic int ring_peek(struct ring *ring)\n{\n\tring->peeks += ring->stride;\n}\n"
+    fixed = changed(RING + peek, CHECK, ("+= ring->stride", "+= 2 * ring->stride"))
+    after, verdict = backport(tmp_path, RING + peek, fixed, {PATH: RING})
+    assert after == {PATH: changed(RING, CHECK)}
+    assert "ring_peek" in verdict.differences[0]
 
 
-@pytest.mark.parametrize(
-    ("fix", "drift", "reason"),
-    [
-        (LOCKED_CHECK, (TWICE, TWICE * 2), "two places"),
-        (CHECK, (LOCK, f"\tring_hold(ring);\n{LOCK}"), "before or after `ring_hold(ring);`"),
-        (FLUSH, (ACCOUNT, f"\tkfree(frame);\n{ACCOUNT}"), "before or after `kfree(frame);`"),
-        (FLUSH, (NOTIFY, f"\tring_flush(ring, len);\n{NOTIFY}"), "already, at another place"),
-        (("slot > ring", "slot >= ring"), ("slot > ring", "slot == ring"), "both change"),
-        (FLUSH, (ACCOUNT, f"\tring_info_free(ring);\n{ACCOUNT}"), "before or after `ring_info_"),
-        (CLAMP, ("\tring->head += len;\n", ""), "nothing like"),
-        ((ACCOUNT, f"\tif (len)\n\t{ACCOUNT}"), (ACCOUNT, ""), "is to govern"),
-        (
-            (NOTIFY, "\tif (ring_notify(ring, slot))\n\t\treturn -EIO;\n"),
-            ("ring_notify(ring, slot)", "ring_notify(ring, slot + 1)"),
-            "the fix keeps `slot)`",
-        ),
-        (CHECK, (LOCK, ""), "lacks `spin_lock(&ring->lock);`"),
-        (LOCKED_CHECK, (TWICE, "\tring_store(ring, frame);\n"), "similarity"),
-        (CHECK, (RING[RING.index("/*") : RING.index(RESET)], ""), "has no ring_put"),
-        (
-            (f"{UNLOCK}\n{NOTIFY}", f"\n{NOTIFY}{UNLOCK}"),
-            (UNLOCK, f"{UNLOCK}\tmight_sleep();\n"),
-            "might_sleep",
-        ),
-    ],
-)
-def test_what_cannot_be_known_is_refused(bare, fix, drift, reason):
-    with pytest.raises(Refused) as refusal:
-        placed(bare, RING, changed(RING, fix), changed(RING, drift))
-    assert reason in str(refusal.value)
+POLL = """\
+static int poll{n}(struct queue *queue)
+{{
+again:
+\tif (queue_is_empty(queue))
+\t\treturn 0;
+\tqueue_sync(queue);
+\tqueue_count(queue);
+
+\tqueue->tail = wrap_index(queue->tail, queue->size);
+
+\tqueue_prefetch(queue);
+\tqueue_deliver(queue);
+\tgoto again;
+}}
+
+"""
 
 
-HEAD = "\tring->head += len;\n"
-WRAP = "\t\tif (ring->laps > ring->limit)\n\t\t\tring_rewind(ring);\n\t\telse\n\t"
+def test_twins_that_no_label_tells_apart_are_both_changed_in_one_round(tmp_path):
+    upstream = POLL.format(n=0) + POLL.format(n=1)
+    fix, drift = ("queue->size", "queue->size - 1"), ("queue_prefetch", "queue_warm")
+    files = {PATH: changed(upstream, drift)}
+    after, _ = backport(tmp_path, upstream, changed(upstream, fix), files, label="again:")
+    assert after == {PATH: changed(upstream, fix, drift)}
 
 
-def reviewed(folder, upstream, fixed, text):
-    """The target's text with the fix, and all doubts as one string."""
-    target = target_with(folder, {PATH: text})
-    result = adapt(unified_diff(PATH, upstream, fixed), target, placing_only=True)
-    assert result.patch, result.refusal
-    return apply(parse(result.patch), target.read).after[PATH], " ".join(result.doubts)
-
-
-def test_a_statement_stays_beside_the_one_that_it_is_tied_to(tmp_path):
-    upstream, fix = changed(RING, (LOCK, ""), (UNLOCK, "")), (HEAD, f"{HEAD}\tring->last = len;\n")
-    after, doubts = reviewed(tmp_path, upstream, changed(upstream, fix), RING)
-    assert after == changed(RING, fix)
-    assert "right after `ring->head += len;`" in doubts and "own `spin_unlock(" in doubts
-
-
-def test_an_exit_is_not_tied_into_the_targets_own_lock(bare):
-    upstream = changed(RING, (LOCK, ""), (UNLOCK, ""))
-    fixed = changed(upstream, (HEAD, f"{HEAD}\tif (ring->head < len)\n\t\treturn -EIO;\n"))
-    with pytest.raises(Refused, match="before or after `spin_unlock"):
-        placed(bare, upstream, fixed, RING)
-
-
-def test_a_block_goes_though_the_target_has_only_a_part_of_it(tmp_path):
-    def text(inner):
-        block = (
-            f"\tif (ring->lazy) {{\n\t\t++ring->laps;\n{inner}\t\tring_turn(ring, slot);\n\t}}\n"
-        )
-        return changed(RING, (HEAD, HEAD + block))
-
-    after, doubts = reviewed(tmp_path, text(WRAP), RING, text(""))
-    assert after == RING
-    assert "has `if (ring->lazy) {" in doubts and "lacks `if (ring->laps > ring->limit)" in doubts
-
-
-def test_an_operand_is_replaced_though_the_target_has_another_there(tmp_path):
-    upstream, fixed = (changed(RING, ("!ring->wraps", new)) for new in ("frame->last", "!len"))
-    after, doubts = reviewed(tmp_path, upstream, fixed, RING)
-    assert after == fixed
-    assert "replaces `frame->last` with `!len`. The target has `!ring->wraps`" in doubts
-
-
-def test_those_who_still_set_a_replaced_operand_are_named(tmp_path):
-    base = RING + "\nstatic void ring_loop(struct ring *ring)\n{\n\tring->wraps = true;\n}\n"
-    upstream, fixed = (changed(base, ("!ring->wraps", new)) for new in ("frame->last", "!len"))
-    _, doubts = reviewed(tmp_path, upstream, fixed, base)
-    assert "ring_put no longer looks at wraps there, which ring_loop may still set" in doubts
-
-
-@pytest.mark.parametrize("theirs", ["!ring->wraps && ring->live", "spin_trylock(&ring->gate)"])
-def test_an_operand_does_not_replace_two_or_a_lock(bare, theirs):
-    texts = (changed(RING, ("!ring->wraps", new)) for new in ("frame->last", "!len", theirs))
-    with pytest.raises(Refused, match="both change"):
-        placed(bare, *texts)
-
-
-def test_the_targets_own_form_of_a_removed_block_goes_with_it(tmp_path):
-    def text(inner):
-        block = f"\tif (ring->lazy) {{\n\t\t++ring->laps;\n\t\t{inner}\n\t}}\n"
-        return changed(RING, (HEAD, HEAD + block))
-
-    upstream = text("ring_turn(ring, slot);")
-    after, doubts = reviewed(tmp_path, upstream, RING, text("frame->turns = 1;"))
-    assert after == RING
-    assert "own `frame->turns = 1` goes" in doubts and "lacks `ring_turn(ring, slot);`" in doubts
-    with pytest.raises(Refused, match="inside what the fix removes"):
-        placed(make_toy_target(tmp_path / "other"), upstream, RING, text("kfree(frame);"))
-
-
-def test_one_firm_neighbour_places_an_addition_whose_other_context_came_later(tmp_path):
-    later = "".join(f"\tstats_{word}(port->{word}, queue, now);\n" for word in "abc")
-    upstream = changed(RING, (ACCOUNT, ACCOUNT + later))
-    fix = (ACCOUNT, f"{ACCOUNT}\tring->last = len;\n")
-    after, doubts = reviewed(tmp_path, upstream, changed(upstream, fix), RING)
-    assert after == changed(RING, fix)
-    assert "placed by `ring_account(ring, len);`" in doubts
-
-
-def test_a_neighbour_that_has_moved_past_the_other_context_places_nothing(tmp_path):
-    later = "".join(f"\tstats_{word}(port->{word}, queue, now);\n" for word in "ab")
-    notify = "\tring_notify(ring, slot);\n"
-    text = changed(RING, (notify, f"told:\n{notify}\tring_wake(ring);\n\tring_kick(ring);\n"))
-    upstream = changed(text, ("told:\n", ""), (ACCOUNT, f"{ACCOUNT}told:\n{later}"))
-    fixed = changed(upstream, (ACCOUNT, f"{ACCOUNT}\tring->last = len;\n"))
-    patch = unified_diff(PATH, upstream, fixed)
-    result = adapt(patch, target_with(tmp_path, {PATH: text}), placing_only=True)
-    assert result.patch is None
-    assert "`told :`, and the target has the first after the second" in result.refusal
-
-
-def test_an_edit_to_a_use_that_came_later_is_left_out(tmp_path):
-    upstream = changed(RING, (HEAD, f"{HEAD}\tpeak = frame->data;\n"))
-    swap = ("frame->data", "frame_data(frame)")
-    after, doubts = reviewed(tmp_path, upstream, changed(upstream, swap), RING)
-    assert after == changed(RING, swap)
-    assert "`peak = frame->data;` into `peak = frame_data(frame);`. That is left out" in doubts
-
-
-PEEK = "\nstatic int ring_peek(struct ring *ring)\n{\n\tring->peeks += ring->stride;\n}\n"
-WIDER = ("+= ring->stride", "+= 2 * ring->stride")
-
-
-def test_a_hunk_for_a_function_that_came_later_is_left_out(tmp_path):
-    after, doubts = reviewed(tmp_path, RING + PEEK, changed(RING + PEEK, CHECK, WIDER), RING)
-    assert after == changed(RING, CHECK)
-    assert "change to ring_peek (`ring->peeks += 2 * ring->stride;`) is left out" in doubts
-
-
-@pytest.mark.parametrize(
-    ("fix", "text"),
-    [
-        ([WIDER], RING),
-        (
-            [CHECK, WIDER],
-            changed(RING, ("\tring_drain", "\tring->peeks += ring->step + 1;\n\tdrain")),
-        ),
-    ],
-    ids=["nothing else is fixed", "the code is in another function"],
-)
-def test_a_hunk_for_a_missing_function_is_otherwise_refused(tmp_path, fix, text):
-    patch = unified_diff(PATH, RING + PEEK, changed(RING + PEEK, *fix))
-    result = adapt(patch, target_with(tmp_path, {PATH: text}), placing_only=True)
-    assert result.patch is None and "has no ring_peek" in result.refusal
-
-
-def test_a_member_goes_into_the_struct_that_the_target_has_nested(tmp_path):
-    members = "\tint kind;\n\tbool fast;\n\tlong cookie;\n"
-    claim = "\tring->owner->kind = len;\n\tring->owner->fast = true;\n"
-    upstream = changed(
-        RING,
-        ("struct ring {", f"struct ring_owner {{\n{members}}};\n\nstruct ring {{"),
-        ("\tint mask;\n", "\tint mask;\n\tstruct ring_owner *owner;\n"),
-        (HEAD, HEAD + claim),
-    )
-    store = ("fast = true;\n", "fast = true;\n\tring->owner->slot = slot;\n")
-    fixed = changed(upstream, ("long cookie;\n", "long cookie;\n\tint slot;\n"), store)
-    nested = "\tstruct {\n\t\tbool fast;\n\t\tint kind;\n\t} owner;\n"
-    text = changed(RING, ("\tint mask;\n", f"\tint mask;\n{nested}"), (HEAD, HEAD + claim))
-    dots = ("owner->", "owner.")
-    after, doubts = reviewed(tmp_path, upstream, fixed, changed(text, dots))
-    assert after == changed(text, ("\t} owner", "\t\tint slot;\n\t} owner"), store, dots)
-    assert "slot to struct ring_owner" in doubts and "member `owner` of struct ring," in doubts
-
-
-def test_a_hunk_of_too_many_statements_is_refused(bare):
-    fixed = changed(RING, (LOCK, "\tstep();\n" * MAX_ROWS + LOCK))
-    with pytest.raises(Refused, match=f"more than {MAX_ROWS} statements"):
+def test_a_hunk_of_too_many_lines_is_refused(bare):
+    fixed = changed(RING, (LOCK, "\tstep();\n" * MAX_LINES + LOCK))
+    with pytest.raises(Refused, match=f"more than {MAX_LINES} lines"):
         placed(bare, RING, fixed, RING)
 
 
@@ -505,20 +363,51 @@ def test_a_file_that_is_not_c_is_placed_by_its_lines(bare):
     text = "".join(f"obj-$(CONFIG_{name}) += {name}.o\n" for name in "abcdefgh")
     fix, drift = ("d.o\n", "d.o\nobj-y += new.o\n"), ("b.o", "b.o extra.o")
     result = placed(bare, text, changed(text, fix), changed(text, drift), "net/Makefile")
-    assert result.tree.read("net/Makefile") == changed(text, fix, drift)
+    assert result == changed(text, fix, drift)
 
 
 PIECES = ["/*", "*/", "//", "{", "}", "(", ")", ";", ",", "\n", "\\\n", "\t", " ", '"', "#if A"]
 PIECES += ["#define M", "#endif", "if", "else", "out:", "int a", "f", "=", "struct s"]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.sampled_from([None, "f("]))
-def test_rows_keep_every_character(text, label):
-    rows = c_rows(text, label)
-    assert text_of(rows) == text
-    assert all(
-        row.text[a] == t[0] for row in rows for t, (a, _) in zip(row.tokens, row.spans, strict=True)
-    )
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+def test_lines_keep_every_character(text):
+    assert text_of(c_lines(text)) == text
+
+
+WORDS = [
+    *[
+        "struct",
+        "int",
+        "a",
+        "b",
+        "*",
+        "&",
+        "-",
+        "+",
+        "++",
+        "(",
+        ")",
+        "[",
+        "]",
+        "{",
+        "}",
+        ",",
+        ";",
+        "=",
+        ":",
+        "->",
+        ".",
+        "1",
+    ],
+    '"x , ( y"',
+]
+TOKENS = st.lists(st.sampled_from(WORDS), max_size=12).map(tuple)
+
+
+@given(TOKENS, TOKENS)
+def test_any_tokens_can_be_laid_out_like_any_others(wanted, others):
+    assert tokens_of(laid_out(wanted, " ".join(others))) == wanted
 
 
 SHAPES = [
@@ -546,7 +435,7 @@ def function(body, marks, drifted=()):
 @given(BODIES.filter(lambda body: any(mark != " " for _, mark in body)))
 def test_without_drift_the_result_is_the_fixed_text(bare, body):
     before, fixed = function(body, " -"), function(body, " +")
-    assert placed(bare, before, fixed, before).tree.read(PATH) == fixed
+    assert placed(bare, before, fixed, before) == fixed
 
 
 @settings(max_examples=30)
@@ -559,7 +448,7 @@ def test_with_drift_the_result_is_right_or_refused(bare, body, drifted):
     except Refused:
         assert drifted
         return
-    assert tokens(result.tree.read(PATH)) == tokens(function(body, " +", drifted))
+    assert tokens(result) == tokens(function(body, " +", drifted))
 
 
 LINES = RING.splitlines(keepends=True)
@@ -581,15 +470,12 @@ def spliced(lines, splices):
     return lines
 
 
-@settings(max_examples=30)
+@settings(max_examples=60)
 @given(SPLICES, SPLICES, SPLICES)
 def test_damaged_source_is_placed_or_refused(bare, damage, fix, drift):
     lines = spliced(LINES, damage)
     before, fixed, text = ("".join(spliced(lines, splices)) for splices in ((), fix, drift))
     assume(before != fixed)
-    try:
+    with suppress(Refused):
         result = placed(bare, before, fixed, text)
-    except Refused as refusal:
-        assert "cannot be placed" in str(refusal)  # noqa: PT017
-    else:
-        assert not result.tree.rejected and result.edits
+        assert set(tokens(result)) <= {*tokens(text), *tokens(fixed), "{", "}"}

@@ -64,11 +64,16 @@ BASE = """\
 #define SOME_REASON(name) int name = 0
 #define HASH_FIELDS int w_hash; int w_salt
 #define IS_ENABLED(option) option
+#define __must_be_array(a) \\
+	(sizeof(struct { int : -__builtin_types_compatible_p(typeof(a), typeof(&(a)[0])); }))
 enum { false, true };
 enum skb_drop_reason { SKB_DROP_REASON_NOT_SPECIFIED = 1 };
 typedef _Bool bool;
 typedef unsigned int u32;
 typedef unsigned long u64;
+typedef unsigned long size_t;
+typedef unsigned int gfp_t;
+struct vfsmount;
 struct netlink_ext_ack;
 struct sock {
 	int state;

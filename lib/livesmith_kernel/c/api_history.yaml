@@ -142,9 +142,10 @@ arguments:
   - upstream: "btrfs_start_ordered_extent($1)"
     target: "btrfs_start_ordered_extent($1, 1)"
     declared: {btrfs_start_ordered_extent: "int wait)"}
-  # These hold for an array alone, and so does the short form upstream.
-  - {upstream: "strscpy($1, $2)", target: "strscpy($1, $2, sizeof($1))"}
-  - {upstream: "strscpy_pad($1, $2)", target: "strscpy_pad($1, $2, sizeof($1))"}
+  # As the short form upstream, these do not compile for a pointer.
+  - {upstream: "strscpy($1, $2)", target: "strscpy($1, $2, sizeof($1) + __must_be_array($1))"}
+  - upstream: "strscpy_pad($1, $2)"
+    target: "strscpy_pad($1, $2, sizeof($1) + __must_be_array($1))"
 
 variables:
   - {upstream: idmap, target: mnt_userns, type: struct user_namespace *}

@@ -121,6 +121,8 @@ def laid_out(tokens: Tokens, *like: str) -> str:
         places = spans(text)
         matcher = difflib.SequenceMatcher(None, tokens_of(text), tokens, autojunk=False)
         for tag, a, b, c, d in matcher.get_opcodes():
+            above = text[places[a - 1][1] : places[a][0]] if 0 < a < b else ""
+            gaps |= {c: above} if "\n" in above and c < d else {}
             is_renamed = tag == "replace" and b - a == d - c and all(map(is_name, tokens[c:d]))
             for n in range(b - a + 1) if is_renamed else range(1, b - a if tag == "equal" else 0):
                 if 0 < a + n < len(places):

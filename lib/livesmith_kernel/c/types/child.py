@@ -71,7 +71,7 @@ class _Unit:
         return [self._place(self._lib.Expansion, d.location)[:2] for d in found][:MAX_ERRORS]
 
     def diagnostics(self, messages: list[str]) -> Iterator[list[Any]]:
-        """Each error's file and offset, and the first of these patterns that it has, with groups."""
+        """Each error's file and offset, and the first of these patterns in it, with its groups."""
         found = [d for d in self._unit.diagnostics if d.severity >= cindex.Diagnostic.Error]
         for error in found[:MAX_ERRORS]:
             path, _, offset = self._place(self._lib.File, error.location)

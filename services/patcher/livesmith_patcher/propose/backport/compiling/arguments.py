@@ -62,7 +62,8 @@ def _recounted(mismatch: Mismatch, given: _Call) -> Iterator[_Call]:
         )
     elif len(names) == len(given) + 1:
         places = sorted(
-            reversed(range(len(names))), key=lambda n: agreement(given, names[:n] + names[n + 1 :])
+            range(len(names) - 1, -1, -1),
+            key=lambda n: agreement(given, names[:n] + names[n + 1 :]),
         )
         for n in places:
             for value in dict.fromkeys(_values(mismatch, n, len(names), wanted[names[n]].type)):
@@ -80,7 +81,8 @@ def _values(mismatch: Mismatch, place: int, count: int, kind: Tokens) -> Iterato
     pristine = tokens_of(mismatch.tree.target.read(error.path) or "")
     others = (passed for name, passed in calls(pristine) if name == error.symbol)
     values = {passed[place] for passed in others if len(passed) == count}
-    yield from values if len(values := {v for v in values if v[: len(kind)] != kind}) == 1 else ()
+    values = {value for value in values if value[: len(kind)] != kind}  # which is a prototype's
+    yield from values if len(values) == 1 else ()
 
 
 def _retyped(mismatch: Mismatch, given: _Call) -> Iterator[_Call]:

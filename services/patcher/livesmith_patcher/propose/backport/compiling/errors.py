@@ -8,10 +8,10 @@ from itertools import islice
 from livesmith_contracts.advice import PlannedEdit, Substitution
 from livesmith_kernel.c.edits import Editor
 from livesmith_kernel.c.items import Item
-from livesmith_kernel.c.patterns import laid_out, substituted
+from livesmith_kernel.c.patterns import laid_out, occurrences
 from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.syntax_tree import Node, nodes_of
-from livesmith_kernel.c.tokens import tokens_of
+from livesmith_kernel.c.tokens import spans, tokens_of
 from livesmith_kernel.c.types.diagnostics import Diagnostic, Problem, new_errors
 from livesmith_kernel.c.types.written import written
 from livesmith_kernel.patched_tree import PatchedTree
@@ -76,12 +76,17 @@ class Mismatch:
 
     def substituting(self, rules: Iterable[Substitution]) -> Iterator[Edit]:
         """For each rule that is about the symbol, the file with it applied throughout the item."""
-        word = self.error.symbol.split()[-1]
-        for rule in (rule for rule in rules if self.item and word in tokens_of(rule.upstream)):
-            assert self.item is not None
-            editor, tokens = Editor(self.text), substituted([rule], self.item.tokens)
-            if tokens != self.item.tokens and not any(t[0] == "#" for t in tokens_of(rule.target)):
-                editor.replace(self.item, laid_out(tokens, editor.of(self.item)))
+        if self.item is None:
+            return
+        word, code = self.error.symbol.split()[-1], Editor(self.text).of(self.item)
+        for rule in (rule for rule in rules if word in tokens_of(rule.upstream)):
+            edited, places = code, spans(code)
+            for first, end, new in reversed(list(occurrences(rule, tokens_of(code)))):
+                at = slice(places[first][0], places[end - 1][1])
+                edited = edited[: at.start] + laid_out(new, code[at]) + edited[at.stop :]
+            if edited != code:
+                editor = Editor(self.text)
+                editor.replace(self.item, edited)
                 yield Edit(editor.text, f"Write `{rule.upstream}` as `{rule.target}`.", rule)
 
 

@@ -1,6 +1,7 @@
 """A helper, constant, type or variable that the target spells another way."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from livesmith_contracts.advice import Substitution
 from livesmith_kernel.c.api_history import Entry, history
@@ -30,9 +31,7 @@ def older_name(mismatch: Mismatch) -> Iterator[Edit]:
 def other_variable(mismatch: Mismatch) -> Iterator[Edit]:
     """For a pointer that the function lacks, the first of its own that has the same fields."""
     error, tokens = mismatch.error, mismatch.item.tokens if mismatch.item else ()
-    has_fields = any(
-        a == error.symbol and b in MEMBER_OF for a, b in zip(tokens, tokens[1:], strict=False)
-    )
+    has_fields = any(a == error.symbol and b in MEMBER_OF for a, b in pairwise(tokens))
     if error.problem is Problem.UNDECLARED and has_fields:
         yield from mismatch.substituting(
             Substitution(

@@ -11,6 +11,7 @@ from livesmith_kernel.c.includes import STANDARD
 from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.c.patterns import laid_out
 from livesmith_kernel.c.scope import Scope
+from livesmith_kernel.c.tokens import calls
 from livesmith_kernel.c.types.diagnostics import Problem
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.target import Target
@@ -48,11 +49,7 @@ def add_prototype(mismatch: Mismatch) -> Iterator[Edit]:
 def add_include(mismatch: Mismatch) -> Iterator[Edit]:
     """Nothing checks which header is meant, so namesakes in two headers give no answer."""
     target, error = mismatch.tree.target, mismatch.error
-    is_call = any(
-        (error.symbol, "(") == pair
-        for n in mismatch.statements
-        for pair in zip(n.tokens, n.tokens[1:], strict=False)
-    )
+    is_call = any(error.symbol in dict(calls(node.tokens)) for node in mismatch.statements)
     reads_as_local = error.symbol.isalnum() and error.symbol.islower() and not is_call
     if error.problem is not Problem.UNDECLARED or reads_as_local:
         return

@@ -24,6 +24,9 @@ def with_braces(lines: list[Line], touched: Collection[Line]) -> list[Line]:
         is_closed = bool(after and after.tokens[0] == "}")
         if head.awaits_body and (has_several or is_closed):
             head = lines[at] = head.with_tokens((*head.tokens, "{"))
+        following = [(lines[n].indent, lines[n].tokens) for n in code if n >= end][:2]
+        if following == [(head.indent, ("}",))] * 2:
+            del lines[end]  # the fix closes a block that the target has closed already
         if head.awaits_body or is_closed:
             continue
         if after and after.tokens[0] == "else":

@@ -13,7 +13,13 @@ from livesmith_kernel.c.name_search import spelling
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.patched_tree import PatchedTree, RejectedHunk
-from livesmith_patcher.propose.backport.placing.lines import Line, c_lines, plain_lines, text_of
+from livesmith_patcher.propose.backport.placing.lines import (
+    Line,
+    c_lines,
+    marked_new,
+    plain_lines,
+    text_of,
+)
 from livesmith_patcher.propose.backport.placing.renames import needed, renames
 from livesmith_patcher.propose.backport.placing.scoring import Match, best_match
 from livesmith_patcher.propose.backport.placing.splicing import Splice
@@ -60,7 +66,7 @@ class _Placing:
         if strays and (other := self._other_file(path, strays)):
             self.moved_files[path] = other
             strays = self._place(other, strays)
-        owners = {line.owner for line in self._lines(path)}
+        owners = {line.owner for line in (self._lines(path) if strays else ())}
         for rejected in strays:
             added = {s.line.owner for s in _steps(rejected) if s.changes_code and not s.old}
             if added & owners:
@@ -69,13 +75,15 @@ class _Placing:
         self.left_out += strays
 
     def _lines(self, path: str) -> list[Line]:
-        return (c_lines if path.endswith(C_SUFFIXES) else plain_lines)(self.tree.read(path) or "")
+        text, pristine = self.tree.read(path) or "", self.tree.target.read(path)
+        lines = c_lines(text) if path.endswith(C_SUFFIXES) else plain_lines(text)
+        return lines if pristine in (None, text) else marked_new(lines, pristine or "")
 
     def _note(self, path: str, function: str | None, description: str) -> None:
         self.edits.append(PlannedEdit(file=path, function=function, description=description))
 
     def _place(self, path: str, hunks: Sequence[RejectedHunk]) -> list[RejectedHunk]:
-        """One after the other, as a later commit may edit an earlier one's lines. Gives the rest."""
+        """In turn, as a later commit may edit an earlier one's lines. Gives those not found."""
         lines = pristine = self._lines(path)
         steps = [_steps(rejected) for rejected in hunks]
         matches = [_found(r, own, lines) for r, own in zip(hunks, steps, strict=True)]
@@ -138,20 +146,12 @@ def _steps(rejected: RejectedHunk) -> list[Step]:
 
 def _found(rejected: RejectedHunk, steps: Sequence[Step], lines: Sequence[Line]) -> Match | None:
     match = best_match(rejected.hunk, steps, lines)
-    changed = {step.line.owner for step in steps if step.changes_code}
-    pairs = [(steps[n].line, lines[at]) for n, at in match.places.items() if lines[at].tokens]
-    is_at_home = any(a.owner == b.owner and a.owner in changed and a.names for a, b in pairs)
-    is_new_item = (
-        all(
-            not step.old and step.line.owner not in {x.owner for x in lines} - {""}
-            for step in steps
-            if step.changes_code
-        )
-        and None not in changed
-        and any(not s.old and s.line.tokens and not s.line.indent for s in steps)
-    )
-    is_found = is_at_home or (pairs and is_new_item) or match.similarity >= MIN_SIMILARITY_ELSEWHERE
-    return match if is_found else None
+    edits = [step for step in steps if step.changes_code]
+    # A new function, macro or #include needs no more than a neighbour.
+    is_new_item = bool(edits) and not edits[0].line.indent and not any(s.old for s in edits)
+    has_neighbour = is_new_item and any(lines[at].tokens for at in match.places.values())
+    is_like = match.similarity >= MIN_SIMILARITY_ELSEWHERE
+    return match if match.is_at_home or has_neighbour or is_like else None
 
 
 def _changes_code(tree: PatchedTree) -> bool:

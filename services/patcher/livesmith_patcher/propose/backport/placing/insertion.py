@@ -40,9 +40,7 @@ def insertion_point(
             is_there = 0 <= n < len(steps) and 0 <= theirs < len(lines)
             value += 0.05 * (is_there and steps[n].line.key == lines[theirs].key)
         if added and added[0].statement:
-            value -= 4 * _misfits(added, lines, at, shift)
-            value -= 2 * _disorder(added, *passed)
-            value -= 2 * _crosses_conditional(passed[above is None])
+            value -= 4 * _objections(added, lines, at, shift)
         return value
 
     return max(range(low, high + 1), key=merit)
@@ -62,7 +60,7 @@ def _pull(steps: Sequence[Step], run: range, n: int, lacking: int, *, is_above: 
     return pull / (1 + 3 * lacking)
 
 
-def _misfits(added: Sequence[Line], lines: Sequence[Line], at: int, shift: int) -> int:
+def _objections(added: Sequence[Line], lines: Sequence[Line], at: int, shift: int) -> int:
     """In how many ways the place does not suit the added lines by the shape of the code."""
     above = [line for line in lines[max(at - 60, 0) : at] if line.tokens]
     code = [line for line in above if line.is_code]
@@ -91,16 +89,3 @@ def _levels(code: Sequence[Line]) -> range:
     while at and code[at - 1].awaits_body:
         at -= 1
     return range(code[at].indent, last.indent + 1)
-
-
-def _disorder(added: Sequence[Line], earlier: Sequence[Line], later: Sequence[Line]) -> bool:
-    """Whether the added lines would use a variable before the target's own lines declare it."""
-    used = {name for line in added for name in line.names}
-    own = {name for line in added for name in line.declares}
-    is_early = any(line.declares & used for line in later)
-    return is_early or any(line.names & own for line in earlier)
-
-
-def _crosses_conditional(passed: Sequence[Line]) -> bool:
-    words = [line.tokens[0] for line in passed]
-    return sum(word.startswith("#if") - word.startswith("#endif") for word in words) != 0

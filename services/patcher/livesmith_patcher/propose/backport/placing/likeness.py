@@ -25,7 +25,8 @@ def weight(line: Line) -> float:
 def likeness(ours: Line, theirs: Line, *, is_cut: bool = False) -> float:
     """From 0 to 1. Where a hunk's edge may cut `ours`, only the part that it shows counts."""
     if ours.key == theirs.key:
-        return 1
+        is_end = ours.tokens == ("}",) and bool(ours.indent) != bool(theirs.indent)
+        return 0 if is_end else 1
     a, b = ours.tokens, theirs.tokens
     if not (ours.statement and theirs.statement) or Form.DIRECTIVE in (ours.form, theirs.form):
         return 0

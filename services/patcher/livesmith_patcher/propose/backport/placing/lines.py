@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -27,6 +28,8 @@ class Line:
     statement: Statement | None = None
     # The function, type or table that it is in. None where the text does not show.
     owner: str | None = None
+    # Another hunk of the same fix has written it.
+    is_new: bool = False
 
     @cached_property
     def key(self) -> Tokens:
@@ -101,18 +104,28 @@ def c_lines(text: str, label: str | None = None) -> list[Line]:
     if label is not None:
         text = _without_cut_comments(text)
     lines = list(_grouped(text))
-    owner = TOP_LEVEL if label is None else opened_by(label)
+    is_inside = label is not None and any(line.is_code and line.indent for line in lines)
+    owner = opened_by(label or "") if is_inside else TOP_LEVEL
     for index, line in enumerate(lines):
         is_unindented = bool(line.tokens) and not line.text[0].isspace()
         if is_unindented and is_name(line.tokens[0]) and line.form is not Form.LABEL:
             owner = opened_by(" ".join(line.tokens)) or TOP_LEVEL
         elif is_unindented and (macro := re.match(r"#define (\w+)", line.tokens[0])):
-            owner = macro[1] if line.text.endswith("\\\n") else owner if index else TOP_LEVEL
+            owner = macro[1] if line.text.endswith("\\\n") else owner
         lines[index] = replace(line, owner=owner)
         ends_macro = index and lines[index - 1].text.endswith("\\\n") and "\\\n" not in line.text
         if line.text.startswith("}") or ends_macro:
             owner = TOP_LEVEL
     return lines
+
+
+def marked_new(lines: Sequence[Line], pristine: str) -> list[Line]:
+    """With `is_new` set on those that the unpatched file does not have."""
+    texts = split_lines(pristine), split_lines(text_of(lines))
+    edits = SequenceMatcher(None, *texts).get_opcodes()
+    new = {n for tag, _, _, start, end in edits if tag != "equal" for n in range(start, end)}
+    starts = accumulate((line.text.count("\n") for line in lines), initial=0)
+    return [replace(x, is_new=True) if n in new else x for x, n in zip(lines, starts, strict=False)]
 
 
 def _without_cut_comments(text: str) -> str:

@@ -38,7 +38,7 @@ def renames(
             is_taken = len(new) == 1 and new[0] in used
             if not is_taken and not any(next(occurrences(rule, t), None) for t in body):
                 found.setdefault((rule.upstream, rule.function), rule)
-    return sorted(found.values(), key=lambda rule: -len(rule.upstream))
+    return list(found.values())
 
 
 def needed(
@@ -54,17 +54,13 @@ def needed(
 
 
 def _differences(ours: Tokens, theirs: Tokens) -> Iterator[tuple[_Kind, Tokens, Tokens]]:
-    edits = list(token_edits(ours, theirs))
-    for start, end, new in edits:
+    for start, end, new in token_edits(ours, theirs):
         words = (*ours[start:end], *new)
         if end - start == len(new) == 1 and all(map(_is_word, words)):
             yield _kind(ours, start), words[:1], new
     back = swap_in(theirs, ours)
     if swap := swap_in(ours, theirs) or (back and (back[1], back[0])):
-        if len(edits) > 1 or len(swap[0]) != len(swap[1]) or not is_name(edits[0][2][0]):
-            yield "variable", *swap
-        elif swap[0][1:2] == ("(",):
-            yield "helper", *swap
+        yield "helper" if swap[0][1:2] == ("(",) else "variable", *swap
     for (name, given), (other, passed) in zip(calls(ours), calls(theirs), strict=False):
         if name != other or not _is_word(name):
             continue

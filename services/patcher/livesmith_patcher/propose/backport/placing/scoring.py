@@ -11,11 +11,11 @@ from livesmith_patcher.propose.backport.placing.steps import Step
 
 # What a run of the target's own lines within the chain costs, and each line of it.
 _GAP, _GAP_LINE = 0.25, 0.02
-# How much more a line counts if the fix changes it, and less if it is in another function.
+# How much more a line counts if the fix changes it, and less if it is in another function or
+# is one that the fix itself has written.
 _CHANGED, _ELSEWHERE = 2.5, 0.3
 # Between twins, the one that is nearer to the hunk's own line number wins.
 _NEARNESS = 1e-6
-_SURE = 0.75
 _Gains = dict[int, dict[int, float]]
 
 
@@ -24,6 +24,8 @@ class Match:
     places: dict[int, int]  # from the index of a step to that of the file's line
     # The share of the hunk's old code that is there, from 0 to 1.
     similarity: float
+    # Whether some of it is in the very function, type or table that the hunk changes.
+    is_at_home: bool
 
 
 def best_match(hunk: Hunk, steps: Sequence[Step], lines: Sequence[Line]) -> Match:
@@ -34,11 +36,13 @@ def best_match(hunk: Hunk, steps: Sequence[Step], lines: Sequence[Line]) -> Matc
     labelled = {line.owner for line in lines if line.tokens[:2] == label}
     owners = {line.owner for line in lines}
 
+    def homes(n: int) -> set[str | None]:
+        return labelled if old[n].owner is None else {old[n].owner} & owners
+
     def gain(n: int, at: int, shift: int | None) -> float:
         ours, theirs = old[n], lines[at]
         value = weight(ours) * alike[n][at] ** 2 * (_CHANGED if steps[n].changes_code else 1)
-        homes = labelled if ours.owner is None else {ours.owner} & owners
-        if ours.tokens and homes and theirs.owner not in homes:
+        if theirs.is_new or (ours.tokens and homes(n) and theirs.owner not in homes(n)):
             value *= _ELSEWHERE
         if ours.tokens and theirs.indent != ours.indent + (shift or 0) * bool(ours.indent):
             value *= 0.85 if ours.names or shift is None else 0.1
@@ -50,17 +54,15 @@ def best_match(hunk: Hunk, steps: Sequence[Step], lines: Sequence[Line]) -> Matc
     found = chain(None).items()
     shifts = Counter(lines[at].indent - old[n].indent for n, at in found if old[n].names)
     places = chain(max(shifts, key=lambda shift: (shifts[shift], -abs(shift)), default=0))
-    for n in (n for n in old if steps[n].changes_code and n not in places and old[n].names):
-        # A line that the fix changes may have moved within its function, away from its context.
-        free = (at for at in alike[n] if at not in places.values() and alike[n][at] > _SURE)
-        if len(moved := [at for at in free if lines[at].owner == old[n].owner]) == 1:
-            places[n] = moved[0]
     changed = {step.line.owner for step in steps if step.changes_code}
     code = [n for n in old if old[n].tokens]
     code = [n for n in code if old[n].owner in changed] or code
     there = sum(weight(old[n]) * alike[n][places[n]] for n in code if n in places)
     similarity = there / (sum(weight(old[n]) for n in code) or 1)
-    return Match(places | _between_neighbours(old, lines, places), round(similarity, 2))
+    telling = (n for n in code if n in places and old[n].names and old[n].owner in changed)
+    is_at_home = any(lines[places[n]].owner in homes(n) for n in telling)
+    places |= _between_neighbours(old, lines, places)
+    return Match(places, round(similarity, 2), is_at_home)
 
 
 def _alike(old: dict[int, Line], lines: Sequence[Line]) -> _Gains:

@@ -67,12 +67,17 @@ def runs(steps: Sequence[Step]) -> Iterator[range]:
             yield range(found[0], found[-1] + 1)
 
 
+def _stands_alone(lines: Sequence[Line]) -> bool:
+    code = [line for line in lines if line.tokens]
+    return is_whole(code) and not (code and code[-1].awaits_body)
+
+
 def _slid(steps: list[Step]) -> list[Step]:
     """A diff may start a block at the last brace of the one before. This makes it whole."""
     for run in list(runs(steps)):
         for way in (1, -1):
             trial, first, last = list(steps), run[0], run[-1]
-            while not is_whole([step.line for step in trial[first : last + 1]]):
+            while not _stands_alone([step.line for step in trial[first : last + 1]]):
                 edge, beyond = (first, last + 1) if way > 0 else (last, first - 1)
                 kept = trial[beyond] if 0 <= beyond < len(trial) else None
                 if not kept or kept.changes_code or kept.line.text != trial[edge].line.text:
