@@ -32,6 +32,7 @@ _DOING = {
     Stage.TARGET_CHECKED: "applying",
     Stage.REWRITE_PLANNED: "rewriting",
     Stage.REWRITE_REFUSED: "planning another rewrite",
+    Stage.LOOKUPS_ANSWERED: "asking the model",
     Stage.PATCH_APPLIED: "queued to build",
     Stage.BUILD_RUNNING: "building",
     Stage.BUILD_SUCCEEDED: "queued to verify",

@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from livesmith_contracts.analysis import ChangeUnit
+from livesmith_contracts.analysis import ChangeUnit, HunkState
 from livesmith_contracts.base import Blob, CaseName, Model, RunId
 
 # Starts the name of each function, macro or table that a workaround copies.
 COPY_PREFIX = "livesmith_"
+MAX_LOOKUPS = 8  # in one plan
+MAX_QUOTES = 8  # of one claim
 _VERIFIED_FOR = re.compile(
     r"Verified for (?P<cve_id>\S+) in run (?P<run_id>[\w-]+)"
     r"(?:, approved by (?P<approved_by>.*))?\."
@@ -33,6 +35,8 @@ class Strategy(StrEnum):
     COPY_TABLE = auto()
     COPY_LIB_FUNCTION = auto()
     RESTRUCTURE = auto()  # layouts, data, init code and pointers, all at once
+    MODEL_PATCH = auto()  # the whole fix, in place of every earlier rewrite
+    # Only in events up to version 3.
     MODEL_EDIT = auto()
     MODEL_CANDIDATE = auto()
 
@@ -74,11 +78,62 @@ class Substitution(Model):
 
 
 class Replacement(Model):
-    """A model's edit. `old` stands once in the unpatched unit or, for a candidate, patched file."""
+    """A model's edit. `old` is whole lines that stand once in the unpatched file."""
 
     file: str
     old: str
     new: str
+    # The function or type in which to look for them, if not in the whole file.
+    within: str | None = None
+
+
+class HunkMark(Model):
+    """What a model says that its patch does with a hunk of the fix. The words are unchecked."""
+
+    hunk: int  # from 1, through the whole fix
+    file: str
+    # A hunk that is kept is applied as it stands. The model's edits carry one that is adapted.
+    status: Literal["kept", "adapted", "dropped"]
+    reason: str
+    moved_to: str | None = None
+
+
+class Lookup(Model):
+    """A model's question about the unpatched target."""
+
+    tool: Literal["find", "read", "config"]
+    # The text to find, the definition to read, or the option.
+    name: str | None = None
+    # The file to read, or the file or folder to search.
+    path: str | None = None
+    lines: tuple[int, int] | None = None
+
+
+class LookupAnswer(Model):
+    summary: str
+    text: str = ""
+
+
+class LookupAnswers(Model):
+    """One for each look-up of a plan, or one for its dry run."""
+
+    answers: tuple[LookupAnswer, ...]
+
+
+class Quote(Model):
+    file: str
+    text: str
+    # Where the patcher found it.
+    first_line: int | None = None
+
+
+class NotAffectedClaim(Model):
+    """A model's case that the target lacks the bug. Only a person can accept it."""
+
+    reason: str
+    quotes: tuple[Quote, ...]
+    # Names that no compiled file of the target spells.
+    absent: tuple[str, ...] = ()
 
 
 class PlannedEdit(Model):
@@ -93,9 +148,12 @@ class RewritePlan(Model):
     attempt_index: int
     source: Literal["rule", "llm"] = "rule"
     input_failure: str
-    # None is every unit that does not fit at once, which gives a candidate.
+    # The unit at fault, if there is just one. A round takes the whole fix either way.
     target_change_id: str | None
-    decision: Literal["rewrite", "manual_required"] = "rewrite"
+    # The last three are a model's, and spend no attempt.
+    decision: Literal["rewrite", "manual_required", "look_up", "dry_run", "not_affected"] = (
+        "rewrite"
+    )
     strategy: Strategy | None
     # What the failure is about: a call, a field, a key, a variable.
     symbol: str | None = None
@@ -103,11 +161,14 @@ class RewritePlan(Model):
     semantic_must_keep: tuple[str, ...] = Field(min_length=1)
     planned_edits: tuple[PlannedEdit, ...] = ()
     replacements: tuple[Replacement, ...] = ()
-    # From memory, or claimed by a model. The patcher checks each against the source.
+    # From memory. The patcher checks each against the source.
     substitutions: tuple[Substitution, ...] = ()
     validation_required: tuple[str, ...] = ()
-    # What a model says remains unsafe in its candidate.
+    # What a model says remains unsafe in its patch.
     risks: tuple[str, ...] = ()
+    hunks: tuple[HunkMark, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+    claim: NotAffectedClaim | None = None
 
 
 class Rewrite(Model):
@@ -122,6 +183,9 @@ class Rewrite(Model):
     review: tuple[str, ...] = ()
     # The proposer's own account of why its rewrite is sound, which nothing has checked.
     reasons: tuple[str, ...] = ()
+    # It was made from the original fix and judged against it, so no earlier rewrite is part of it.
+    replaces_earlier: bool = False
+    hunks: tuple[HunkMark, ...] = ()
 
 
 class Excerpt(Model):
@@ -133,11 +197,21 @@ class Excerpt(Model):
     text: str
 
 
+class HunkFit(Model):
+    """How a hunk of the original fix fits the target."""
+
+    state: HunkState
+    # False in a file that this kernel is not built from, which no attempt carries.
+    is_needed: bool
+
+
 class Briefing(Model):
     """All that the advisor, which needs no target, knows of one attempt's source."""
 
     units: tuple[ChangeUnit, ...]
     excerpts: tuple[Excerpt, ...] = ()
+    # Only for the first attempt, in the fix's order.
+    hunks: tuple[HunkFit, ...] = ()
 
 
 class Evidence(Model):
@@ -163,9 +237,12 @@ class EvidencePack(Model):
 class ModelCall(Model):
     """Recorded whole, so that nothing ever has to ask again."""
 
-    job: Literal["explain", "plan", "propose", "summarise"]
+    # The last three are only in events up to version 3.
+    job: Literal["explain", "patch", "plan", "propose", "summarise"]
     model: str
     prompt: Blob
+    # The prompt's last message. Those before it are the earlier calls' messages and replies.
+    message: Blob | None = None
     reply: Blob | None = None
     outcome: Literal["used", "rejected", "unavailable"]
     detail: str = ""
@@ -179,6 +256,6 @@ class Consultation(Model):
     calls: tuple[ModelCall, ...] = ()
     evidence: Blob | None = None
     explanation: str | None = None
-    summary: str | None = None
+    summary: str | None = None  # only in events up to version 3
     # Why the rules stand alone, where they do.
     note: str | None = None

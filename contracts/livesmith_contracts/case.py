@@ -12,7 +12,7 @@ from typing import Literal
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import layout
-from livesmith_contracts.advice import Precedent, Rewrite, Strategy
+from livesmith_contracts.advice import NotAffectedClaim, Precedent, Rewrite, Strategy
 from livesmith_contracts.base import Blob, Model, RunId
 from livesmith_contracts.codes import (
     FailureCategory,
@@ -49,6 +49,7 @@ _STEP_AT = {
     Stage.VERIFY_FAILED: StepName.ADVISE,
     Stage.REWRITE_PLANNED: StepName.APPLY,
     Stage.REWRITE_REFUSED: StepName.ADVISE,
+    Stage.LOOKUPS_ANSWERED: StepName.ADVISE,
 }
 LONG_STEPS = {StepName.BUILD: Stage.BUILD_RUNNING, StepName.VERIFY: Stage.LOAD_TESTING}
 _QUEUED_STAGE = {
@@ -78,7 +79,7 @@ class Transition(Model):
 
 
 class Review(Model):
-    """Who judged a candidate, when, and why."""
+    """Who judged a candidate or a claim, when, and why."""
 
     verdict: Literal["approved", "rejected"]
     reviewer: str
@@ -94,6 +95,7 @@ class Review(Model):
 class Round:
     planned: ev.RewritePlanned
     refused: ev.RewriteRefused | None = None
+    answered: ev.LookupsAnswered | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,8 @@ class Case:
     # These two only choose the queue in which its open step waits.
     cvss_score: float | None = None
     deferred: ev.Step | None = None
+    # A model's claim that the kernel is not affected, with which the case was held.
+    claim: NotAffectedClaim | None = None
 
     @property
     def stage(self) -> Stage:
@@ -185,6 +189,11 @@ class Case:
         return tuple(filter(None, (attempt.prepared.rewrite for attempt in self.attempts)))
 
     @property
+    def rewrites_in_force(self) -> tuple[Rewrite, ...]:
+        """Those that the last attempt's patch is made of."""
+        return in_force(self.rewrites)
+
+    @property
     def is_rewritten(self) -> bool:
         return bool(self.rewrites)
 
@@ -196,16 +205,16 @@ class Case:
     @property
     def precedents(self) -> tuple[Precedent, ...]:
         """The earlier cases whose substitutions its rewrite took from memory."""
-        rules = (rule for rewrite in self.rewrites for rule in rewrite.substitutions)
+        rules = (rule for rewrite in self.rewrites_in_force for rule in rewrite.substitutions)
         return tuple(dict.fromkeys(rule.precedent for rule in rules if rule.precedent))
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        """What a person must judge. Each rewrite builds on the last, so none is ever dropped."""
+        """What a person must judge. A rewrite keeps the doubts of those that it builds on."""
         build = self.attempts[-1].build if self.attempts else None
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
-        made = (doubt for rewrite in self.rewrites for doubt in rewrite.review)
+        made = (doubt for rewrite in self.rewrites_in_force for doubt in rewrite.review)
         return tuple(
             dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *made))
         )
@@ -224,6 +233,24 @@ class Case:
             return last.build.module
         return None
 
+    @property
+    def claim_sha256(self) -> str | None:
+        """What a verdict on its claim must name."""
+        return self.attempts[-1].rounds[-1].planned.plan.sha256 if self.claim else None
+
+    @property
+    def awaited_sha256(self) -> str | None:
+        """That of the candidate, or of the claim, that waits for a person's verdict."""
+        if self.candidate:
+            return self.candidate.blob.sha256
+        return None if self.review else self.claim_sha256
+
+
+def in_force(rewrites: tuple[Rewrite, ...]) -> tuple[Rewrite, ...]:
+    """From the last one that began again with the original fix."""
+    starts = (at for at, rewrite in enumerate(rewrites) if rewrite.replaces_earlier)
+    return rewrites[max(starts, default=0) :]
+
 
 def next_step(case: Case) -> ev.Step | None:
     """The one step that is open, or None once this generation has ended."""
@@ -232,7 +259,7 @@ def next_step(case: Case) -> ev.Step | None:
     name = _STEP_AT[case.stage]
     attempt = len(case.attempts) + (name is StepName.APPLY)
     rounds = case.attempts[-1].rounds if case.attempts else ()
-    refusals = sum(entry.refused is not None for entry in rounds)
+    refusals = sum(bool(entry.refused or entry.answered) for entry in rounds)
     return _step(case.generation, name, attempt, refusals)
 
 
@@ -242,11 +269,12 @@ def _step(generation: int, name: StepName, attempt: int, refusals: int) -> ev.St
 
 
 def can_rewrite(case: Case) -> bool:
-    """A failure in the VM is never papered over, and a bundle holds its fixes as they are."""
+    """The fix's own failure in the VM is final, and a bundle holds its fixes as they are."""
     last = case.attempts[-1]
     most = min(case.submitted.settings.max_attempts, MAX_ATTEMPTS)
     has_room = last.index < most and len(last.rounds) < MAX_PLANS
-    return has_room and last.verify is None and case.inputs.bundle is None
+    may_be_mended = last.verify is None or case.has_rewritten_statements
+    return has_room and may_be_mended and case.inputs.bundle is None
 
 
 def can_retry(case: Case) -> bool:
@@ -345,6 +373,8 @@ def _so_far(case: Case) -> tuple[Case, ...]:
 def _reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
     if event.service != ev.BY_HAND or event.step is not None:
         raise ev.UnreadableEvent("only a person can review a candidate")
+    if case.claim and case.awaited_sha256 == fact.module_sha256:
+        return _claim_reviewed(case, event, fact)
     if case.candidate is None or case.candidate.blob.sha256 != fact.module_sha256:
         raise ev.UnreadableEvent("the module that was reviewed is not this case's candidate")
     if fact.verdict == "approved" and case.candidate.pinned:
@@ -356,6 +386,40 @@ def _reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
         return _approved(case, event, page)
     summary = f"The candidate was rejected by {ruling.reviewer}: {fact.reason}"
     return _rejected(case, event, ruling, summary, _own_patch(case), page)
+
+
+def _claim_reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
+    """It is no ruling, since no patch was judged, and so holds for this case alone."""
+    who = fact.reviewer or event.actor
+    review = Review(
+        verdict=fact.verdict,
+        reviewer=who,
+        actor=event.actor,
+        time=event.time,
+        reason=fact.reason,
+        module_sha256=fact.module_sha256,
+    )
+    case = replace(_next_generation(case), review=review)
+    retry = f"`livesmith retry {case.ref.run_id} {case.ref.name}`"
+    if fact.verdict == "approved":
+        skip = Skip(
+            reason=SkipReason.NOT_AFFECTED,
+            summary=f"{who} confirmed a model's claim that the kernel lacks the bug: {fact.reason}",
+            next_step=f"No module is needed for this kernel. If that is wrong, run {retry}.",
+        )
+        case = _enter(case, event, Stage.APPROVED, f"confirmed by {who}", layout.CLAIM_PAGE)
+        return _end(case, event, Outcome(status=Status.SKIPPED, skip=skip))
+    failure = Failure(
+        stage=StepName.APPLY,
+        category=FailureCategory.REVIEW,
+        reason_code=ReasonCode.REVIEW_REJECTED,
+        summary=f"{who} rejected a model's claim that the kernel lacks the bug: {fact.reason}",
+        next_step=f"{retry} tells the model so, and asks it for a patch. With `--fixes DIR` it "
+        "takes your own.",
+        evidence=(layout.CLAIM_PAGE,),
+    )
+    case = _enter(case, event, Stage.REJECTED, f"rejected by {who}", layout.CLAIM_PAGE)
+    return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=failure))
 
 
 def _next_generation(case: Case) -> Case:
@@ -534,7 +598,11 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
         case StepName.APPLY, ev.AttemptPrepared() | ev.ApplyFailed() as made if (
             made.rewrite is None
         ) == bool(case.attempts):
-            return None  # every attempt but the first is a rewrite that the guard has passed
+            return None  # every attempt but the first is a rewrite that the checker has passed
+        case name, ev.CaseHeld(claim=NotAffectedClaim()) if (
+            name is not StepName.APPLY or not case.attempts
+        ):
+            return None  # a claim answers a plan
         case StepName.RESOLVE | StepName.ANALYZE | StepName.APPLY, (
             ev.CaseSkipped() | ev.CaseHeld()
         ) as stop:
@@ -592,6 +660,11 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
             rounds = (*earlier, replace(planning, refused=declined))
             case = _with_attempt(case, replace(case.attempts[-1], rounds=rounds))
             return _enter(case, event, Stage.REWRITE_REFUSED, declined.reason)
+        case StepName.APPLY, ev.LookupsAnswered() as answered if case.attempts:
+            *earlier, planning = case.attempts[-1].rounds
+            rounds = (*earlier, replace(planning, answered=answered))
+            case = _with_attempt(case, replace(case.attempts[-1], rounds=rounds))
+            return _enter(case, event, Stage.LOOKUPS_ANSWERED, "the model's questions answered")
         case StepName.ADVISE, ev.FailureClassified() as advice if advice.outcome.failure or (
             advice.outcome.skip and not case.has_rewritten_statements
         ):
@@ -672,6 +745,7 @@ def _stop(case: Case, step: ev.Step, event: ev.Event, stop: ev.CaseSkipped | ev.
         return _end(case, event, Outcome(status=Status.SKIPPED, skip=stop.skip))
     if step.name is StepName.RESOLVE:
         case = _enter(case, event, Stage.FETCH_FAILED, stop.decision.reason, layout.CANDIDATES)
+    case = replace(case, claim=stop.claim)
     return _end(case, event, Outcome(status=Status.MANUAL_REQUIRED, failure=stop.failure))
 
 

@@ -45,6 +45,7 @@ class Stage(StrEnum):
     FAILURE_CLASSIFIED = "FailureClassified"
     REWRITE_PLANNED = "RewritePlanned"
     REWRITE_REFUSED = "RewriteRefused"
+    LOOKUPS_ANSWERED = "LookupsAnswered"
     APPROVED = "Approved"
     REJECTED = "Rejected"
     REVOKED = "Revoked"
@@ -138,6 +139,7 @@ class ReasonCode(StrEnum):
     # review
     REVIEW_REQUIRED = auto()
     REVIEW_REJECTED = auto()
+    NOT_AFFECTED_CLAIMED = auto()
     MODULE_PINNED = auto()
     REVOKED = auto()
     # env_missing

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, ValidationError
 
-from livesmith_contracts.advice import Consultation, Rewrite
+from livesmith_contracts.advice import Consultation, NotAffectedClaim, Rewrite
 from livesmith_contracts.base import Blob, CaseName, Model, RunId, Sha256
 from livesmith_contracts.codes import StepName
 from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
@@ -46,7 +46,7 @@ class Step(Model):
     generation: int
     name: StepName
     attempt: int
-    # How many plans for the next attempt the patcher has refused so far.
+    # How many plans for the next attempt the patcher has refused, or only answered, so far.
     refusals: int = 0
 
 
@@ -98,7 +98,7 @@ class ApplyFailed(Model):
     log: Blob
     finding: Finding
     briefing: Blob | None = None
-    # Where one change unit has been rewritten, and another still does not fit.
+    # Of a rewrite that still cannot be built as it stands.
     patch: Blob | None = None
     rewrite: Rewrite | None = None
 
@@ -177,12 +177,19 @@ class RewritePlanned(Model):
 
 
 class RewriteRefused(Model):
-    """The plan gave no rewrite, or none that the guard passed. That spends no attempt."""
+    """The plan gave no rewrite, or none that the checker passed. That spends no attempt."""
 
     type: Literal["RewriteRefused"] = "RewriteRefused"
     reason: str
     # False where the strategy had nothing to do with the failure.
     applicable: bool = True
+
+
+class LookupsAnswered(Model):
+    """The patcher answered a plan that only asks about the target. That spends no attempt."""
+
+    type: Literal["LookupsAnswered"] = "LookupsAnswered"
+    answers: Blob  # advice.LookupAnswers
 
 
 class CaseSkipped(Model):
@@ -199,6 +206,8 @@ class CaseHeld(Model):
     failure: Failure
     decision: Decision
     resolution: Blob | None = None
+    # The last plan's, once the patcher has checked its evidence against the target.
+    claim: NotAffectedClaim | None = None
 
 
 class StepAbandoned(Model):
@@ -223,11 +232,11 @@ class CaseRetried(Model):
 
 
 class CaseReviewed(Model):
-    """A person's verdict on a candidate. It opens the next generation, and ends it."""
+    """A person's verdict on a candidate or a claim. It opens the next generation, and ends it."""
 
     type: Literal["CaseReviewed"] = "CaseReviewed"
     verdict: Literal["approved", "rejected"]
-    module_sha256: Sha256
+    module_sha256: Sha256  # for a claim, that of the plan that makes it
     reason: str = Field(pattern=r"\S")
     # The name that they gave. The event's `actor` is the account that they used.
     reviewer: str | None = None
@@ -323,6 +332,7 @@ Fact = (
     | FailureClassified
     | RewritePlanned
     | RewriteRefused
+    | LookupsAnswered
     | CaseSkipped
     | CaseHeld
     | StepAbandoned

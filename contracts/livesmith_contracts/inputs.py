@@ -8,7 +8,7 @@ from livesmith_contracts.evidence import Module
 from livesmith_contracts.exercise import Exercised
 
 MAX_ATTEMPTS = 5
-MAX_PLANS = 8  # for one attempt
+MAX_PLANS = 32  # for one attempt, a model's look-ups included
 MAX_SERIES = 200  # patches of one fix
 MAX_CHECK_BYTES = 2**20
 

@@ -60,7 +60,7 @@ class RefusedPlan(Model):
 
 
 class RewriteRecord(Model):
-    """One round: a failure, the plans for it, and the rewrite if the guard passed one."""
+    """One round: a failure, the plans for it, and the rewrite if the checker passed one."""
 
     attempt_index: int
     reason_code: ReasonCode | None
@@ -93,7 +93,7 @@ class Advice(Model):
     calls: tuple[ModelCallRecord, ...] = ()
     evidence_packs: tuple[str, ...] = ()
     model_explanation: str | None = None
-    model_summary: str | None = None
+    model_summary: str | None = None  # only release 0.1.0 asked for one
 
 
 class Artifact(Model):

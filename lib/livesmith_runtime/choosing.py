@@ -36,6 +36,6 @@ def to_retry(run: Run, cves: Sequence[str] | None) -> list[tuple[Member, Case]]:
 def _worth_retrying(case: Case, *, named: bool) -> bool:
     skip = case.outcome.skip if case.outcome else None
     # A candidate waits for its review, and what was rejected or revoked would only be made again.
-    judged = case.candidate or case.barred_by
+    judged = case.awaited_sha256 or case.barred_by
     settled = judged or (skip and skip.reason is not SkipReason.CANCELLED)
     return can_retry(case) and case.submitted.entry.invalid_text is None and (named or not settled)

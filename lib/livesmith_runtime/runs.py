@@ -165,7 +165,7 @@ class Run:
         read = member.history.case
 
         def if_unchanged(case: Case | None) -> Draft | None:
-            waits = case and read and case.generation == read.generation and case.candidate
+            waits = case and read and case.generation == read.generation and case.awaited_sha256
             return Draft(verdict) if waits else None
 
         return await self._bus.log.append(member.history, author, if_unchanged)

@@ -2,11 +2,11 @@ import json
 from dataclasses import replace
 
 import pytest
+from livesmith_advisor.model.replies import read_explanation, read_summary
 
 from livesmith_advisor.model.boundary import needs_explaining
 from livesmith_advisor.model.grounding import Rejected
 from livesmith_advisor.model.prompts import MAX_PROMPT_CHARACTERS
-from livesmith_advisor.model.replies import read_explanation, read_summary
 from livesmith_contracts.codes import Status
 from tests.support.model import LOG, dossier
 

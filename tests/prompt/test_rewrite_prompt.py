@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from livesmith_advisor.model.replies import read_plan
 
 from livesmith_advisor.model.boundary import why_no_plan
 from livesmith_advisor.model.grounding import Rejected
 from livesmith_advisor.model.prompts import MAX_PROMPT_CHARACTERS
-from livesmith_advisor.model.replies import read_plan
 from livesmith_contracts.advice import Excerpt, Replacement
 from livesmith_contracts.analysis import HunkMatch
 from livesmith_kernel.patch import parse, unified_diff

@@ -46,7 +46,7 @@ def approve(
     as_json: options.Json = False,
     server: options.Server = None,
 ) -> None:
-    """Make a candidate that you have read a success."""
+    """Make a candidate that you have read a success, or confirm a claim of "not affected"."""
     _review("approved", run, cve, digest, reason, reviewer, workdir, nats_url, as_json, server)
 
 
@@ -61,7 +61,7 @@ def reject(
     as_json: options.Json = False,
     server: options.Server = None,
 ) -> None:
-    """Turn a candidate down. `livesmith retry --fixes` then takes a patch of your own."""
+    """Turn a candidate or a claim down. `livesmith retry --fixes` then takes a patch of your own."""
     _review("rejected", run, cve, digest, reason, reviewer, workdir, nats_url, as_json, server)
 
 

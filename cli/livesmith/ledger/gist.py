@@ -41,6 +41,8 @@ async def _gist(fact: ev.Fact, blobs: Blobs) -> str:
             plan = await blobs.get_model(fact.plan, RewritePlan)
             edits = [*plan.replacements, *((s.upstream, s.target) for s in plan.substitutions)]
             given = f" with the edits {digest(repr(edits).encode())[:12]}" if edits else ""
+            if plan.decision != "rewrite":
+                return f"{plan.decision}{given}, {_reason(fact.failure)}"
             unit = plan.target_change_id or "every unit"
             return f"rewrite {unit} by {plan.strategy}{given}, {_reason(fact.failure)}"
         case ev.FixResolved():

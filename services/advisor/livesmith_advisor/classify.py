@@ -38,7 +38,7 @@ _REASONS = {
     NextAction.REWRITE: "An adapted fix may work, and no rule can adapt this one.",
     NextAction.MANUAL_REQUIRED: "Going on without a person would not be safe.",
     NextAction.FIX_ENV: "The environment is at fault, and the patch has not been judged.",
-    NextAction.STOP: "A failure in the VM is never papered over with a rewrite.",
+    NextAction.STOP: "No rule rewrites a patch that has failed in the VM.",
 }
 
 

@@ -1,4 +1,4 @@
-"""The decision matrix: which rewrite to try next on which change unit, or why none. Pure."""
+"""The decision matrix: which rewrite to try next, or why none. Pure."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from livesmith_contracts import layout
 from livesmith_contracts.advice import PlannedEdit, RewritePlan, Strategy, Substitution
-from livesmith_contracts.analysis import ChangeUnit, SemanticRole, TargetStatus
+from livesmith_contracts.analysis import ChangeUnit, TargetStatus
 from livesmith_contracts.codes import FailureCategory
 from livesmith_contracts.decisions import Failure
 
 _FITS = (TargetStatus.APPLIES, TargetStatus.NOT_COMPILED)
-_BEYOND = (SemanticRole.STRUCT_ABI_CHANGE, SemanticRole.INIT_PATH_CHANGE)
 _KEPT = (
     (re.compile(r"(\} else )?if \("), "the check"),
     (re.compile(r"(return|goto)\b"), "the exit"),
@@ -34,36 +33,16 @@ class Situation:
     recalled: tuple[str, ...] = ()
 
     @property
-    def misfits(self) -> list[ChangeUnit]:
-        if self.failure.category is not FailureCategory.PATCH_APPLY:
-            return []
-        found = {u.change_id: u for u in self.units if u.target_context.status not in _FITS}
-        # A file that has moved is not compiled under its old name.
-        moved = [u for u in self.units if u.file == self.failure.location.file]
-        return list(found.values()) or moved
-
-    @property
-    def is_beyond_the_boundary(self) -> bool:
-        """The fix can only become a candidate, and that may change several units at once."""
-        idle = (TargetStatus.NOT_COMPILED, TargetStatus.ALREADY_FIXED)
-        return any(
-            unit.semantic_role in _BEYOND and unit.target_context.status not in idle
-            for unit in self.units
-        )
-
-    @property
-    def unit(self) -> ChangeUnit | None:
-        """The one to rewrite. None is all, as where more misfit than attempts remain."""
-        if self.is_beyond_the_boundary:
-            return None
-        if misfits := self.misfits:
-            return misfits[0] if len(misfits) <= self.max_attempts - self.attempt else None
-        affected = self.failure.affected_change
-        return next((u for u in self.units if affected and u.change_id == affected.change_id), None)
-
-    @property
     def concerned(self) -> Sequence[ChangeUnit]:
-        return [self.unit] if self.unit else self.misfits or self.units
+        """The units at fault, or all where the failure singles none out."""
+        failure, affected = self.failure, self.failure.affected_change
+        if failure.category is FailureCategory.PATCH_APPLY:
+            found = [u for u in self.units if u.target_context.status not in _FITS]
+            # A file that has moved is not compiled under its old name.
+            found = found or [u for u in self.units if u.file == failure.location.file]
+        else:
+            found = [u for u in self.units if affected and u.change_id == affected.change_id]
+        return list({unit.change_id: unit for unit in found or self.units}.values())
 
 
 def obstacle(situation: Situation) -> str | None:
@@ -77,48 +56,44 @@ def by_rule(situation: Situation) -> RewritePlan | None:
     untried = [strategy for strategy in situation.strategies if strategy not in situation.refused]
     if not untried or obstacle(situation):
         return None
-    strategy, failure = untried[0], situation.failure
-    unit = None if strategy is Strategy.RESTRUCTURE else situation.unit
-    concerned = situation.units if strategy is Strategy.RESTRUCTURE else situation.concerned
+    strategy, concerned = untried[0], situation.concerned[:_MAX_KEPT]
     names = ", ".join(dict.fromkeys(unit.name for unit in concerned[:8]))
     edits = (
         PlannedEdit(file=unit.file, function=unit.function, description=strategy.replace("_", " "))
-        for unit in concerned[:_MAX_KEPT]
+        for unit in concerned
     )
-    patch = layout.attempt_patch(situation.attempt + 1)
-    return _plan(situation, f"For {failure.reason_code}, try {strategy} on {names}.").model_copy(
+    reason = f"For {situation.failure.reason_code}, try {strategy} on {names}."
+    return rewrite(situation, strategy, reason).model_copy(
         update={
-            "decision": "rewrite",
-            "strategy": strategy,
-            "target_change_id": unit.change_id if unit else None,
-            "semantic_must_keep": must_keep(concerned),
             "planned_edits": tuple(dict.fromkeys(edits)),
             "substitutions": situation.substitutions,
-            "validation_required": (
-                "the guard",
-                f"git apply --check {patch}",
-                "kpatch-build and the audit",
-                "VM load/unload",
-            ),
         }
     )
 
 
+def rewrite(situation: Situation, strategy: Strategy, reason: str) -> RewritePlan:
+    checks = (
+        "the checker",
+        f"git apply --check {layout.attempt_patch(situation.attempt + 1)}",
+        "kpatch-build and the audit",
+        "VM load/unload",
+    )
+    return no_rewrite(situation, reason).model_copy(
+        update={"decision": "rewrite", "strategy": strategy, "validation_required": checks}
+    )
+
+
 def no_rewrite(situation: Situation, reason: str) -> RewritePlan:
-    return _plan(situation, reason)
-
-
-def _plan(situation: Situation, reason: str) -> RewritePlan:
-    unit = situation.unit
+    concerned = situation.concerned
     return RewritePlan(
         attempt_index=situation.attempt + 1,
         input_failure=layout.round_file(situation.attempt + 1, layout.FAILURE),
-        target_change_id=unit.change_id if unit else None,
+        target_change_id=concerned[0].change_id if len(concerned) == 1 else None,
         decision="manual_required",
         strategy=None,
         symbol=situation.failure.location.symbol or situation.failure.location.function,
         reason=reason,
-        semantic_must_keep=must_keep(situation.concerned),
+        semantic_must_keep=must_keep(situation.units),
     )
 
 

@@ -7,7 +7,6 @@ from livesmith_advisor.memory.records import Lesson
 from livesmith_advisor.model.client import Completion, Unavailable
 from livesmith_advisor.model.consult import Consultant
 from livesmith_advisor.model.dossier import Dossier
-from livesmith_advisor.model.grounding import Rejected
 from livesmith_advisor.model.prompts import Prompt
 from livesmith_advisor.model.settings import ModelSettings
 from livesmith_contracts.advice import Consultation, EvidencePack
@@ -41,7 +40,7 @@ def recorded_consultant(consultation: Consultation | None, blobs: Blobs) -> Cons
     async def reply(settings: ModelSettings, prompt: Prompt) -> Completion:
         call = next((call for call in calls if call.job == prompt.job), None)
         if call is None:
-            raise Rejected("No reply to it is recorded.")
+            raise Unavailable("No reply to it is recorded.")
         calls.remove(call)
         if call.reply is None:
             raise Unavailable(call.detail)

@@ -34,6 +34,12 @@ from livesmith_runtime.job import Job
 from livesmith_runtime.settings import Settings, load_settings
 
 _ADDED_INCLUDE = re.compile(rb"^\+\s*#\s*include\s*(\S+)", re.M)
+_BY_THE_MODEL = {
+    "rewrite": "No rule is left, so a model's patch goes to the checker.",
+    "look_up": "No rule is left, and the model asks to read the target.",
+    "dry_run": "No rule is left, and the model asks what the checker says of a draft.",
+    "not_affected": "The model claims that the kernel is not affected, so its quotes are checked.",
+}
 
 
 class AdvisorService:
@@ -76,7 +82,7 @@ class AdvisorService:
             briefing.units,
             job.step.attempt,
             case.submitted.settings.max_attempts,
-            [plan.strategy for plan in plans],
+            [plan.strategy for plan, entry in zip(plans, rounds, strict=True) if entry.refused],
         )
         situation = await reminded(situation, job, self._memory)
         if can_rewrite(case) and (plan := planner.by_rule(situation)):
@@ -88,8 +94,7 @@ class AdvisorService:
             ending, reason = after_rewrites(classified, situation, rounds)
             plan_blob = await job.blobs.put_model(planner.no_rewrite(situation, reason))
             ending = ending.model_copy(update={"plan": plan_blob})
-        status = ending.outcome.status
-        advice = await self._consultant.consult(job, situation, briefing, failed.log, status)
+        advice = await self._consultant.consult(job, situation, briefing, failed.log)
         fact = await _planned(job, situation, advice.plan, self._rules) if advice.plan else ending
         return fact.model_copy(update={"consultation": advice.consultation})
 
@@ -147,6 +152,7 @@ async def _planned(
     job: Job, situation: Situation, plan: RewritePlan, rules: Library
 ) -> RewritePlanned:
     by_model = plan.source == "llm"
+    chosen = str(plan.strategy if plan.decision == "rewrite" else plan.decision)
     decision = Decision(
         facts=(
             situation.failure.summary,
@@ -154,10 +160,10 @@ async def _planned(
             *(f"{strategy} was refused" for strategy in situation.refused),
             *situation.recalled,
         ),
-        options=(*situation.strategies, *[str(plan.strategy)] * by_model, "manual_required"),
-        chosen=str(plan.strategy),
-        reason="No rule is left, so a model's plan goes to the guard." if by_model else plan.reason,
-        next_check=", ".join(plan.validation_required),
+        options=(*situation.strategies, *[chosen] * by_model, "manual_required"),
+        chosen=chosen,
+        reason=_BY_THE_MODEL[plan.decision] if by_model else plan.reason,
+        next_check=", ".join(plan.validation_required) or "the patcher's answer",
         rules_digest=rules.digest,
     )
     blob = await job.blobs.put_model(plan)

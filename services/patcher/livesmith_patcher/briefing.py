@@ -3,17 +3,21 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-from livesmith_contracts.advice import Briefing, Excerpt
+from livesmith_contracts.advice import Briefing, Excerpt, HunkFit
 from livesmith_contracts.analysis import ChangeUnit
+from livesmith_kernel.apply import apply
 from livesmith_kernel.c.items import outline
-from livesmith_kernel.patch import split_lines, to_bytes
+from livesmith_kernel.patch import parse, split_lines, to_bytes
 from livesmith_kernel.target import Target
+from livesmith_patcher.round import compiled_part
 
 _MAX_EXCERPTS, _MAX_LINES = 40, 600
 
 
-def briefing(units: Sequence[ChangeUnit], first: Sequence[ChangeUnit], target: Target) -> Briefing:
-    """`first` are the units of the original fix, whose ids hold in every attempt."""
+def briefing(
+    units: Sequence[ChangeUnit], first: Sequence[ChangeUnit], target: Target, fix: str | None = None
+) -> Briefing:
+    """`first` are the original fix's units, whose ids hold in every attempt. `fix` is its text."""
     ids = {(unit.file, unit.name): unit.change_id for unit in reversed(first)}
     numbers = count(len(first) + 1)
     for unit in units:
@@ -25,7 +29,14 @@ def briefing(units: Sequence[ChangeUnit], first: Sequence[ChangeUnit], target: T
         excerpts=tuple(
             excerpt for path, name in named for excerpt in _excerpts(path, name, target)
         ),
+        hunks=_hunks(fix, target) if fix else (),
     )
+
+
+def _hunks(fix: str, target: Target) -> tuple[HunkFit, ...]:
+    needed = compiled_part(fix, target).texts
+    matches = apply(parse(fix), target.read).matches
+    return tuple(HunkFit(state=match.state, is_needed=match.file in needed) for match in matches)
 
 
 def _excerpts(path: str, name: str, target: Target) -> Iterator[Excerpt]:

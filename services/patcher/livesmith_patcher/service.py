@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from livesmith_contracts import layout, unresolved
+from livesmith_contracts.advice import RewritePlan
 from livesmith_contracts.analysis import ChangeUnits
 from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import FailureCategory, ReasonCode, Service, StepName
@@ -17,6 +18,7 @@ from livesmith_contracts.events import (
     CaseHeld,
     CaseSkipped,
     Fact,
+    LookupsAnswered,
     PatchAnalyzed,
     RewriteRefused,
 )
@@ -29,10 +31,11 @@ from livesmith_kernel.target import Targets
 from livesmith_patcher.analysis import Analysis, Hints, analyze
 from livesmith_patcher.briefing import briefing
 from livesmith_patcher.named_files import without_patch
+from livesmith_patcher.not_affected import held_for_review, verified
 from livesmith_patcher.outlook import fix_intent
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.state.callbacks import joined
-from livesmith_patcher.rounds import Rewrote, next_round
+from livesmith_patcher.rounds import Rewrote, answers, next_round
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
 from livesmith_runtime import capacity, subprocess_pool
 from livesmith_runtime.job import Job, ToolUse
@@ -118,13 +121,25 @@ class PatcherService:
     async def _rewrite(self, job: Job) -> Fact:
         target, n = self._targets.pinned(job.case.submitted.target), job.step.attempt
         inputs = [layout.round_file(n, layout.REWRITE_PLAN)]
-        with job.recorder.tool("rewrite_patch", inputs, [layout.attempt_patch(n)]) as use:
+        plan = await job.blobs.get_model(job.case.attempts[-1].rounds[-1].planned.plan, RewritePlan)
+        if plan.decision in ("look_up", "dry_run"):
+            with job.recorder.tool("answer_lookups", inputs) as use:
+                found = await answers(job, plan, target)
+                use.summary = " ".join(answer.summary for answer in found.answers)
+            return LookupsAnswered(answers=await job.blobs.put_model(found))
+        outputs = [layout.CLAIM_PAGE if plan.claim else layout.attempt_patch(n)]
+        name = "check_quotes" if plan.claim else "rewrite_patch"
+        with job.recorder.tool(name, inputs, outputs) as use:
             try:
-                done = await next_round(job, target)
+                if plan.claim:
+                    claim = await subprocess_pool.call(verified, plan.claim, target)
+                    use.summary = "The target has each quote."
+                    return held_for_review(job.case, claim)
+                done = await next_round(job, plan, target)
                 analysis = await subprocess_pool.call(analyze, done.patch, target)
                 return await self._attempt(job, analysis, use, done)
             except Refused as refusal:
-                use.summary = reason = one_line(str(refusal), 800)
+                use.summary = reason = one_line(str(refusal), 2000)
                 applicable = not isinstance(refusal, NotApplicable)
                 return RewriteRefused(reason=reason, applicable=applicable)
 
@@ -138,6 +153,8 @@ class PatcherService:
             verdict = for_the_advisor(verdict, analysis)
         if isinstance(verdict, CaseSkipped) and done:
             raise Refused(f"The result would have no effect. {verdict.skip.summary}")
+        if isinstance(verdict, CaseHeld) and done and done.record.replaces_earlier:
+            raise Refused(verdict.failure.summary)
         if isinstance(verdict, CaseSkipped) and (
             doubt := (await self._resolution(job)).doubt_against_skip
         ):
@@ -156,7 +173,9 @@ class PatcherService:
                 rewrite=record,
             )
         if record:
-            reason = f"The guard passed the rewrite ({record.strategy}), and it applies exactly."
+            reason = (
+                f"The checker found no fault in the rewrite ({record.strategy}), and it applies."
+            )
             verdict = verdict.model_copy(update={"reason": reason})
         use.summary = verdict.reason
         patch = await job.blobs.put(to_bytes(analysis.attempt))
@@ -166,7 +185,10 @@ class PatcherService:
         assert job.case.analysis is not None
         first = await job.blobs.get_model(job.case.analysis.change_units, ChangeUnits)
         target = self._targets.pinned(job.case.submitted.target)
-        told = await subprocess_pool.call(briefing, analysis.units, first.units, target)
+        is_first = not job.case.attempts and job.case.inputs.bundle is None
+        blob = job.case.original_patch if is_first else None
+        fix = to_text(await job.blobs.get(blob)) if blob else None
+        told = await subprocess_pool.call(briefing, analysis.units, first.units, target, fix)
         return await job.blobs.put_model(told)
 
 

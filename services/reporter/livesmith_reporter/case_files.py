@@ -13,6 +13,7 @@ from livesmith_contracts.report import BundleManifest
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
 from livesmith_reporter.caveats import caveats
+from livesmith_reporter.claim_page import claim_page
 from livesmith_reporter.exercise_page import exercise_page
 from livesmith_reporter.reason_page import reason_page
 from livesmith_reporter.review_page import review_page
@@ -62,6 +63,8 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
             lines,
         )
         files |= await _candidate(case, documents, blobs)
+        if case.claim:
+            files[layout.CLAIM_PAGE] = claim_page(case)
         files[layout.REPORT] = report.full_report(run, member, case, documents).to_json()
     return files
 

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
-from livesmith_contracts.advice import PlannedEdit, Substitution
+from livesmith_contracts.advice import PlannedEdit, Rewrite, Substitution
 from livesmith_reporter.markup import bullets, page, paragraphs, table, text
 from livesmith_reporter.rounds import Rewriting
+
+_WITHOUT_A_REWRITE = {
+    "look_up": "Look-ups in the target",
+    "not_affected": "A claim that the kernel is not affected",
+}
 
 
 def reason_page(rewriting: Rewriting) -> bytes:
@@ -17,7 +22,8 @@ def reason_page(rewriting: Rewriting) -> bytes:
             "What must be kept": bullets(plan.semantic_must_keep),
             "Edits": edits(made.edits) if made else [],
             "Substitutions": substitutions(made.substitutions) if made else [],
-            "What the guard proved": bullets(made.proven) if made else [],
+            "What the checker proved": bullets(made.proven) if made else [],
+            "The proposer's account, unchecked": account(made) if made else [],
             "What is left to judge": (bullets(made.review) or ["Nothing."]) if made else [],
             "Refused plans": _refused(rewriting),
             "The model": model(rewriting),
@@ -29,8 +35,8 @@ def authorship(rewriting: Rewriting) -> list[str]:
     if rewriting.plan.source != "llm":
         return []
     return [
-        "**A model wrote this plan.** What it says must be kept, how it describes its edits and "
-        "the evidence that it gives for a substitution are the model's words, and are not proven."
+        "**A model wrote this plan.** Its reasons, and what it says of each hunk, are the model's "
+        "words, and are not proven."
     ]
 
 
@@ -58,10 +64,23 @@ def _failure(rewriting: Rewriting) -> list[str]:
 def _plan(rewriting: Rewriting) -> list[str]:
     plan = rewriting.plan
     by = "the model" if plan.source == "llm" else "the rules"
-    what = f"`{plan.strategy}`" if plan.strategy else "No rewrite"
+    what = (
+        f"`{plan.strategy}`"
+        if plan.strategy
+        else _WITHOUT_A_REWRITE.get(plan.decision, "No rewrite")
+    )
     unit = f" for {text(plan.target_change_id)}" if plan.target_change_id else ""
     words = "In the model's words, unchecked: " if plan.source == "llm" else ""
     return [f"{what}{unit}, chosen by {by}. {words}{text(plan.reason)}"]
+
+
+def account(made: Rewrite) -> list[str]:
+    rows = (
+        (str(h.hunk), h.file + (f", here {h.moved_to}" if h.moved_to else ""), h.status, h.reason)
+        for h in made.hunks
+    )
+    heads = ("Hunk", "File", "The model marks it", "In the model's words, unchecked")
+    return paragraphs(bullets(made.reasons), table(heads, rows))
 
 
 def edits(made: Iterable[PlannedEdit]) -> list[str]:

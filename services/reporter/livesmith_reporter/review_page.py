@@ -1,12 +1,15 @@
 """candidate/review.md: all that a person needs in order to approve a module, or to reject it."""
 
 from livesmith_contracts import layout
+from livesmith_contracts.advice import Strategy
 from livesmith_contracts.case import Case
 from livesmith_reporter import beside, exercise_page, reason_page
 from livesmith_reporter.caveats import caveats
 from livesmith_reporter.marked_diff import with_gutter
 from livesmith_reporter.markup import WHOLE, block, bullets, page, paragraphs, table, text
 from livesmith_reporter.report import Documents, title_of
+
+_IN_A_MODELS_WORDS = (Strategy.MODEL_EDIT, Strategy.MODEL_CANDIDATE)
 
 
 def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: bytes) -> bytes:
@@ -22,8 +25,9 @@ def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: byte
         [_standing(case)],
     )
     plans = [rewriting.plan for rewriting in documents.rounds if rewriting.rewrite]
+    made = case.rewrites_in_force
     kept = dict.fromkeys(
-        f"By the model's plan: {line}" if plan.source == "llm" else line
+        f"By the model's plan: {line}" if plan.strategy in _IN_A_MODELS_WORDS else line
         for plan in plans
         for line in plan.semantic_must_keep
     )
@@ -39,7 +43,8 @@ def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: byte
             "The fix beside the rewrite": _beside(documents, upstream, rewrite)
             if case.is_rewritten
             else [],
-            "How it was rewritten": _how(documents),
+            "The proposer's account, unchecked": paragraphs(*map(reason_page.account, made)),
+            "How it was rewritten": _how(case, documents),
             "The changed lines": _changed_lines(case, documents, rewrite),
             "Workloads": exercise_page.workloads(exercise) if exercise else [],
             "What was proven": _proven(case, documents),
@@ -73,7 +78,7 @@ def _earlier(case: Case) -> list[str]:
         f"{review.reviewer} {review.verdict} "
         f"{'this very' if review.module_sha256 == case.candidate.blob.sha256 else 'another'} "
         f"module on {review.time:%Y-%m-%d}: {review.reason}"
-        for review in filter(None, (earlier.review for earlier in case.earlier))
+        for review in filter(None, (each.review for each in case.earlier if not each.claim))
     ]
     elsewhere = [
         f"{ruling} That was this very module, but these points were not put to them: "
@@ -122,8 +127,8 @@ def _changed_lines(case: Case, documents: Documents, patch: bytes) -> list[str]:
     return [] if case.is_rewritten else block(with_gutter(patch, None))
 
 
-def _how(documents: Documents) -> list[str]:
-    parts = []
+def _how(case: Case, documents: Documents) -> list[str]:
+    parts, first = [], len(case.attempts) - len(case.rewrites_in_force) + 1
     for rewriting in documents.rounds:
         if made := rewriting.rewrite:
             link = layout.round_file(rewriting.attempt, layout.REWRITE_REASON)
@@ -132,11 +137,26 @@ def _how(documents: Documents) -> list[str]:
             parts += [
                 [f"### Attempt {rewriting.attempt}: `{made.strategy}`, planned by {by}"],
                 [f"Attempt {rewriting.attempt - 1} failed.{why} See [the round](../{link})."],
+                ["A later attempt began again from the fix, and holds nothing of this one."]
+                * (rewriting.attempt < first),
                 reason_page.authorship(rewriting),
                 reason_page.edits(made.edits),
                 reason_page.substitutions(made.substitutions),
             ]
     return paragraphs(*parts)
+
+
+def proven_of(case: Case) -> list[str]:
+    """A rewrite is judged against the attempt before it, so with several each fact says which."""
+    made = case.rewrites_in_force
+    numbered = enumerate(made, len(case.attempts) - len(made) + 1)
+    return [
+        f"Of attempt {n}, against {'the fix' if each is made[0] else f'attempt {n - 1}'}: {fact}"
+        if len(made) > 1
+        else fact
+        for n, each in numbered
+        for fact in each.proven
+    ]
 
 
 def _proven(case: Case, documents: Documents) -> list[str]:
@@ -150,10 +170,11 @@ def _proven(case: Case, documents: Documents) -> list[str]:
     )
     ended = "was disabled, and could not be removed" if case.candidate.pinned else "unloaded"
     ran = f" {text(seen.exercise.headline, WHOLE)}" if seen.exercise else ""
+    proven = proven_of(case)
     functions = ((function.name, function.object) for function in case.candidate.functions)
     return paragraphs(
-        ["From the source:"] * case.is_rewritten,
-        bullets(dict.fromkeys(fact for made in case.rewrites for fact in made.proven)),
+        ["By the checker, from the source:"] * bool(proven),
+        bullets(proven),
         [
             f"By [the audit](../{layout.CANDIDATE_AUDIT}), from the objects: {len(audit.checks)} "
             f"checks ran, and the result is `{audit.result}`. Its other findings are the caveats."

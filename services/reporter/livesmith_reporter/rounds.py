@@ -67,7 +67,7 @@ async def read(case: Case, blobs: Blobs) -> tuple[Rewriting, ...]:
                 rewrite=following[0].prepared.rewrite if following else None,
                 refusals=await _refusals(attempt, blobs),
                 consultations=tuple(filter(None, consultations(attempt))),
-                unanswered=not (following or closing or attempt.rounds[-1].refused),
+                unanswered=not (following or closing or case.claim or attempt.rounds[-1].refused),
             )
         )
     return tuple(found)

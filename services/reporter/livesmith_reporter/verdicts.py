@@ -1,4 +1,4 @@
-"""Records a person's verdict on a candidate, from a command, the API or the page."""
+"""Records a person's verdict on a candidate or a claim, from a command, the API or the page."""
 
 from typing import NamedTuple
 
@@ -61,7 +61,9 @@ def _member(run: Run, cve: str, prefix: str) -> tuple[Member, str]:
         if member.history.damage:
             raise UnreadableEvent(member.history.damage)
         case = member.history.case
-        if case and case.candidate:
+        if case and case.claim_sha256:
+            modules.append((member, case.claim_sha256))
+        elif case and case.candidate:
             modules.append((member, case.candidate.blob.sha256))
         elif case and case.review and case.module:
             modules.append((member, case.module.blob.sha256))
@@ -77,15 +79,15 @@ def _member(run: Run, cve: str, prefix: str) -> tuple[Member, str]:
         if module.startswith(prefix):
             return member, module
     raise InputError(
-        f"The digest {prefix} is not that of this case's candidate. Nothing was recorded.",
+        f"The digest {prefix} is not that of this case's candidate or claim. Nothing was recorded.",
         hint=f"A retry may have replaced it. Run `livesmith replay {run.id}`, and read "
-        f"{layout.REVIEW_PAGE} again.",
+        f"{layout.REVIEW_PAGE} or {layout.CLAIM_PAGE} again.",
     )
 
 
 def _refuse_a_pinned_module(member: Member) -> None:
     case = member.history.case
-    if case and case.module and case.module.pinned:
+    if case and case.module and case.module.pinned and not case.claim:
         raise InputError(
             "This module is pinned, and a success must unload. Nothing was recorded.",
             hint="Rewrite the fix to leave no pointer into the module, and give it with "
@@ -109,7 +111,7 @@ def _require_the_same(row: CaseSummary, verdict: Verdict, module: str) -> str:
             f"{row.folder} is no longer a candidate. Nothing was recorded. {row.summary or ''}",
             hint=row.next_step or "It has been retried. `livesmith status` shows where it stands.",
         )
-    already = f"{review.reviewer} {review.verdict} this module at {review.time:%Y-%m-%d %H:%M} UTC."
+    already = f"{review.reviewer} {review.verdict} it at {review.time:%Y-%m-%d %H:%M} UTC."
     if review.verdict != verdict:
         raise InputError(
             f"{already} Nothing was recorded.",

@@ -28,6 +28,7 @@ _RISKY = (
     Strategy.FOLLOW_FILE,
     Strategy.FOLLOW_FIELD,
     Strategy.RESTRUCTURE,
+    Strategy.MODEL_PATCH,
     Strategy.MODEL_EDIT,
     Strategy.MODEL_CANDIDATE,
 )
@@ -70,14 +71,18 @@ async def lesson_of(case: Case, position: int, blobs: Blobs) -> Lesson | None:
         kernel_version=case.submitted.target.release,
         confidential=case.submitted.settings.confidential,
     )
+    if case.claim:
+        return None  # a verdict on it is none on a patch
     if case.review and case.review.verdict == "rejected":
         # A verdict does not say which round was wrong, so it counts against all of them.
         ids = [strategy_id(Signature.of(why), made.strategy) for why, made, _ in _rounds(case)]
-        ids += (substitution_id(rule) for made in case.rewrites for rule in made.substitutions)
+        ids += (
+            substitution_id(rule) for made in case.rewrites_in_force for rule in made.substitutions
+        )
         return lesson.model_copy(update={"rejected": tuple(ids)})
     if case.revocation:
         # What it took from memory would otherwise make the same success again, unasked.
-        used = (rule for made in case.rewrites for rule in made.substitutions)
+        used = (rule for made in case.rewrites_in_force for rule in made.substitutions)
         ids = [substitution_id(rule) for rule in used if _is_recalled(rule)]
         return lesson.model_copy(update={"rejected": tuple(ids)})
     if not case.succeeded:
@@ -102,12 +107,12 @@ def _is_recalled(rule: Substitution) -> bool:
 
 
 def _rounds(case: Case) -> Iterator[tuple[Failure, Rewrite, bool]]:
-    """Each failure, the rewrite that answered it, and whether that failure then went away."""
+    """Each failure, the rewrite in force that answered it, and whether it then went away."""
 
     def failure(attempt: Attempt) -> Failure:
         return attempt.rounds[-1].planned.failure
 
-    for before, after in pairwise(case.attempts):
+    for before, after in pairwise(case.attempts[-len(case.rewrites_in_force) - 1 :]):
         assert after.prepared.rewrite is not None
         again = after.rounds and Signature.of(failure(after)) == Signature.of(failure(before))
         yield failure(before), after.prepared.rewrite, not again
@@ -118,7 +123,7 @@ def _places(made: Rewrite) -> tuple[Place, ...]:
 
 
 async def _is_risky(case: Case, blobs: Blobs) -> bool:
-    """The guard gives each of these a doubt. Memory does not rest on its having done so."""
+    """The checker may prove one of these for its own fix. That says nothing of another."""
     assert case.analysis is not None
     units = (await blobs.get_model(case.analysis.change_units, ChangeUnits)).units
     risky = {
@@ -128,7 +133,7 @@ async def _is_risky(case: Case, blobs: Blobs) -> bool:
         made.strategy in _RISKY
         or risky.intersection(_places(made))
         or any(rule.basis == "guess" or rule.kind == "field" for rule in made.substitutions)
-        for made in case.rewrites
+        for made in case.rewrites_in_force
     )
 
 

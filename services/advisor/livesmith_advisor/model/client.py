@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +13,24 @@ import httpx
 from livesmith_advisor.model.prompts import Prompt
 from livesmith_advisor.model.settings import ModelSettings
 from livesmith_runtime import process
+from livesmith_runtime.text import one_line
 
 MAX_RESPONSE_BYTES = 256 * 1024
 _NO_COMPLETION = "Its server's answer is no chat completion. Check LIVESMITH_MODEL_URL."
 _KEY = "Check LIVESMITH_MODEL_API_KEY."
 _ADVICE = {
-    400: "It refused the request.",
     401: _KEY,
     403: _KEY,
     404: "Check LIVESMITH_MODEL_URL and LIVESMITH_MODEL_NAME.",
     429: "A rate limit or a quota is reached.",
 }
+_BAD_REQUEST = (400, 413, 422)
+# By address and model: what a server has named in refusing a request is not sent to it again.
+_refused_parameters: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
 
 class Unavailable(Exception):
-    """In our own words, since a server's or a library's may repeat a key or an address."""
+    """In our own words, but for the reason for a bad request. Others may repeat part of a key."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,17 @@ async def complete(settings: ModelSettings, prompt: Prompt) -> Completion:
         raise Unavailable("Its server could not be reached.") from None
     except sdk.errors.DashScopeError as error:
         status = error.status_code or 200
-        said = f"Its server answered {status}. {_ADVICE.get(status, '')}".strip()
+        advice = _ADVICE.get(status, "")
+        if status in _BAD_REQUEST:
+            advice = f"It says: {one_line(settings.redact(str(error.message)), 400)}"
+        said = f"Its server answered {status}. {advice}".strip()
         raise Unavailable(said if status >= 300 else _NO_COMPLETION) from None
     except Unavailable:
         raise
     except Exception:  # on a body of another shape, the library raises whatever Python does
         raise Unavailable(_NO_COMPLETION) from None
+    if not text and done.choices[0].finish_reason == "length":
+        raise Unavailable("It used all its tokens to think. Raise LIVESMITH_MODEL_REPLY_TOKENS.")
     if not isinstance(text, str):
         raise Unavailable(_NO_COMPLETION)
     return Completion(
@@ -86,15 +95,25 @@ async def _create(
         config_path=os.devnull,
         http_client=http,
     )
-    return await client.chat.completions.create(
-        model=settings.model_name,
-        messages=prompt.messages,
-        response_format={"type": "json_object"},
-        # Qwen's JSON mode wants thinking off. Other servers may refuse the parameter.
-        enable_thinking=False if "qwen" in settings.model_name.lower() else None,
-        temperature=0,
-        max_tokens=prompt.max_tokens,
-    )
+    optional = {
+        "response_format": {"type": "json_object"} if prompt.document else None,
+        # Qwen wants thinking off for JSON mode, and for an answer that is not streamed.
+        "enable_thinking": False if "qwen" in settings.model_name.lower() else None,
+        "temperature": 0,
+        "max_tokens": settings.model_reply_tokens,
+    }
+    refused = _refused_parameters[settings.base_url, settings.model_name]
+    while True:
+        sent = {k: value for k, value in optional.items() if value is not None and k not in refused}
+        try:
+            return await client.chat.completions.create(
+                model=settings.model_name, messages=prompt.messages, **sent
+            )
+        except sdk.errors.DashScopeError as error:
+            named = {name for name in sent if name in f"{error.message} {error.body}"}
+            if error.status_code not in _BAD_REQUEST or not named:
+                raise
+            refused |= named
 
 
 def _http(settings: ModelSettings) -> httpx.AsyncClient:

@@ -1,17 +1,15 @@
 """What the model is shown of a failed attempt: only as much as its job needs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from livesmith_advisor.model.prompts import Prompt
 from livesmith_advisor.rules import plain_lines
-from livesmith_contracts.advice import Briefing, EvidencePack, Excerpt
-from livesmith_contracts.analysis import ChangeUnit, HunkMatch
-from livesmith_contracts.codes import Status
+from livesmith_contracts.advice import Briefing, EvidencePack
+from livesmith_contracts.analysis import ChangeUnit
 from livesmith_contracts.decisions import Failure
-from livesmith_kernel.patch import FilePatch, hunk_diff
 from livesmith_runtime.text import one_line, without_folders
 
 _MAX_UNITS = 20
@@ -29,57 +27,15 @@ class Dossier:
     failure: Failure
     log: str
     briefing: Briefing
-    # The fix as it came, and where its hunks belong.
-    patches: Sequence[FilePatch] = ()
-    matches: Sequence[HunkMatch] = ()
-    refusals: Sequence[str] = ()
     evidence: EvidencePack | None = None
     # Takes this machine's folders and secrets out of a text.
     scrub: Callable[[str], str] = str
 
-    def unit(self, change_id: str | None) -> ChangeUnit | None:
-        return next((unit for unit in self.briefing.units if unit.change_id == change_id), None)
-
-    def source_of(self, unit: ChangeUnit) -> list[Excerpt]:
-        """More than one, where branches of an #if each define it."""
-        return [e for e in self.briefing.excerpts if (e.file, e.name) == (unit.file, unit.name)]
-
     def to_explain(self) -> Prompt:
         units = [_outline(unit) for unit in self.briefing.units[:_MAX_UNITS]]
-        document = {"change_units": units, "log_excerpt": self._log_excerpt()}
+        document = {"change_units": units, "log_excerpt": self.log_excerpt()}
         document["evidence"] = shown_evidence(self.evidence)
         return Prompt("explain", self._with_basics(document)).fitted("evidence", "change_units")
-
-    def to_plan(self, unit: ChangeUnit) -> Prompt:
-        own, units = self.source_of(unit), self.briefing.units[:_MAX_UNITS]
-        document = {
-            "failed_change_unit": _outline(unit),
-            "hunks": self._hunks(unit),
-            "unit_source": [excerpt.text for excerpt in own],
-            "other_change_units": [_outline(other) for other in units if other != unit],
-            "other_source": [e.model_dump() for e in self.briefing.excerpts if e not in own],
-            "log_excerpt": self._log_excerpt(),
-            "earlier_refusals": [self._plain(reason) for reason in self.refusals],
-            "evidence": shown_evidence(self.evidence),
-        }
-        prompt = Prompt("plan", self._with_basics(document))
-        return prompt.fitted("other_source", "evidence", "other_change_units")
-
-    def to_propose(self, attempt: str) -> Prompt:
-        document = {
-            "attempt": attempt,
-            "source": [excerpt.model_dump() for excerpt in self.briefing.excerpts],
-            "earlier_refusals": [self._plain(reason) for reason in self.refusals],
-        }
-        return Prompt("propose", self._with_basics(document)).fitted("source")
-
-    def to_summarise(self, status: Status) -> Prompt:
-        document = {
-            "status": status.value,
-            "next_step": self._plain(self.failure.next_step),
-            "refused_rewrites": [self._plain(reason) for reason in self.refusals],
-        }
-        return Prompt("summarise", self._with_basics(document))
 
     def _with_basics(self, document: dict[str, Any]) -> dict[str, Any]:
         failure = self.failure
@@ -87,11 +43,11 @@ class Dossier:
             "cve_id": self.cve_id,
             "target_kernel": self.kernel,
             "attempt_index": self.attempt,
-            "fix_intent": self._plain(self.intent),
+            "fix_intent": self.plain(self.intent),
             "failure": {
                 **failure.model_dump(mode="json", include={"stage", "category", "reason_code"}),
-                "summary": self._plain(failure.summary),
-                "location": {key: self._plain(text) for key, text in failure.location if text},
+                "summary": self.plain(failure.summary),
+                "location": {key: self.plain(text) for key, text in failure.location if text},
             },
         }
         return {key: self._scrubbed(value) for key, value in (basics | document).items()}
@@ -103,23 +59,17 @@ class Dossier:
             return [self._scrubbed(entry) for entry in value]
         return self.scrub(value) if isinstance(value, str) else value
 
-    def _plain(self, text: str, limit: int = 600) -> str:
+    def plain(self, text: str, limit: int = 600) -> str:
         return one_line(without_folders(self.scrub(text)), limit)
 
-    def _log_excerpt(self) -> list[str]:
+    def log_excerpt(self) -> list[str]:
         """What the rules matched, then what sounds like trouble, and how it ended."""
         lines = plain_lines(self.log.rstrip())
         tail = range(max(len(lines) - _LOG_TAIL, 0), len(lines))
         spans = [range(s.line_start - 2, s.line_end) for s in self.failure.signals]
         spans += [range(n - 1, n + 3) for n, line in enumerate(lines) if _ALARM.search(line)]
         wanted = dict.fromkeys(n for span in (tail, *spans) for n in span if 0 <= n < len(lines))
-        return [self._plain(lines[n], 300) for n in sorted(list(wanted)[:_LOG_LINES]) if lines[n]]
-
-    def _hunks(self, unit: ChangeUnit) -> list[str]:
-        hunks = [hunk for patch in self.patches if patch.path == unit.file for hunk in patch.hunks]
-        touching = f"{unit.kind} {unit.name}"
-        own = {m.hunk for m in self.matches if m.file == unit.file and touching in m.touches}
-        return [hunk_diff(unit.file, h) for n, h in enumerate(hunks, 1) if n in own or not own]
+        return [self.plain(lines[n], 300) for n in sorted(list(wanted)[:_LOG_LINES]) if lines[n]]
 
 
 def shown_evidence(pack: EvidencePack | None) -> list[dict[str, Any]]:

@@ -9,12 +9,9 @@ from pydantic import AfterValidator, ConfigDict, StringConstraints, ValidationEr
 
 from livesmith_advisor.model.prompts import Prompt
 from livesmith_contracts.base import Model
-from livesmith_kernel.c.tokens import without_comments
 from livesmith_runtime.text import first_few, one_line
 
-MAX_REPLY_CHARACTERS = 32_000
-# These may repeat what a model or an asker made up, so they vouch for no name.
-_HEARSAY = ("earlier_refusals", "question")
+MAX_REPLY_CHARACTERS = 64_000
 _FENCE = re.compile(r"```(?:json)?\n(.*)\n```", re.S)
 _PLACE = re.compile(
     r"\w+://[^\s\"'<>)]*[\w/]|\bwww\.[\w./-]*\w|\bCVE-\d+-\d+"
@@ -25,13 +22,6 @@ _COMMIT = re.compile(r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b")
 _SYMBOL = re.compile(
     r"\b(?:[A-Za-z]\w*)?_\w+|\b[A-Za-z]\w*(?=\((?!s\)))|(?<=->)[A-Za-z]\w*|(?<=`struct )\w+"
     r"|(?<=-)E[A-Z0-9]{2,}\b|(?<=`)[A-Za-z]\w*(?=`)"
-)
-# Any other new word may be a new local variable or label, which the guard judges.
-_OUTER_NAME = re.compile(
-    r"\b[A-Za-z_]\w*(?=\s*\()|(?:(?<=->)|(?<=\.)|(?<=\bstruct ))[A-Za-z_]\w*|\b_*[A-Z][A-Z0-9_]+\b"
-)
-_C_WORDS = frozenset(
-    {"if", "for", "while", "switch", "return", "sizeof", "NULL", "likely", "unlikely"}
 )
 _OURS = (
     r"build|compilation|(?:live ?)?patch|fix|module|rewrite|backport|plan|edit|verification|tests?"
@@ -69,7 +59,7 @@ R = TypeVar("R", bound=Reply)
 
 
 class Rejected(Exception):
-    """What is wrong with a reply, as a sentence for the report."""
+    """What is wrong with a reply, as a sentence for the model and for the report."""
 
 
 def parsed(text: str, schema: type[R]) -> R:
@@ -81,10 +71,10 @@ def parsed(text: str, schema: type[R]) -> R:
     except ValidationError as error:
         first = error.errors()[0]
         if not first["loc"]:
-            raise Rejected("It is not one JSON object.") from None
-        if first["type"] == "extra_forbidden":  # its name is the model's word, so it is not quoted
-            raise Rejected("It has a key that the schema lacks.") from None
-        where = ".".join(map(str, first["loc"]))
+            raise Rejected(f"It is not one JSON object: {one_line(first['msg'], 120)}.") from None
+        where = one_line(".".join(map(str, first["loc"])), 60)
+        if first["type"] == "extra_forbidden":
+            raise Rejected(f"It has a key that the schema lacks: {where}.") from None
         raise Rejected(f"Its {where} does not fit the schema: {first['msg']}.") from None
 
 
@@ -107,20 +97,15 @@ def check_no_claim(*texts: str) -> None:
         raise Rejected("It claims a result that only tools can establish.")
 
 
-def check_code(prompt: Prompt, *texts: str) -> None:
-    words = _C_WORDS.union(re.findall(r"\w+", _shown(prompt, "fix_intent")))
-    code = without_comments("\n".join(texts))
-    _refuse([name for name in _OUTER_NAME.findall(code) if name not in words])
-
-
 def _refuse(invented: list[str]) -> None:
     if invented:
         names = first_few([one_line(name, 60) for name in dict.fromkeys(invented)], 3)
         raise Rejected(f"It names what its input lacks: {names}.")
 
 
-def _shown(prompt: Prompt, *but: str) -> str:
-    parts = {key: part for key, part in prompt.document.items() if key not in (*_HEARSAY, *but)}
+def _shown(prompt: Prompt) -> str:
+    """A question may hold a name that its asker made up, so it vouches for none."""
+    parts = {key: part for key, part in prompt.document.items() if key != "question"}
     return "\n".join(_strings(parts))
 
 

@@ -14,7 +14,8 @@ from livesmith_runtime.job import Job
 
 T = TypeVar("T")
 Complete = Callable[[ModelSettings, Prompt], Awaitable[Completion]]
-_WANTED = {"explain": "explanation", "plan": "plan", "propose": "candidate", "summarise": "summary"}
+MAX_TRIES = 3  # at one reply that can be read
+_WANTED = {"explain": "explanation", "patch": "patch"}
 
 
 def calls_of(case: Case) -> list[ModelCall]:
@@ -33,18 +34,35 @@ class Interview:
 
     async def ask(self, prompt: Prompt, read: Callable[[str, Prompt], T]) -> T | None:
         """None leaves the rules alone, and a note says why."""
+        wanted, fault = _WANTED[prompt.job], ""
+        for _ in range(MAX_TRIES):
+            if any(call.outcome == "unavailable" for call in self.calls):
+                return None
+            if why_not := self._beyond_limits(prompt):
+                self.notes.append(f"The model was asked for no {wanted}: {why_not}.")
+                return None
+            found, reply = await self._call(prompt, read)
+            if self.calls[-1].outcome != "rejected":
+                return found
+            fault = self.calls[-1].detail
+            prompt = prompt.continued(
+                reply, f"That reply cannot be used. {fault} Give the whole reply again, corrected."
+            )
+        self.notes.append(f"The model's {wanted} was rejected {MAX_TRIES} times. {fault}")
+        return None
+
+    @property
+    def calls_left(self) -> int:
+        return self.settings.model_calls - len(calls_of(self.job.case)) - len(self.calls)
+
+    async def _call(self, prompt: Prompt, read: Callable[[str, Prompt], T]) -> tuple[T | None, str]:
         assert prompt.job != "answer"
-        wanted = _WANTED[prompt.job]
-        if any(call.outcome == "unavailable" for call in self.calls):
-            return None
-        if why_not := self._beyond_limits(prompt):
-            self.notes.append(f"The model was asked for no {wanted}: {why_not}.")
-            return None
-        blobs, found = self.job.blobs, None
+        blobs, found, reply = self.job.blobs, None, ""
         call = ModelCall(
             job=prompt.job,
             model=self.settings.model_name,
             prompt=await blobs.put(prompt.text.encode()),
+            message=await blobs.put(prompt.messages[-1]["content"].encode()),
             outcome="used",
         )
         with self.job.recorder.tool(f"model_{prompt.job}") as use:
@@ -54,25 +72,24 @@ class Interview:
                 call = call.model_copy(
                     update={"reply": await blobs.put(done.text.encode()), **used}
                 )
-                found = read(done.text, prompt)
+                found = read(reply := done.text, prompt)
             except Unavailable as error:
                 call = call.model_copy(update={"outcome": "unavailable", "detail": str(error)})
                 self.notes.append(f"The model was unavailable. {error}")
             except Rejected as error:
                 call = call.model_copy(update={"outcome": "rejected", "detail": str(error)})
-                self.notes.append(f"The model's {wanted} was rejected. {error}")
             use.summary = f"{call.model}: {call.outcome}. {call.detail}"
             use.error_type = None if call.outcome == "used" else call.outcome
         self.calls.append(call)
-        return found
+        return found, reply
 
     def _beyond_limits(self, prompt: Prompt) -> str | None:
         calls, settings = [*calls_of(self.job.case), *self.calls], self.settings
         spent = sum(call.input_tokens + call.output_tokens for call in calls)
         if len(prompt.text) > MAX_PROMPT_CHARACTERS:
             return f"the prompt would be longer than {MAX_PROMPT_CHARACTERS} characters"
-        if len(calls) >= settings.model_calls:
+        if self.calls_left <= 0:
             return f"the case has used its {settings.model_calls} calls"
-        if spent + tokens_in(prompt.text) + prompt.max_tokens > settings.model_tokens:
+        if spent + tokens_in(prompt.text) + settings.model_reply_tokens > settings.model_tokens:
             return f"the case could exceed its {settings.model_tokens} tokens"
         return None

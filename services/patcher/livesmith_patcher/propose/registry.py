@@ -14,7 +14,7 @@ from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
 from livesmith_patcher.propose.kpatch.keys import plain_key
 from livesmith_patcher.propose.kpatch.static_locals import keep_static_local
-from livesmith_patcher.propose.model import model_candidate, model_edit
+from livesmith_patcher.propose.model import model_patch
 from livesmith_patcher.propose.state.strategy import restructure
 
 STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
@@ -33,6 +33,5 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.COPY_TABLE: relocate.copy_table,
     Strategy.COPY_LIB_FUNCTION: relocate.copy_lib_function,
     Strategy.RESTRUCTURE: restructure,
-    Strategy.MODEL_EDIT: model_edit,
-    Strategy.MODEL_CANDIDATE: model_candidate,
+    Strategy.MODEL_PATCH: model_patch,
 }

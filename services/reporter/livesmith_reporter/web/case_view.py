@@ -14,6 +14,7 @@ from livesmith_reporter import beside, report, rounds
 from livesmith_reporter.api.artifacts import name_of
 from livesmith_reporter.case_files import Files, generation_files, line_evidence
 from livesmith_reporter.caveats import caveats
+from livesmith_reporter.review_page import proven_of
 from livesmith_reporter.summary import case_summary
 from livesmith_reporter.web import excerpts
 from livesmith_reporter.web.excerpts import Excerpt
@@ -56,6 +57,7 @@ class CaseView:
     attempts: Sequence[AttemptView] = ()
     pairs: Sequence[beside.Pair] = ()
     must_keep: Sequence[str] = ()
+    proven: Sequence[str] = ()
     files: Files = field(default_factory=dict)
 
     def file(self, kind: str, attempt: int = 0) -> str | None:
@@ -90,6 +92,7 @@ async def _fill(view: CaseView, run: Run, member: Member, case: Case, blobs: Blo
     if case.candidate and case.patch:
         view.pairs = beside.pairs(upstream, await blobs.get(case.patch))
         plans = (each.plan for each in await rounds.read(case, blobs) if each.rewrite)
+        view.proven = proven_of(case)
         view.must_keep = list(dict.fromkeys(line for p in plans for line in p.semantic_must_keep))
 
 
