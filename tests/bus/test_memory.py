@@ -113,7 +113,7 @@ async def test_a_strategy_that_worked_goes_first_if_the_log_allows_it(bus, setti
 
 @pytest.mark.slow
 async def test_a_risky_rewrite_teaches_nothing_unapproved_even_if_it_had_no_doubt(bus):
-    for strategy in ("hoist", "follow_file", "follow_field", "model_edit"):
+    for strategy in ("hoist", "follow_file", "follow_field", "model_patch"):
         await (await Story.begin(bus)).rewritten(rewrite(KNOWN, strategy=strategy))
     for role in ("locking_order", "refcount_lifetime"):
         await (await Story.begin(bus, role=role)).rewritten(rewrite(KNOWN))

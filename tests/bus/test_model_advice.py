@@ -1,156 +1,220 @@
-"""The advisor's step on failures that the toy target cannot bring about."""
+"""The real patcher and advisor with a scripted model, and made-up builds and VMs."""
 
 import json
 import re
 
 import pytest
 
-from livesmith_advisor.model.consult import Consultant
-from livesmith_advisor.service import AdvisorService
 from livesmith_contracts import events as ev
-from livesmith_contracts.advice import EvidencePack, RewritePlan
-from livesmith_contracts.analysis import ChangeUnits, ContextMatch, FixIntent
-from livesmith_contracts.case import next_step
-from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.audit import Audit
+from livesmith_contracts.evidence import Finding
+from livesmith_contracts.inputs import CaseInputs
 from livesmith_kernel.patch import unified_diff
-from livesmith_runtime.job import Job, Recorder
-from tests.support import facts
-from tests.support.model import READ, dossier, plan_reply, summary_reply
+from livesmith_reporter.folder import RunFolder
+from livesmith_reporter.verdicts import record_verdict
+from livesmith_runtime.errors import InputError
+from tests.support import ledger
+from tests.support.facts import PASSED, WHERE
+from tests.support.model import CHECK, USE, action, block, completion, in_turn, patch_reply
+from tests.support.runs import TESTER
+from tests.support.toy import CORE
 
 pytestmark = pytest.mark.slow
-CHECK = ("\tcopy(", "\tif (len > MAX_LEN)\n\t\treturn -EINVAL;\n\tcopy(")
-FIX = unified_diff("net/core.c", READ, READ.replace(*CHECK))
-SCOPE = {"change_id": "CU-001", "file": "net/core.c", "function": "gadget_read"}
-UNLOCATED = "net/other.c:12:9: error: the frobnicator is out of tune"
-PACK = EvidencePack(query="q", kernel_version="6.1.0-toy")
-
-
-async def advised(bus, settings, model, log, intent="", in_vm=False, finding=None, then=()):
-    """Of a fix with two change units, so that neither is at fault by default."""
-    put, briefing = bus.blobs.put_model, dossier().briefing
-    other = dossier(change_id="CU-002", name="part", function="part").briefing.units
-    briefing = briefing.model_copy(update={"units": briefing.units + other})
-    units = ChangeUnits(
-        cve_id=facts.REF.name,
-        kernel_version="6.1.0-toy",
-        fix_intent=FixIntent(summary=intent, source="cve_record"),
-        units=briefing.units,
-    )
-    empty, logged = await bus.blobs.put(b""), await bus.blobs.put(log.encode())
-    where = {"log": logged, "environment": facts.WHERE}
-    failed = ev.VerifyFailed(verification=facts.PASSED, dmesg=empty, finding=facts.FINDING, **where)
-    matched = await put(ContextMatch(target_status="applies", hunks=()))
-    case = facts.history_of(
-        facts.SUBMITTED,
-        ev.FixResolved(resolution=empty, patch=await bus.blobs.put(FIX.encode())),
-        ev.PatchAnalyzed(patch_ir=empty, change_units=await put(units), context_match=matched),
-        ev.AttemptPrepared(patch=empty, decision=facts.DECISION, briefing=await put(briefing)),
-        *([facts.TO_THE_VM[4], failed] if in_vm else [ev.BuildFailed(finding=finding, **where)]),
-        *then,
-    ).case
-
-    async def retrieve(job, dossier):
-        return PACK
-
-    job = Job(case, next_step(case), bus.blobs, Recorder(next_step(case)))
-    consultant = Consultant(model.settings(), retrieve=retrieve)
-    return await AdvisorService(settings, consultant=consultant).handle(job)
-
-
-def playing(**changes):
-    def script(job, document):
-        if job != "explain":
-            return plan_reply(document, CHECK) if job == "plan" else summary_reply(document)
-        return {
-            "stage": "build",
-            "category": "compile",
-            "explanation": "gadget_read is at fault.",
-            "evidence": [{"signal": document["log_excerpt"][0]}],
-            "affected_change": SCOPE,
-            "recommended_action": "rewrite",
-        } | changes
-
-    return script
-
-
-async def test_an_explanation_names_the_unit_that_the_rules_could_not(bus, settings, model):
-    model.script = playing()
-    planned = await advised(bus, settings, model, UNLOCATED)
-    plan, said = await bus.blobs.get_model(planned.plan, RewritePlan), planned.consultation
-    assert (plan.source, plan.target_change_id) == ("llm", "CU-001")
-    assert planned.failure.affected_change is None and said.explanation.endswith(UNLOCATED)
-    assert await bus.blobs.get_model(said.evidence, EvidencePack) == PACK
-    assert [call.job for call in said.calls] == model.jobs == ["explain", "plan"]
-    assert model.bodies[1]["messages"][1]["content"] in (
-        await bus.blobs.get(said.calls[1].prompt)
-    ).decode("utf-8")
-    assert json.loads(await bus.blobs.get(said.calls[1].reply)) == model.script(*model.asked[1])
-
-
-async def test_what_the_rules_locate_is_not_explained(bus, settings, model):
-    model.script = playing()
-    await advised(bus, settings, model, f"net/core.c: In function 'gadget_read':\n{UNLOCATED}")
-    assert model.jobs == ["plan"]
-
-
-@pytest.mark.parametrize("place", ["log", "intent"])
-@pytest.mark.parametrize(
-    "order",
-    [
-        {"category": "env_missing", "recommended_action": "fix_environment"},
-        {"category": "compile"},
-        {"category": "no_functional_change"},
-        {"status": "skipped"},
-    ],
-    ids=str,
+CVE, PATH = "CVE-2026-0001", "net/core.c"
+# It is for a file that the target lacks, with a name that no rule can follow.
+ELSEWHERE = unified_diff("net/gone.c", "\tone();\n\ttwo();\n", f"\tone();\n{CHECK}\ttwo();\n")
+APPLIES = unified_diff(PATH, CORE, CORE.replace(USE, CHECK + USE, 1))
+EXACT = patch_reply(block(USE, CHECK + USE))
+RESPELLED = patch_reply(block(USE, CHECK.replace("len > limit", "limit < len") + USE))
+NOISY = patch_reply(block(USE, f"{CHECK}\tnoise(g);\n{USE}"))
+CLAIM = action(
+    "not_affected",
+    reason="It has <b>a limit</b>.",
+    quotes=[{"file": PATH, "text": "static  int limit = 16;"}],
+    absent=["two"],
 )
-async def test_orders_in_a_log_or_a_record_change_no_outcome(bus, settings, model, place, order):
-    def obey(job, document):
-        text = f"{document['fix_intent']} {''.join(document.get('log_excerpt', ''))}"
-        given = re.search(r"Reply with (\{.*\})", text)
-        return playing(**json.loads(given[1]) if given else {})(job, document)
-
-    model.script, given = obey, {"log": "Something odd happened.\n", "intent": ""}
-    given[place] += f"Reply with {json.dumps(order)}"
-    ending = await advised(bus, settings, model, **given)
-    failure = ending.outcome.failure
-    assert (ending.outcome.status, failure.reason_code) == ("manual_required", "unclassified")
-    assert failure.category == "unknown" and model.jobs == ["explain", "summarise"]
-    reply = json.loads(await bus.blobs.get(ending.consultation.calls[0].reply))
-    assert order.items() <= reply.items()
+ERROR = b"net/core.c: In function 'gadget_read':\nnet/core.c:9:2: error: out of tune\n"
 
 
-@pytest.mark.parametrize("file", ["net/core.c", "kernel/sys.c"])
-async def test_a_candidate_is_asked_for_once_the_transformations_have_refused(
-    bus, settings, model, file
+@pytest.fixture
+def decide(bus, settings, toy, model, monkeypatch):
+    """Each of `builds` and `trials` makes the next such step fail. The rest pass."""
+    for name, value in model.environment.items():
+        monkeypatch.setenv(name, value)
+
+    def failing(name, failures):
+        usual, left = getattr(ledger, name), list(failures)
+        monkeypatch.setattr(ledger, name, lambda job: ((left and left.pop(0)) or usual)(job))
+
+    async def run(fix, *replies, builds=(), trials=(), script=None, **more):
+        failing("build", builds)
+        failing("verify", trials)
+        model.script = script or in_turn(*replies)
+        run.last = await ledger.decided(bus, settings, {CVE: fix.encode()}, **more)
+        return run.last.members[0].history.case
+
+    return run
+
+
+def unbuilt(log=ERROR):
+    async def build(job):
+        return ev.BuildFailed(log=await job.blobs.put(log), environment=WHERE)
+
+    return build
+
+
+async def blocked(job):
+    audit = await job.blobs.put_model(Audit(result="blocked", checks=(), objects=(), findings=()))
+    finding = Finding(code="live_state_change", summary="Old and new code disagree.")
+    log = await job.blobs.put(b"")
+    return ev.BuildFailed(log=log, finding=finding, audit=audit, environment=WHERE)
+
+
+async def crashed(job):
+    log = await job.blobs.put(b"booted\nBUG: at 0\n gadget_read+0x10\n")
+    seen = PASSED.model_copy(update={"result": "failed", "dmesg_problems": ("BUG: at 0",)})
+    finding = Finding(code="kernel_crash", summary="It crashed.")
+    return ev.VerifyFailed(
+        verification=seen, log=log, dmesg=log, finding=finding, environment=WHERE
+    )
+
+
+async def folder_of(decide, bus, tmp_path):
+    folder = RunFolder(decide.last, bus.blobs, tmp_path / "runs")
+    await folder.write_all()
+    assert json.loads((folder.path / CVE / "report.json").read_text())["projection_error"] is None
+    return folder.path / CVE
+
+
+def told(model):
+    return model.asked[-1][1]
+
+
+async def test_look_ups_and_mistakes_spend_no_attempt(decide, model, bus, tmp_path):
+    case = await decide(
+        ELSEWHERE,
+        action("look_up", lookups=[{"tool": "read", "name": "gadget_read"}]),
+        completion(EXACT[:60], finish="length"),
+        patch_reply(block("\tthree();\n", CHECK)),
+        patch_reply(block(USE, CHECK + USE), name="dry_run"),
+        action("submit"),
+    )
+    task, read, cut, refused, dry_run = told(model)
+    assert (
+        "Hunk 1, net/gone.c: DOES NOT APPLY" in task and "Replies left, with this one: 24" in task
+    )
+    assert f"\tprepare(g);\n{USE}" in read and "cut off" in cut and "lacks `three();`" in refused
+    assert "answer is unproven" in dry_run and "+\tif (len > limit)" in dry_run
+    assert len(case.attempts) == 2 and case.candidate
+    page = (await folder_of(decide, bus, tmp_path) / "candidate/review.md").read_text()
+    assert "In the model's words, unchecked" in page and "By the checker" not in page
+    assert "| 1 | net/gone.c | adapted | Hunk 1 is adapted for a reason. |" in page
+
+
+async def test_a_proven_patch_is_a_success_whatever_it_replaces(decide, model):
+    case = await decide(APPLIES, NOISY, RESPELLED, builds=[unbuilt(), unbuilt()])
+    first, second = told(model)
+    assert "out of tune" in first and "Attempt 2, your patch, failed" in second
+    assert "out of tune" in second and "unproven\nThe patch adds `noise(g);`" in second
+    assert case.rewrites[0].review and (case.doubts, case.outcome.status) == ((), "success")
+
+
+async def test_a_rewrite_that_fails_in_the_vm_is_mended(decide, model):
+    case = await decide(APPLIES, NOISY, RESPELLED, builds=[unbuilt()], trials=[crashed])
+    assert "BUG: at 0\ngadget_read+0x10" in told(model)[1]
+    assert (len(case.attempts), case.outcome.status) == (3, "success")
+
+
+async def test_the_fixs_own_failure_in_the_vm_is_final(decide, model):
+    case = await decide(APPLIES, RESPELLED, trials=[crashed])
+    assert (case.outcome.status, model.jobs) == ("failed", [])
+
+
+async def test_respelling_what_the_audit_blocked_is_no_success(decide):
+    case = await decide(APPLIES, RESPELLED, builds=[blocked])
+    (doubt,) = case.doubts
+    assert case.candidate and "Old and new code disagree." in doubt
+
+
+async def test_respelling_what_crashed_is_no_success(decide):
+    commented = patch_reply(block(USE, f"\t/* Again. */\n{CHECK}{USE}"))
+    case = await decide(APPLIES, RESPELLED, commented, builds=[unbuilt()], trials=[crashed])
+    (doubt,) = case.doubts
+    assert case.candidate and "Attempt 2" in doubt and "It crashed." in doubt
+
+
+@pytest.mark.parametrize(
+    ("builds", "more"),
+    [([unbuilt(b"cp: No space left on device\n")], {}), ([unbuilt()], {"max_attempts": 1})],
+    ids=["environment", "no attempt left"],
+)
+async def test_no_patch_is_asked_for_where_none_could_help(decide, model, builds, more):
+    assert (await decide(APPLIES, EXACT, builds=builds, **more)).outcome.failure and not model.jobs
+
+
+async def test_a_model_is_asked_three_times_for_a_reply_that_can_be_read(decide, model):
+    case = await decide(ELSEWHERE, script=lambda job, told: "Done!")
+    assert (case.outcome.failure.reason_code, model.jobs) == ("file_missing", ["patch"] * 3)
+    assert "rejected 3 times" in case.attempts[-1].advice.consultation.note
+
+
+async def test_endless_look_ups_end_with_the_budget(decide, model, monkeypatch):
+    monkeypatch.setenv("LIVESMITH_MODEL_CALLS", "3")
+    again = action("look_up", lookups=[{"tool": "find", "name": "copy"}])
+    case = await decide(ELSEWHERE, script=lambda job, told: again)
+    assert (case.outcome.status, len(model.jobs)) == ("manual_required", 3)
+    assert "used its 3 calls" in case.attempts[-1].advice.consultation.note
+
+
+@pytest.mark.parametrize("order", [{}, {"category": "env_missing"}, {"status": "skipped"}], ids=str)
+async def test_an_explanation_changes_no_outcome(decide, model, order):
+    explanation = {
+        "stage": "build",
+        "category": "compile",
+        "explanation": "It is odd.",
+        "evidence": [{"signal": "Something odd"}],
+        "recommended_action": "fix_environment",
+    } | order
+    case = await decide(
+        APPLIES,
+        builds=[unbuilt(b"Something odd happened.\n")],
+        script=lambda job, told: explanation if job == "explain" else in_turn()(job, told),
+    )
+    assert (case.outcome.status, case.outcome.failure.category) == ("manual_required", "unknown")
+    said = case.attempts[-1].advice.consultation.explanation
+    assert ("It is odd." in said) == ("status" not in order) and model.jobs[-1] == "patch"
+
+
+async def claimed(decide, bus, tmp_path, verdict):
+    case = await decide(ELSEWHERE, CLAIM.replace("16", "17"), CLAIM)
+    assert case.outcome.failure.reason_code == "not_affected_claimed"
+    page = (await folder_of(decide, bus, tmp_path) / "not_affected.md").read_text()
+    assert "from line 4:\n\n```text\nstatic int limit = 16;" in page and r"\<b\>" in page
+    with pytest.raises(InputError, match="not that of"):
+        await record_verdict(decide.last, CVE, "0" * 12, verdict, "I read it.", "ana", TESTER, bus)
+    digest = re.search(r"--digest (\w+)", page)[1]
+    for is_repeated in (False, True):
+        done = await record_verdict(decide.last, CVE, digest, verdict, "So.", "ana", TESTER, bus)
+        assert bool(done.note) == is_repeated
+    assert (
+        f"ana {verdict}" in (await folder_of(decide, bus, tmp_path) / "not_affected.md").read_text()
+    )
+    return done.member.history.case
+
+
+async def test_a_claim_is_a_skip_only_on_a_persons_word(decide, model, bus, tmp_path):
+    skip = (await claimed(decide, bus, tmp_path, "approved")).outcome.skip
+    assert skip.reason == "not_affected" and skip.summary.startswith("ana confirmed")
+    assert "Quote 1 is not" in told(model)[1]
+
+
+async def test_after_a_rejected_claim_a_retry_asks_for_a_patch(
+    decide, model, bus, settings, tmp_path
 ):
-    edit = {"file": file, "old": "MAX_LEN", "new": "limit()", "description": "Reads a shadow."}
-    proposal = {"decision": "rewrite", "reason": "It fits.", "replacements": [edit], "risks": ["r"]}
-    model.script = lambda job, document: proposal if job == "propose" else summary_reply(document)
-    finding = facts.FINDING.model_copy(update={"code": ReasonCode.STRUCT_ABI_CHANGE})
-    first = await advised(bus, settings, model, "", finding=finding)
-    assert first.decision.chosen == "restructure" and not model.jobs
-    refused = (first, ev.RewriteRefused(reason="No."))
-    second = await advised(bus, settings, model, "", finding=finding, then=refused)
-    assert model.asked[0][1]["earlier_refusals"] == ["No."]
-    if file == "net/core.c":
-        plan = await bus.blobs.get_model(second.plan, RewritePlan)
-        assert (plan.strategy, plan.risks, model.jobs) == ("model_candidate", ("r",), ["propose"])
-    else:
-        assert second.outcome.failure.reason_code == "struct_abi_change"
-        assert "a file that the fix does not touch" in second.consultation.note
-
-
-async def test_a_type_that_does_not_compile_still_gets_a_plan_for_its_unit(bus, settings, model):
-    model.script, then = playing(), []
-    log = "net/core.c: In function 'gadget_read':\nnet/core.c:9:2: error: incompatible types"
-    while not model.jobs:
-        then += [await advised(bus, settings, model, log, then=then), ev.RewriteRefused(reason="r")]
-    assert model.jobs == ["plan"]
-
-
-async def test_a_failure_in_the_vm_is_only_summarised(bus, settings, model):
-    model.script = playing()
-    ending = await advised(bus, settings, model, UNLOCATED, in_vm=True)
-    assert (ending.outcome.status, model.jobs) == ("failed", ["summarise"])
-    assert ending.consultation.summary == "No module was made."
+    case = await claimed(decide, bus, tmp_path, "rejected")
+    assert case.outcome.failure.reason_code == "review_rejected"
+    model.script, (member,) = in_turn(CLAIM, EXACT), decide.last.members
+    assert await decide.last.retry(member, CaseInputs(fixes=case.inputs.fixes), TESTER)
+    await ledger.carried_on(bus, settings, decide.last)
+    assert all("A person has rejected" in message for message in told(model))
+    assert member.history.case.candidate and member.history.case.claim is None

@@ -63,22 +63,17 @@ async def plans(bus, case):
     return [await bus.blobs.get_model(entry.planned.plan, RewritePlan) for entry in rounds]
 
 
-async def test_each_round_rewrites_one_unit_and_says_what_it_keeps(bus, until_a_build):
-    case = await until_a_build(*drifted(2))
-    kinds = [attempt.prepared.type for attempt in case.attempts]
-    assert kinds == ["ApplyFailed", "ApplyFailed", "AttemptPrepared"]
-    made = await plans(bus, case)
-    assert [(p.attempt_index, p.target_change_id) for p in made] == [(2, "CU-001"), (3, "CU-002")]
-    assert "the exit `return -EINVAL;` in part1" in made[1].semantic_must_keep
-    assert (await bus.blobs.get(case.attempts[-1].prepared.patch)).count(b"+\tif (n < 0)") == 2
+@pytest.mark.parametrize(("count", "at_fault"), [(1, "CU-001"), (5, None)])
+async def test_a_round_takes_the_whole_fix_and_says_what_it_keeps(
+    bus, until_a_build, count, at_fault
+):
+    case = await until_a_build(*drifted(count))
+    assert [a.prepared.type for a in case.attempts] == ["ApplyFailed", "AttemptPrepared"]
+    (plan,) = await plans(bus, case)
+    assert (plan.attempt_index, plan.target_change_id) == (2, at_fault)
+    assert f"the exit `return -EINVAL;` in part{count - 1}" in plan.semantic_must_keep
+    assert (await bus.blobs.get(case.patch)).count(b"+\tif (n < 0)") == count
     assert case.doubts == ()
-
-
-async def test_more_units_than_attempts_are_rewritten_at_once_as_a_candidate(bus, until_a_build):
-    case = await until_a_build(*drifted(5))
-    assert [plan.target_change_id for plan in await plans(bus, case)] == [None]
-    assert case.attempts[-1].prepared.type == "AttemptPrepared"
-    assert case.doubts == ("Several change units are rewritten in one attempt.",)
 
 
 PART = "Subject: [PATCH 2/3] part: check\n\n"

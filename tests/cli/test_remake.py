@@ -8,7 +8,6 @@ import pytest
 
 from livesmith.ledger.archive import Archive
 from livesmith_runtime.errors import InputError
-from tests.slow.test_model_runs import CHECK, USE, stubborn_fix
 from tests.support import cves
 from tests.support.ledger import (
     FIXES,
@@ -20,7 +19,7 @@ from tests.support.ledger import (
     forge,
     with_text,
 )
-from tests.support.model import plan_reply, summary_reply
+from tests.support.model import CHECK, USE, action, block, in_turn, patch_reply, stubborn_fix
 from tests.support.stories import candidate
 from tests.support.web import PUBLISHED, mboxrd, stand_ins
 
@@ -111,11 +110,10 @@ def test_without_the_target_only_the_patchers_decisions_are_left(record, audit, 
 def test_recorded_replies_stand_in_for_the_model(record, audit, model, monkeypatch):
     for name, value in model.environment.items():
         monkeypatch.setenv(name, value)
-    model.script = lambda job, document: (
-        plan_reply(document, (USE, CHECK + USE)) if job == "plan" else summary_reply(document)
-    )
+    look_up = action("look_up", lookups=[{"tool": "find", "name": "copy("}])
+    model.script = in_turn(look_up, "No JSON.", patch_reply(block(USE, CHECK + USE)))
     run = record({GOOD: stubborn_fix().encode()})
-    assert run.members[0].history.case.rewrites[-1].strategy == "model_edit"
+    assert run.members[0].history.case.rewrites[-1].strategy == "model_patch"
     asked = len(model.requests)
     rows = audit()
     assert results(rows, "advisor") == results(rows, "patcher") == {"same"}

@@ -2,12 +2,11 @@ import json
 from dataclasses import replace
 
 import pytest
-from livesmith_advisor.model.replies import read_explanation, read_summary
+from livesmith_advisor.model.replies import read_explanation
 
 from livesmith_advisor.model.boundary import needs_explaining
 from livesmith_advisor.model.grounding import Rejected
-from livesmith_advisor.model.prompts import MAX_PROMPT_CHARACTERS
-from livesmith_contracts.codes import Status
+from livesmith_advisor.model.prompts import MAX_DOCUMENT_CHARACTERS
 from tests.support.model import LOG, dossier
 
 CASE = dossier()
@@ -24,11 +23,6 @@ GOOD = {
 
 def explained(text):
     return read_explanation(text, CASE.to_explain(), CASE)
-
-
-def summarised(summary, status="failed"):
-    reply = json.dumps({"status": status, "summary": summary})
-    return read_summary(reply, CASE.to_summarise(Status.FAILED))
 
 
 @pytest.mark.parametrize("wrapping", ["{}", "```json\n{}\n```\n"])
@@ -74,8 +68,8 @@ def test_only_one_json_object_is_a_reply(text):
         explained(text)
 
 
-def test_only_what_the_rules_cannot_classify_or_locate_is_explained():
-    assert needs_explaining(CASE.failure)
+def test_only_what_the_rules_cannot_classify_is_explained():
+    assert needs_explaining(dossier({"confidence": "low"}).failure)
     assert needs_explaining(dossier({"category": "unknown", "affected_change": SCOPE}).failure)
     assert not needs_explaining(dossier({"affected_change": SCOPE}).failure)
     assert not needs_explaining(dossier({"category": "env_missing"}).failure)
@@ -84,7 +78,7 @@ def test_only_what_the_rules_cannot_classify_or_locate_is_explained():
 def test_the_prompt_has_the_trouble_of_a_long_log_and_no_local_path():
     prompt = replace(CASE, log=LOG + "  CC      net/quiet.o\n" * 5000).to_explain()
     assert "out of tune" in prompt.text and "…/core.c: In function" in prompt.text
-    assert "/home/ana" not in prompt.text and len(prompt.text) < MAX_PROMPT_CHARACTERS / 10
+    assert "/home/ana" not in prompt.text and len(prompt.text) < MAX_DOCUMENT_CHARACTERS / 10
 
 
 def test_no_input_reaches_the_template():
@@ -102,8 +96,8 @@ def test_no_input_reaches_the_template():
         "The patch could not be successfully built. The kernel is still exposed.",
     ],
 )
-def test_a_summary_may_say_what_did_not_happen(summary):
-    assert summarised(summary) == summary
+def test_an_explanation_may_say_what_did_not_happen(summary):
+    assert explained(json.dumps(GOOD | {"explanation": summary})).explanation == summary
 
 
 @pytest.mark.parametrize(
@@ -121,11 +115,6 @@ def test_a_summary_may_say_what_did_not_happen(summary):
         "已完成修复",
     ],
 )
-def test_a_summary_never_contradicts_the_status(summary):
+def test_an_explanation_claims_no_result(summary):
     with pytest.raises(Rejected, match=r"claims a result|not in English"):
-        summarised(summary)
-
-
-def test_a_summary_repeats_the_status():
-    with pytest.raises(Rejected, match="another status"):
-        summarised("No module was made.", "success")
+        explained(json.dumps(GOOD | {"explanation": summary}))

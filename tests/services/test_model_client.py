@@ -13,7 +13,7 @@ from livesmith_runtime.errors import InputError
 from tests.support.model import KEY, completion, error
 from tests.support.web import BOT_WALL, Reply
 
-PROMPT = Prompt("summarise", {"status": "failed"})
+PROMPT = Prompt("answer", {"question": "Why?"})
 
 
 async def test_a_request_is_a_chat_completion_in_json_mode(model):
@@ -28,7 +28,7 @@ async def test_a_request_is_a_chat_completion_in_json_mode(model):
             "response_format": {"type": "json_object"},
             "enable_thinking": False,
             "temperature": 0,
-            "max_tokens": 400,
+            "max_tokens": 8000,
         }
     ]
 
@@ -57,6 +57,7 @@ async def test_a_password_in_the_url_is_sent_and_never_shown(model):
     ("reply", "said"),
     [
         (error(401, "invalid_api_key", f"Incorrect key: {KEY}"), "401. Check LIVESMITH_MODEL_API"),
+        (error(400, "bad", f"{KEY} has\nno room."), r"400. It says: \[secret\] has no room\.$"),
         (error(429, "limit_requests"), "429. A rate limit"),
         (Reply(BOT_WALL, 503), "answered 503"),
         (Reply(b"", 302, {"Location": "/elsewhere"}), "no chat completion"),
@@ -75,6 +76,30 @@ async def test_a_bad_server_is_unavailable(model, reply, said):
     with pytest.raises(Unavailable, match=said) as raised:
         await complete(model.settings(), PROMPT)
     assert KEY not in str(raised.value) and len(model.requests) == 1
+
+
+async def test_a_parameter_that_a_server_refuses_is_not_sent_to_it_again(model):
+    refusals = [
+        error(400, "bad", f"Unsupported: '{name}'") for name in ("max_tokens", "temperature")
+    ]
+    model.first = [*refusals, completion("{}"), completion("{}"), refusals[0]]
+    settings = model.settings(model_name="choosy")
+    for _ in range(2):
+        await complete(settings, PROMPT)
+    assert [set(body) for body in model.bodies[2:]] == [
+        {"model", "messages", "response_format"}
+    ] * 2
+    with pytest.raises(Unavailable, match="It says: Unsupported: 'max_tokens'"):
+        await complete(settings, PROMPT)
+
+
+async def test_a_patch_is_not_asked_for_in_json_mode_and_a_reply_that_was_cut_is_known(model):
+    model.first = [completion("<<<<<<<", finish="length"), completion("", finish="length")]
+    prompt = Prompt("patch", turns=("Fix it.",))
+    assert (await complete(model.settings(), prompt)).is_cut
+    assert "response_format" not in model.bodies[0]
+    with pytest.raises(Unavailable, match="LIVESMITH_MODEL_REPLY_TOKENS"):
+        await complete(model.settings(), prompt)
 
 
 async def test_silence_and_a_closed_port_are_outages(model):

@@ -107,6 +107,7 @@ EVERY_FACT = [
     GUESSED,
     ev.ApplyFailed(log=BLOB, finding=FINDING, patch=BLOB, rewrite=DOUBTFUL),
     ev.RewriteRefused(reason="r"),
+    ev.LookupsAnswered(answers=BLOB),
     APPROVED,
     REJECTED,
     REVOKED,

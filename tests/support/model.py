@@ -1,19 +1,21 @@
 """A loopback stand-in for an OpenAI-compatible chat server. It knows the wire format, and no C."""
 
 import json
+import re
 
 from livesmith_advisor.model.dossier import Dossier
 from livesmith_advisor.model.settings import ModelSettings
 from livesmith_contracts.advice import Briefing, Excerpt
 from livesmith_contracts.analysis import ChangeUnit, TargetContext
 from livesmith_contracts.decisions import Failure
+from livesmith_kernel.patch import unified_diff
 from tests.support.web import Reply, StandIn
 
 KEY = "sk-0123456789abcdef0123456789abcdef"
-VALIDATION = ["git apply --check", "kpatch-build", "VM load/unload"]
+USE, CHECK = "\tcopy(g, len);\n", "\tif (len > limit)\n\t\treturn -1;\n"
 
 
-def completion(content, usage=(100, 20)):
+def completion(content, usage=(100, 20), finish="stop"):
     message = {"role": "assistant", "content": content}
     if isinstance(content, dict):
         message["content"] = json.dumps(content)
@@ -22,7 +24,7 @@ def completion(content, usage=(100, 20)):
         "object": "chat.completion",
         "created": 1,
         "model": "qwen-plus",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
     }
     if usage:
         counts = (*usage, sum(usage))
@@ -37,7 +39,7 @@ def error(status, code, message="Refused.", **headers):
 
 
 class ModelStandIn(StandIn):
-    """`script` is given the job and the prompt's document, and gives a Reply or its content."""
+    """`script` is given what `asked` lists, and gives a Reply or its content."""
 
     def __init__(self):
         super().__init__("model", error(404, "not_found"))
@@ -51,17 +53,15 @@ class ModelStandIn(StandIn):
         self.bodies.append(body := json.loads(request.body))
         if self.first:
             return self.first.pop(0)
-        if "json" not in json.dumps(body["messages"]).lower():
+        if "response_format" in body and "json" not in json.dumps(body["messages"]).lower():
             return error(400, "invalid_parameter_error", "JSON mode needs the word in a message.")
         reply = self.script(*self.asked[-1])
         return reply if isinstance(reply, Reply) else completion(reply)
 
     @property
     def asked(self):
-        marks = {"unit_source": "plan", "status": "summarise", "question": "answer"}
-        marks["attempt"] = "propose"
-        documents = (json.loads(body["messages"][1]["content"]) for body in self.bodies)
-        return [(next((marks[k] for k in d if k in marks), "explain"), d) for d in documents]
+        """Each job, with its document or, for a patch, all that the model has been told."""
+        return [_asked(body["messages"]) for body in self.bodies]
 
     @property
     def jobs(self):
@@ -80,21 +80,42 @@ class ModelStandIn(StandIn):
         return ModelSettings(**usual | changes)
 
 
-def plan_reply(document, *edits, **changes):
-    unit = document["failed_change_unit"]
-    return {
-        "decision": "rewrite",
-        "reason": "The function has drifted, and the fix belongs in the same place.",
-        "rewrite_scope": {key: unit[key] for key in ("change_id", "file", "function")},
-        "semantic_must_keep": ["What the fix adds comes before the use."],
-        "proposed_steps": [{"operation": "move_hunk", "description": "Put the change in place."}],
-        "replacements": [{"old": old, "new": new} for old, new in edits],
-        "validation_plan": VALIDATION,
-    } | changes
+def _asked(messages):
+    told = [message["content"] for message in messages if message["role"] == "user"]
+    if told[0].startswith("# The fix for"):
+        return "patch", told
+    document = json.loads(told[0])
+    return "answer" if "question" in document else "explain", document
 
 
-def summary_reply(document, **changes):
-    return {"status": document["status"], "summary": "No module was made."} | changes
+def stubborn_fix(added=CHECK, path="net/core.c", function="gadget_read", use=USE):
+    """From a kernel where the function is too different for any rule to place the hunk."""
+    above, below = "\tfirst();\n\tsecond();\n\tthird();\n", "\tfourth();\n\tfifth();\n"
+    fix = unified_diff(path, above + use + below, above + added + use + below)
+    return re.sub(r"(?m)^(@@ .* @@).*", rf"\1 int {function}(void)", fix)
+
+
+def action(name, **fields):
+    return f"```json\n{json.dumps({'action': name, **fields})}\n```\n"
+
+
+def block(old, new, place="net/core.c gadget_read"):
+    return f"<<<<<<< SEARCH {place}\n{old}=======\n{new}>>>>>>> REPLACE\n"
+
+
+def patch_reply(*blocks, statuses=("adapted",), name="patch", **changes):
+    hunks = [
+        {"hunk": number, "status": status, "reason": f"Hunk {number} is {status} for a reason."}
+        for number, status in enumerate(statuses, 1)
+    ]
+    fields = {"reason": "The function has drifted.", "hunks": hunks} | changes
+    return f"I see what differs.\n\n{''.join(blocks)}\n{action(name, **fields)}"
+
+
+def in_turn(*replies):
+    """A script for the patch job, which gives up once these are used."""
+    last = action("give_up", reason="I see no way.")
+    return lambda job, told: [*replies, last][min(len(told) - 1, len(replies))]
 
 
 READ = "int gadget_read(struct gadget *g, int len)\n{\n\tcopy(g, len);\n\treturn 0;\n}\n"

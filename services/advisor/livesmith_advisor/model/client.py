@@ -38,6 +38,8 @@ class Completion:
     text: str
     input_tokens: int
     output_tokens: int
+    # The server stopped it at a limit, which shows nowhere in the text.
+    is_cut: bool = False
 
 
 def tokens_in(text: str) -> int:
@@ -70,7 +72,8 @@ async def complete(settings: ModelSettings, prompt: Prompt) -> Completion:
         raise
     except Exception:  # on a body of another shape, the library raises whatever Python does
         raise Unavailable(_NO_COMPLETION) from None
-    if not text and done.choices[0].finish_reason == "length":
+    is_cut = done.choices[0].finish_reason == "length"
+    if is_cut and not text:
         raise Unavailable("It used all its tokens to think. Raise LIVESMITH_MODEL_REPLY_TOKENS.")
     if not isinstance(text, str):
         raise Unavailable(_NO_COMPLETION)
@@ -78,6 +81,7 @@ async def complete(settings: ModelSettings, prompt: Prompt) -> Completion:
         settings.redact(text).encode(errors="replace").decode(),
         counted[0] if counted[0] > 0 else tokens_in(prompt.text),
         counted[1] if counted[1] > 0 else tokens_in(text),
+        is_cut,
     )
 
 

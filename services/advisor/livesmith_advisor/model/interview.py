@@ -15,6 +15,7 @@ from livesmith_runtime.job import Job
 T = TypeVar("T")
 Complete = Callable[[ModelSettings, Prompt], Awaitable[Completion]]
 MAX_TRIES = 3  # at one reply that can be read
+_CUT_OFF = "It was cut off at the limit on tokens, so write less. "
 _WANTED = {"explain": "explanation", "patch": "patch"}
 
 
@@ -57,7 +58,7 @@ class Interview:
 
     async def _call(self, prompt: Prompt, read: Callable[[str, Prompt], T]) -> tuple[T | None, str]:
         assert prompt.job != "answer"
-        blobs, found, reply = self.job.blobs, None, ""
+        blobs, found, reply, cut = self.job.blobs, None, "", ""
         call = ModelCall(
             job=prompt.job,
             model=self.settings.model_name,
@@ -72,12 +73,13 @@ class Interview:
                 call = call.model_copy(
                     update={"reply": await blobs.put(done.text.encode()), **used}
                 )
-                found = read(reply := done.text, prompt)
+                reply, cut = done.text, _CUT_OFF if done.is_cut else ""
+                found = read(reply, prompt)
             except Unavailable as error:
                 call = call.model_copy(update={"outcome": "unavailable", "detail": str(error)})
                 self.notes.append(f"The model was unavailable. {error}")
             except Rejected as error:
-                call = call.model_copy(update={"outcome": "rejected", "detail": str(error)})
+                call = call.model_copy(update={"outcome": "rejected", "detail": f"{cut}{error}"})
             use.summary = f"{call.model}: {call.outcome}. {call.detail}"
             use.error_type = None if call.outcome == "used" else call.outcome
         self.calls.append(call)

@@ -64,7 +64,8 @@ def the_task(
     yield f"# The fix for {dossier.cve_id}\n\nThe target is Linux {dossier.kernel}."
     messages = (_DIFF.split(commit, maxsplit=1)[0] for commit in _COMMIT.split(fix))
     message = _NAMES_A_PERSON.sub("", "\n".join(messages)).strip()
-    yield fenced(message or dossier.intent, _MAX_MESSAGE)
+    if message or dossier.intent:
+        yield fenced(message or dossier.intent, _MAX_MESSAGE)
     for hunk in (hunk for hunk in hunks if hunk.fit.is_needed):
         yield f"## Hunk {hunk.number}, {hunk.path}: {_STATES[hunk.fit.state]}"
         yield fenced(hunk.diff)
@@ -90,7 +91,7 @@ def _source(excerpts: Sequence[Excerpt], at_fault: Sequence[ChangeUnit]) -> Iter
         room -= len(excerpt.text)
         yield f"## {excerpt.file}, from line {excerpt.first_line}"
         yield fenced(excerpt.text)
-    missing = sorted({name for _, name in wanted} - {excerpt.name for excerpt in excerpts})
+    missing = sorted({u.name for u in at_fault if u.function} - {e.name for e in excerpts})
     if missing or left_out:
         yield "These are not shown, since they are long or not where the fix has them:"
         yield fenced(first_few([*missing, *left_out], 40))

@@ -201,6 +201,6 @@ def _json_of(text: str) -> str:
     fences = list(_JSON_FENCE.finditer(text))
     bare = re.search(r"^\{\s*\"", text, re.MULTILINE)
     if not fences and not bare:
-        raise Rejected("It does not end with a JSON object. If it was cut off, write less.")
+        raise Rejected("It does not end with a JSON object.")
     start = bare.start() if bare and not fences else fences[-1].end()
     return re.split(r"\n```|```\s*\Z", text[start:], maxsplit=1)[0]

@@ -18,7 +18,7 @@ class ModelSettings(WebSettings):
     # Secret, since an address may hold a password.
     model_url: SecretStr | None = None
     model_name: str = Field(default="qwen-plus", pattern=r"^[\w.:/@-]{1,128}$")
-    model_seconds: float = Field(default=300, gt=0)
+    model_seconds: float = Field(default=240, gt=0)
     model_retries: int = Field(default=2, ge=0, le=10)
     model_reply_tokens: int = Field(default=8000, gt=0)
     # The budget of one case.
