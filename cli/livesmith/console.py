@@ -32,6 +32,10 @@ def say(message: str, style: str = "") -> None:
         err.file.flush()
 
 
+def warn(message: str) -> None:
+    say(message, "yellow")
+
+
 @contextlib.contextmanager
 def repeating(lines: Callable[[], Iterable[str]]) -> Iterator[None]:
     """Say these at intervals while the block runs. A thread does, so the block need never wait."""

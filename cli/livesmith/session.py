@@ -16,21 +16,22 @@ from typing import Any, TypeVar
 import typer
 
 from livesmith import console
-from livesmith.ledger.losses import LossWatch
-from livesmith.ledger.upgrade import enforce_old_revocations
-from livesmith.workdirs import Workdirs
+from livesmith.run_claims import RunClaims
+from livesmith_cases.runs import Run
 from livesmith_contracts import subjects
 from livesmith_contracts.events import BY_HAND, Event
 from livesmith_contracts.inputs import Manifest
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_kernel.tools import Tools
+from livesmith_reporter import latest_link
 from livesmith_reporter.folder import rewrite_existing
-from livesmith_runtime import embedded, latest
+from livesmith_reporter.ledger.losses import LossWatch
+from livesmith_reporter.ledger.old_revocations import enforce_old_revocations
+from livesmith_reporter.workdirs import Workdirs
+from livesmith_runtime import embedded
 from livesmith_runtime.bus import Bus, connect, tls_context
-from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
-from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import Settings
 
 T = TypeVar("T")
@@ -68,13 +69,13 @@ class Session:
 
     async def find_run(self, name: str) -> Run:
         """By its id, by the path of its folder, or as `latest`."""
-        run_id = latest.run_named(name)
+        run_id = latest_link.run_named(name)
         if (
             run_id is None
-            and name == latest.LATEST
-            and (run_id := await latest.latest_run(self.bus))
+            and name == latest_link.LATEST
+            and (run_id := await latest_link.latest_run(self.bus))
         ):
-            latest.require_agreement(DEFAULT_WORKDIR, run_id)
+            latest_link.require_agreement(DEFAULT_WORKDIR, run_id)
         if run_id is None:
             raise InputError(
                 f"{name} does not name a run.",
@@ -103,9 +104,12 @@ async def open_session(
     async with open_unguarded(settings, workdir) as session:
         bus, author = session.bus, session.author
         is_reporter = serving and workdir is not None
-        async with LossWatch(bus, session.workdirs, author, announces=is_reporter).guarding():
+        watch = LossWatch(bus, session.workdirs, author, console.warn, announces=is_reporter)
+        async with watch.guarding():
             if is_reporter or not serving:  # a cluster's workers may write only to cases
-                await enforce_old_revocations(bus, settings.home, session.known_workdirs(), author)
+                await enforce_old_revocations(
+                    bus, settings.home, session.known_workdirs(), author, console.warn
+                )
             yield session
 
 

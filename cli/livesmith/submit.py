@@ -8,26 +8,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith import console
-from livesmith.asking import each, not_prepared, open_resolver
-from livesmith.case_inputs import Sources
-from livesmith.cve_list import severities
 from livesmith.session import Session
+from livesmith_cases.input_files import File, as_inputs, store_inputs
+from livesmith_cases.input_packs import compressed, store_packs
+from livesmith_cases.runs import Run, create_run
 from livesmith_contracts.codes import Priority, Service
 from livesmith_contracts.inputs import CaseInputs, ListEntry, Manifest, RunSettings, TargetPin
 from livesmith_contracts.resolution import CVSS_FLOORS
 from livesmith_kernel import target as targets
 from livesmith_kernel.prepare.progress import Advance
+from livesmith_kernel.prepared_targets import not_prepared
 from livesmith_resolver import records
+from livesmith_resolver.batch_queries import each, open_resolver
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import severities
 from livesmith_resolver.service import resolve_into
 from livesmith_resolver.statement import RecordError
 from livesmith_runtime import process
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.files import NO_ROOM
-from livesmith_runtime.found import File, as_inputs, store_inputs
-from livesmith_runtime.packs import compressed, store_packs
-from livesmith_runtime.presence import roll_call
-from livesmith_runtime.runs import Run, create_run
+from livesmith_runtime.live_workers import roll_call
 from livesmith_runtime.settings import Settings
 
 _PROBE_BYTES = 2**20

@@ -15,7 +15,7 @@ class Need(StrEnum):
     UNKNOWN = auto()
 
 
-class Outlook(Model):
+class TriageVerdict(Model):
     verdict: Need | SkipReason
     reason_code: ReasonCode | None = None
     target_status: TargetStatus | None = None

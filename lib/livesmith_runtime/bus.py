@@ -16,10 +16,9 @@ from nats.aio.msg import Msg
 
 from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime.blobs import Blobs
-from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.log import Log
-from livesmith_runtime.queues import Queues
+from livesmith_runtime.queues import Claims, Queues
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.streams import ensure_streams
 
@@ -110,7 +109,7 @@ async def connect(
     replicas: int = 1,
     *,
     tls: ssl.SSLContext | None = None,
-    claims: RunClaims | None = None,
+    claims: Claims | None = None,
 ) -> AsyncIterator[Bus]:
     """Connect, or fail quickly. Once connected, reconnect for as long as it takes.
 

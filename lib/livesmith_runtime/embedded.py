@@ -1,11 +1,11 @@
 """Attaches to the nats-server of a LIVESMITH_HOME, starting it if it is not running.
 
-Three locks order this. Every command holds `clients.lock` shared. A keeper process holds
+Three locks order this. Every command holds `clients.lock` shared. A supervisor process holds
 `server.lock` for as long as its server lives, since two servers would open one store without
 complaint. It stops the server when it can take `clients.lock` alone, and holds that while it
-does, so a newcomer waits. `start.lock` lets one command at a time start a keeper.
+does, so a newcomer waits. `start.lock` lets one command at a time start a supervisor.
 
-Every command also watches `server.lock`. If the server or its keeper dies, the first to notice
+Every command also watches `server.lock`. If the server or its supervisor dies, the first to notice
 starts another at the same address, to which all the clients then reconnect by themselves.
 """
 
@@ -26,7 +26,7 @@ from livesmith_runtime.interruption import interrupted_by
 
 logger = logging.getLogger(__name__)
 
-Keeper = subprocess.Popen[bytes]
+Supervisor = subprocess.Popen[bytes]
 _START_SECONDS = 120
 _STOP_SECONDS = 10
 _WATCH_SECONDS = 0.5
@@ -69,21 +69,21 @@ async def attach(
     """
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     home = Home(folder)
-    keepers: list[Keeper] = []
+    supervisors: list[Supervisor] = []
     try:
         async with files.locked(home.clients_lock, shared=True):
-            url = await _find_or_start(home, nats_server, keepers, meanwhile)
-            async with interrupted_by(_restart_when_dead(home, nats_server, url, keepers)):
+            url = await _find_or_start(home, nats_server, supervisors, meanwhile)
+            async with interrupted_by(_restart_when_dead(home, nats_server, url, supervisors)):
                 yield url
     finally:
         await _await_shutdown(home)
-        for keeper in keepers:
+        for supervisor in supervisors:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                keeper.wait(1 if files.is_free(home.server_lock) else 0)
+                supervisor.wait(1 if files.is_free(home.server_lock) else 0)
 
 
 async def _restart_when_dead(
-    home: Home, nats_server: Path, url: str, keepers: list[Keeper]
+    home: Home, nats_server: Path, url: str, supervisors: list[Supervisor]
 ) -> None:
     restarts: list[float] = []
     while True:
@@ -93,7 +93,7 @@ async def _restart_when_dead(
             if len(restarts) > _RESTARTS_A_MINUTE:
                 raise _lost(home, "keeps dying")
             logger.warning("the embedded nats-server has died; starting it again")
-            await _find_or_start(home, nats_server, keepers)
+            await _find_or_start(home, nats_server, supervisors)
         with contextlib.suppress(FileNotFoundError):  # another command is starting it
             if home.url_file.read_text().strip() != url:
                 raise _lost(home, "died, and another program has taken its port")
@@ -108,16 +108,16 @@ def _lost(home: Home, what: str) -> Fault:
     )
 
 
-def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
+def _start_supervisor(home: Home, nats_server: Path) -> Supervisor | None:
     lock = files.try_lock(home.server_lock)
     if lock is None:
         return None
     mode = "ab" if home.restart_file.exists() else "wb"  # the log says why the last one died
     with open(lock, "rb"), home.server_log.open(mode) as log:  # noqa: PTH123
         home.url_file.unlink(missing_ok=True)
-        # Not process.spawn: the keeper has to outlive this command if another one is attached.
+        # Not process.spawn: the supervisor has to outlive this command if another one is attached.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "livesmith_runtime.keeper"]
+            [sys.executable, "-P", "-m", "livesmith_runtime.nats_supervisor"]
             + [str(home.folder), str(nats_server), str(lock)],
             cwd="/",
             env=process.base_environment() | {"PYTHONPATH": ":".join(filter(None, sys.path))},
@@ -132,17 +132,17 @@ def _start_keeper(home: Home, nats_server: Path) -> Keeper | None:
 async def _find_or_start(
     home: Home,
     nats_server: Path,
-    keepers: list[Keeper],
+    supervisors: list[Supervisor],
     meanwhile: Callable[[], object] | None = None,
 ) -> str:
-    """A keeper that it starts is added to `keepers`."""
-    keeper = None
+    """A supervisor that it starts is added to `supervisors`."""
+    supervisor = None
     with contextlib.suppress(TimeoutError):
         async with files.locked(home.folder / "start.lock"), asyncio.timeout(_START_SECONDS):
-            while keeper is None or keeper.poll() is None:
+            while supervisor is None or supervisor.poll() is None:
                 # Tried again each time: the lock's holder may only have been looking at it.
-                if keeper is None and (keeper := _start_keeper(home, nats_server)):
-                    keepers.append(keeper)
+                if supervisor is None and (supervisor := _start_supervisor(home, nats_server)):
+                    supervisors.append(supervisor)
                     if meanwhile:
                         meanwhile()
                 with contextlib.suppress(FileNotFoundError):

@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Protocol
 
 import nats.errors
 from nats.aio.client import Client
@@ -15,7 +16,6 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 from livesmith_contracts import subjects
 from livesmith_contracts.case import Case
 from livesmith_runtime import process
-from livesmith_runtime.claims import RunClaims
 from livesmith_runtime.streams import ensure_streams, next_message
 
 _STORE_FAILED = 10077
@@ -24,8 +24,14 @@ _REPLICATED_SECONDS = 2
 _FIRST_PAUSE_SECONDS = 0.2
 
 
+class Claims(Protocol):
+    """Says which runs have workers of their own, and so stay out of the shared queues."""
+
+    def is_claimed(self, run_id: str) -> bool: ...
+
+
 class Queues:
-    def __init__(self, client: Client, js: JetStreamContext, claims: RunClaims | None) -> None:
+    def __init__(self, client: Client, js: JetStreamContext, claims: Claims | None) -> None:
         self._client = client
         self._js = js
         self._claims = claims

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.subjects import Lane, Queue, WorkItem
 from livesmith_runtime.cpu_share import CpuShare
-from livesmith_runtime.presence import StepProgress
+from livesmith_runtime.live_workers import StepProgress
 from livesmith_runtime.text import one_line
 
 # On a slow or crowded host every step takes long, and then none of them is the long one.

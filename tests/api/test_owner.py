@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from livesmith.remote.client import _as_owner
-from livesmith_reporter.api.owner import OwnerToken
+from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_runtime.process import in_thread
 from tests.support.api import ENTRIES, TASK, address_of

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from livesmith_cases.runs import Run
 from livesmith_contracts import events as ev
 from livesmith_contracts.audit import Audit, AuditFinding
-from livesmith_reporter.api.owner import OwnerToken
+from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.web import excerpts
 from livesmith_reporter.web.export import export_pages
-from livesmith_runtime.runs import Run
 from tests.conftest import _lacking
 from tests.support.api import TOKENS, served
 from tests.support.browser import chromium

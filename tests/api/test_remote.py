@@ -10,12 +10,12 @@ import pytest
 
 from livesmith.main import app
 from livesmith.remote.copy import unpacked
+from livesmith_cases.revocation import revoke
+from livesmith_cases.runs import Run, run_ids
 from livesmith_contracts.events import CaseRevoked
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.process import in_thread
-from livesmith_runtime.revocation import revoke
-from livesmith_runtime.runs import Run, run_ids
 from tests.support.api import TOKENS, address_of
 from tests.support.facts import SKIPPED
 from tests.support.processes import snapshot

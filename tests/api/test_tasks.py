@@ -7,11 +7,11 @@ import zipfile
 
 import pytest
 
+from livesmith_cases.runs import Run, run_ids
 from livesmith_contracts.base import digest
 from livesmith_contracts.subjects import ALL_EVENTS
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.runs import Run, run_ids
 from tests.support.api import bearer, served
 from tests.support.facts import SKIPPED
 from tests.support.processes import snapshot

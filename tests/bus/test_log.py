@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from nats.js.errors import APIError
 
+from livesmith_cases.runs import Run
 from livesmith_contracts import subjects
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import next_step
@@ -10,7 +11,6 @@ from livesmith_contracts.events import UnreadableEvent, decode
 from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.log import Draft
-from livesmith_runtime.runs import Run
 from livesmith_runtime.streams import BLOB_STREAM
 from tests.support.facts import SKIPPED, VERIFIED
 from tests.support.runs import TESTER, submitted

@@ -6,19 +6,19 @@ import json
 
 import pytest
 
-from livesmith.bench import long_log, scale
 from livesmith.session import Session, open_session
+from livesmith_benchmarks.performance import long_log, scale
+from livesmith_cases.runs import Run
+from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
 from livesmith_contracts.case import Case, next_step
 from livesmith_contracts.codes import Service
-from livesmith_reporter.board import Board
 from livesmith_reporter.folder import RunFolder
-from livesmith_reporter.scribe import Scribe
+from livesmith_reporter.folder_writer import FolderWriter
 from livesmith_reporter.service import ReporterService
+from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import BUS_ERRORS
 from livesmith_runtime.log import Draft
-from livesmith_runtime.runs import Run
-from livesmith_runtime.worker import Worker
 from tests.support.facts import PLANNED, REWRITTEN, SKIPPED, TO_THE_VM, UNBUILT, VERIFIED
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER, Scripted, running, submitted
@@ -109,11 +109,11 @@ async def test_the_reporter_writes_what_a_replay_does_and_keeps_no_case(bus, set
 
     story = await a_success(bus)
     run_id = await long_log.fill(Session(settings, bus, TESTER), [story.member.history], 12)
-    board = Board(bus)
-    await board.catch_up()
-    tally = board.runs[run_id]
-    scribe = Scribe(bus, tally, tmp_path / "served", tally.outline.event.time)
-    assert await scribe.write_some() and cases_in_memory() == 0
+    projection = StatusProjection(bus)
+    await projection.catch_up()
+    tally = projection.runs[run_id]
+    writer = FolderWriter(bus, tally, tmp_path / "served", tally.outline.event.time)
+    assert await writer.write_some() and cases_in_memory() == 0
     run = await Run.load(bus, run_id)
     summary = await RunFolder(run, bus.blobs, tmp_path / "replayed").write_all()
     assert summary.counts["success"] == 12 == cases_in_memory()

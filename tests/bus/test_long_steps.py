@@ -7,8 +7,11 @@ from collections import defaultdict
 
 import pytest
 
-from livesmith import views
+from livesmith import run_views
 from livesmith_builder.tree import private_tree
+from livesmith_cases import worker as workers
+from livesmith_cases.runs import create_run
+from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
 from livesmith_contracts.case import next_step
 from livesmith_contracts.events import StepDeferred, decode
@@ -17,11 +20,8 @@ from livesmith_contracts.subjects import SHARED_POOL, Lane
 from livesmith_reporter.follow import Follower
 from livesmith_reporter.summary import progress_by_folder
 from livesmith_runtime import activity, cpu_share, process
-from livesmith_runtime import worker as workers
+from livesmith_runtime.live_workers import roll_call
 from livesmith_runtime.log import Draft
-from livesmith_runtime.presence import roll_call
-from livesmith_runtime.runs import create_run
-from livesmith_runtime.worker import Worker
 from tests.support.facts import SKIPPED, TO_THE_VM, UNBUILT
 from tests.support.runs import TESTER, Scripted, finished, running, submitted, working
 from tests.support.toy import pin
@@ -212,7 +212,7 @@ async def test_a_report_reaches_the_log_the_clients_and_the_table(
     bus, settings, caplog, monkeypatch
 ):
     monkeypatch.setattr(workers, "_PROGRESS_SECONDS", 0)
-    monkeypatch.setattr(views, "_WORTH_A_LINE", 0)
+    monkeypatch.setattr(run_views, "_WORTH_A_LINE", 0)
     caplog.set_level(logging.INFO)
     said = "preprocessing [units], 3 of 40"
 
@@ -223,7 +223,7 @@ async def test_a_report_reaches_the_log_the_clients_and_the_table(
     run = await submitted(bus)
     worker = Worker(bus, Scripted(handle), settings, SHARED_POOL)
     worker._beat_seconds = 0.02
-    progress = views.LiveProgress(run, worker.steps)
+    progress = run_views.LiveProgress(run, worker.steps)
     progress.update(run.members)
     async with running(worker.serve()):
         await until(lambda: said in caplog.text)
@@ -232,8 +232,8 @@ async def test_a_report_reaches_the_log_the_clients_and_the_table(
         step, footer = progress.lines()
         assert step.startswith("CVE-2026-0001: resolving for ") and step.endswith(said)
         assert footer == "0 of 1 cases have ended"
-        with views.console.err.capture() as table:
-            views.console.err.print(progress)
+        with run_views.console.err.capture() as table:
+            run_views.console.err.print(progress)
         assert said in table.get()
         assert len((await bus.log.load(run.members[0].history.ref)).stored) == 1
 

@@ -12,10 +12,10 @@ import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from livesmith_cases.probes import Probes
+from livesmith_cases.worker import Worker
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_kernel.patch import unified_diff
-from livesmith_runtime.observe.probes import Probes
-from livesmith_runtime.worker import Worker
 from tests.support.facts import SKIPPED
 from tests.support.processes import wait_until
 from tests.support.runs import Scripted, finished, running, submitted
@@ -114,7 +114,7 @@ async def test_the_probes_hang_up_on_headers_that_never_end(bus, monkeypatch):
         with contextlib.suppress(ConnectionError):
             await reader.read()
 
-    monkeypatch.setattr("livesmith_runtime.observe.probes._REQUEST_SECONDS", 0.3)
+    monkeypatch.setattr("livesmith_cases.probes._REQUEST_SECONDS", 0.3)
     port = free_port()
     async with running(Probes(bus, []).serve(f"127.0.0.1:{port}")), asyncio.timeout(30):
         await asyncio.sleep(0)  # it listens from its first turn on

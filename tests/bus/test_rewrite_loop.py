@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from livesmith_advisor.service import AdvisorService
+from livesmith_cases.runs import Run, create_run
+from livesmith_cases.worker import Worker
 from livesmith_contracts.advice import RewritePlan
 from livesmith_contracts.case import next_step
 from livesmith_contracts.events import BuildFailed
@@ -15,8 +17,6 @@ from livesmith_kernel.patch import unified_diff
 from livesmith_patcher.service import PatcherService
 from livesmith_resolver.service import ResolverService
 from livesmith_runtime.log import Draft
-from livesmith_runtime.runs import Run, create_run
-from livesmith_runtime.worker import Worker
 from tests.support.facts import WHERE
 from tests.support.runs import TESTER, finished, running
 

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from livesmith_contracts.advice import Consultation, ModelCall
 from livesmith_contracts.events import RewriteRefused
-from livesmith_reporter import beside, markup
+from livesmith_reporter import markup, side_by_side
 from livesmith_reporter.folder import RunFolder
 from tests.support.processes import snapshot
 from tests.support.stories import CVE, DOUBT, GUESS, Story, candidate, failure, fix, rewrite
@@ -169,6 +169,6 @@ def test_escaped_text_reads_as_itself(words):
 
 def test_the_columns_hide_no_part_of_a_line_and_follow_a_moved_file():
     moved = fix("z" * 200).replace(b"net/core.c", b"lib/core.c")
-    (pair,) = beside.pairs(fix("fits"), moved)
+    (pair,) = side_by_side.pairs(fix("fits"), moved)
     assert (pair.upstream_path, pair.rewrite_path) == ("net/core.c", "lib/core.c")
     assert "".join(pair.columns()).count("z") == 200

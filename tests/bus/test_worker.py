@@ -5,13 +5,13 @@ import json
 import pytest
 from nats.errors import ConnectionClosedError
 
+from livesmith_cases.worker import MAX_DELIVERIES, Worker
 from livesmith_contracts import subjects
 from livesmith_contracts.events import CaseCancelled
 from livesmith_contracts.subjects import SHARED_POOL, open_work
 from livesmith_reporter.follow import Follower
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.streams import BLOB_STREAM
-from livesmith_runtime.worker import MAX_DELIVERIES, Worker
 from tests.support.facts import SKIPPED
 from tests.support.runs import TESTER, Scripted, finished, submitted, working
 

@@ -17,11 +17,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import livesmith_contracts
-from livesmith.ledger import archive as archives
-from livesmith.ledger.archive import Archive, line_of, stored_in
-from livesmith.ledger.contents import NESTED, EventEntry
-from livesmith.ledger.differences import compare
-from livesmith.ledger.integrity import check
 from livesmith.main import app
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
@@ -29,6 +24,11 @@ from livesmith_contracts.base import Blob, Model, digest
 from livesmith_contracts.history import Stored
 from livesmith_kernel.tools import Tools
 from livesmith_reporter.folder import RunFolder
+from livesmith_reporter.ledger import archive as archives
+from livesmith_reporter.ledger.archive import Archive, line_of, stored_in
+from livesmith_reporter.ledger.contents import NESTED, EventEntry
+from livesmith_reporter.ledger.differences import compare
+from livesmith_reporter.ledger.integrity import check
 from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import InputError, LivesmithError
 from livesmith_runtime.settings import Settings

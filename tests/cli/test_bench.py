@@ -1,6 +1,6 @@
 import pytest
 
-from livesmith.bench.simulate import simulate, throughput
+from livesmith_benchmarks.performance.simulate import simulate, throughput
 
 
 def test_a_row_of_queues_runs_at_the_pace_of_its_slowest():

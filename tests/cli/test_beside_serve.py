@@ -8,18 +8,19 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from livesmith import bundling, drive, services
-from livesmith.case_inputs import Sources
+from livesmith import foreground_run, services
 from livesmith.commands.run import start
-from livesmith.cve_list import parse_list
 from livesmith.session import open_session
 from livesmith.submit import Submission
+from livesmith_builder.bundles import bundling
+from livesmith_cases.worker import Worker
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_reporter.service import ReporterService
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import parse_list
 from livesmith_runtime.embedded import Home
 from livesmith_runtime.errors import Fault, InputError
-from livesmith_runtime.worker import Worker
 from tests.support.facts import SKIPPED
 from tests.support.runs import finished, running, submitted
 from tests.support.stories import CVE, candidate
@@ -58,7 +59,7 @@ def local(settings, toy, real_cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(services, "handler", lambda service, _: Noting(service, steps))
     monkeypatch.setattr("livesmith.commands.run.require_host", lambda _: None)
-    monkeypatch.setattr(drive, "_ROLL_CALL_SECONDS", 0.5)
+    monkeypatch.setattr(foreground_run, "_ROLL_CALL_SECONDS", 0.5)
     return steps
 
 
@@ -106,7 +107,7 @@ async def test_a_command_follows_what_serve_has_begun_until_that_is_gone(setting
         async with serving(settings, tmp_path / "served") as served:
             run = await submitted(session.bus)
             await until(lambda: served)
-            resumed = asyncio.create_task(drive.drive(session, run, None))
+            resumed = asyncio.create_task(foreground_run.run_to_end(session, run, None))
             await some_sweeps(settings)
             assert (local, served) == ([], [CVE])
         local.may_end.set()
@@ -119,14 +120,16 @@ async def test_serve_never_takes_a_bundle_that_a_command_is_to_sign(settings, lo
         story = await (await candidate(first.bus)).reviewed("approved")
         async with serving(settings, tmp_path / "runs") as served:
             async with open_session(settings) as session:
-                planned = await bundling.plan(session, bundling.Order([CVE], signer="0" * 64))
+                planned = await bundling.plan(session, bundling.BundleOrder([CVE], signer="0" * 64))
                 run = await bundling.request(session, planned, Priority.NORMAL)
-                async with running(drive.drive(session, run, None)):
+                async with running(foreground_run.run_to_end(session, run, None)):
                     await until(lambda: local)
                     await some_sweeps(settings)
             await some_sweeps(settings)
             local.may_end.set()
-            await asyncio.wait_for(drive.drive(first, await first.find_run(run.id), None), 60)
+            await asyncio.wait_for(
+                foreground_run.run_to_end(first, await first.find_run(run.id), None), 60
+            )
             assert (local, served) == ([planned.bundle.name] * 2, [])
         assert (await first.find_run("latest")).id == story.run.id
         assert (await first.find_run("runs/latest")).id == story.run.id
@@ -140,7 +143,7 @@ async def test_latest_is_one_run_as_a_name_and_as_a_link_or_is_refused(settings,
     async with open_session(settings) as session:
         first, _ = await start(settings, listed(tmp_path / "runs"))
         second, _ = await start(settings, listed(tmp_path / "runs"))
-        await drive.drive(session, await session.find_run(first.run_id), None)
+        await foreground_run.run_to_end(session, await session.find_run(first.run_id), None)
         assert await meanings() == {second.run_id}
         elsewhere, _ = await start(settings, listed(tmp_path / "other"))
         with pytest.raises(InputError, match=f"{second.run_id}.*{elsewhere.run_id}"):
@@ -163,7 +166,7 @@ def command_line(process):
     return []
 
 
-async def test_work_goes_on_when_the_server_or_its_keeper_is_killed(settings, local, tmp_path):
+async def test_work_goes_on_when_the_server_or_its_supervisor_is_killed(settings, local, tmp_path):
     async with serving(settings, tmp_path / "runs") as served, open_session(settings) as session:
         served.may_end.set()
         for count, victim in enumerate((lambda server: server, psutil.Process.parent), 1):

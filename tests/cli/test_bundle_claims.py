@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from livesmith import bundling
 from livesmith.session import Session
 from livesmith_builder import service
 from livesmith_builder.build import BuildResult
+from livesmith_builder.bundles import bundling
 from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_contracts.evidence import Environment
 from livesmith_runtime.errors import Fault, InputError
@@ -48,7 +48,7 @@ def bundle(on_bus, settings, toy, monkeypatch):
         await decided(bus, settings, {GOOD: FIXES[GOOD]})
         client = settings if embedded else settings.model_copy(update={"nats_url": "a cluster"})
         session = Session(client, bus, TESTER)
-        planned = await bundling.plan(session, bundling.Order([GOOD], **more))
+        planned = await bundling.plan(session, bundling.BundleOrder([GOOD], **more))
         return await carried_on(bus, settings, await bundling.request(session, planned, "normal"))
 
     def make(*, key=None, embedded=True, findings=(), **more):

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from livesmith import asking
-from livesmith.case_inputs import Sources
+from livesmith_resolver import batch_queries
+from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_resolver.records import MAX_RECORD_BYTES
 from livesmith_resolver.resolve import Resolver
 from livesmith_resolver.settings import ResolverSettings
@@ -48,7 +48,7 @@ def record(write):
 def ask(tmp_path, write):
     async def ask(release="6.1.8", cve_id=CVE, records=tmp_path / "records"):
         found = Sources(tmp_path / "fixes", records).read(cve_id)
-        question = asking.question(cve_id, Kernel.of_release(release), found, offline=True)
+        question = batch_queries.question(cve_id, Kernel.of_release(release), found, offline=True)
         resolver = Resolver(ResolverSettings(), tmp_path)
         if found.fixes or found.problem:
             return (await resolver.resolve(question)).resolution

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith.cve_list import MAX_INVALID, parse_list
+from livesmith_resolver.inputs.cve_list import MAX_INVALID, parse_list
 from livesmith_runtime.errors import InputError
 
 A, B, C = IDS = ["CVE-2026-53249", "CVE-2026-46101", "CVE-2024-1086"]

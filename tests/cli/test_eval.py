@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from livesmith.evaluation import cases
-from livesmith.evaluation.metrics import METRICS
-from livesmith.evaluation.observed import observe
-from livesmith.evaluation.scores import evaluate
+from livesmith_benchmarks.evaluation import cases
+from livesmith_benchmarks.evaluation.metrics import METRICS
+from livesmith_benchmarks.evaluation.observed import observe
+from livesmith_benchmarks.evaluation.scores import evaluate
 from livesmith_contracts.base import digest
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.errors import InputError

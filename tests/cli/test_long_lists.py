@@ -2,18 +2,18 @@
 
 import pytest
 
-from livesmith.case_inputs import Sources
-from livesmith.cve_list import parse_list
-from livesmith.ledger.contents import named_blobs
 from livesmith.session import Session
 from livesmith.submit import Submission, submit
+from livesmith_cases import input_packs
+from livesmith_cases.runs import Run
 from livesmith_contracts.subjects import SHARED_POOL
-from livesmith_reporter.tally import Tally
-from livesmith_runtime import packs
+from livesmith_reporter.ledger.contents import named_blobs
+from livesmith_reporter.run_status import RunStatus
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import parse_list
 from livesmith_runtime.blobs import _name
 from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.runs import Run
 from livesmith_runtime.streams import BLOB_STREAM
 from tests.support.runs import TESTER, finished, working
 
@@ -31,7 +31,7 @@ FILES = {
 async def run(bus, nats_url, settings, toy, tmp_path, monkeypatch):
     """As another process finds it, after the submitter has died with no case submitted."""
     monkeypatch.setattr("livesmith.submit._LONG_LIST", 1)
-    monkeypatch.setattr(packs, "_PACK_BYTES", 100)
+    monkeypatch.setattr(input_packs, "_PACK_BYTES", 100)
     (folder := tmp_path / "files").mkdir()
     for name, data in FILES.items():
         (folder / name).write_bytes(data)
@@ -52,7 +52,7 @@ async def stored_files(bus, run):
 async def test_whoever_submits_a_case_stores_its_files_first(bus, run):
     with pytest.raises(Fault, match="missing"):
         await bus.blobs.get(run.members[0].entry.inputs.fixes[0].blob)
-    tally = await Tally.of(bus, run)
+    tally = await RunStatus.of(bus, run)
     one = await tally.excerpt([NAMES[3]])
     await one.cancel(one.members, TESTER)
     assert list(await stored_files(bus, one)) == [f"{NAMES[3]}.patch"]

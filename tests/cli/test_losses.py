@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from livesmith.ledger import losses
 from livesmith.session import open_session, open_unguarded
 from livesmith_contracts import subjects
+from livesmith_reporter.ledger import losses
+from livesmith_reporter.ledger.last_seen import LastSeenRecord
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings
-from livesmith_runtime.witness import Witness
 from tests.support.ledger import FIXES, GOOD, decided
 from tests.support.processes import snapshot
 
@@ -219,7 +219,7 @@ async def test_a_loss_under_a_reporter_stops_it_and_those_that_cannot_see_it(
             await refused
 
     async with open_unguarded(of("operator"), None) as session:
-        watch = losses.LossWatch(session.bus, session.workdirs, session.author)
+        watch = losses.LossWatch(session.bus, session.workdirs, session.author, print)
         await watch.recover(await watch.survey(), "Restored.")
     for home in ("reporter", "api"):
         async with open_session(of(home)) as session:
@@ -228,7 +228,7 @@ async def test_a_loss_under_a_reporter_stops_it_and_those_that_cannot_see_it(
 
 async def test_two_tasks_that_note_a_growing_log_see_no_loss(bus, settings, toy, tmp_path):
     """One takes in new messages while the other waits for the log's answer about the old."""
-    witness, at = Witness(bus.log, tmp_path, embedded=True), bus.log.at
+    witness, at = LastSeenRecord(bus.log, tmp_path, embedded=True), bus.log.at
     await decided(bus, settings, {GOOD: FIXES[GOOD]})
     assert await witness.advance()
     await decided(bus, settings, {GOOD: FIXES[GOOD]})

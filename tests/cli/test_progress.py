@@ -4,10 +4,10 @@ import json
 import threading
 
 from livesmith import console
-from livesmith.case_inputs import Sources
-from livesmith.cve_list import parse_list
 from livesmith.session import Session
 from livesmith.submit import Submission, submit
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import parse_list
 from tests.support.runs import TESTER
 
 

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from livesmith import bundling
 from livesmith.session import Session
+from livesmith_builder.bundles import bundling
+from livesmith_cases.runs import Run
 from livesmith_runtime.errors import Fault, InputError
-from livesmith_runtime.runs import Run
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER
 from tests.support.stories import CVE, candidate, fix
@@ -34,7 +34,7 @@ async def test_of_racing_verdicts_one_stands(bus):
 @pytest.mark.slow
 def test_an_approval_is_of_what_was_read_and_holds_once(on_bus, command, settings, tmp_path):
     async def bundled(bus):
-        planned = await bundling.plan(Session(settings, bus, TESTER), bundling.Order([CVE]))
+        planned = await bundling.plan(Session(settings, bus, TESTER), bundling.BundleOrder([CVE]))
         return await bus.blobs.get(planned.bundle.patch)
 
     story = on_bus(candidate)

@@ -6,16 +6,16 @@ import re
 
 import pytest
 
-from livesmith import bundling
 from livesmith.session import Session
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.memory.recall import Memory
+from livesmith_builder.bundles import bundling
+from livesmith_cases import revocation
+from livesmith_cases.runs import Run
 from livesmith_contracts.events import CaseRevoked
 from livesmith_contracts.inputs import CaseInputs, InputFile
 from livesmith_kernel.patch import unified_diff
-from livesmith_runtime import revocation
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.runs import Run
 from tests.support.ledger import FIXES, GOOD, carried_on, decided
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER
@@ -46,7 +46,7 @@ def bundle(on_bus, settings):
         return await carried_on(bus, settings, await bundling.request(session, planned, "normal"))
 
     def make(*wanted, meanwhile=lambda bus: asyncio.sleep(0), **more):
-        return on_bus(lambda bus: made(bus, bundling.Order(wanted, **more), meanwhile))
+        return on_bus(lambda bus: made(bus, bundling.BundleOrder(wanted, **more), meanwhile))
 
     return make
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from livesmith.ledger.archive import stored_in
 from livesmith_contracts.report import Report
+from livesmith_reporter.ledger.archive import stored_in
 from livesmith_runtime.errors import InputError
 
 pytestmark = pytest.mark.slow

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from livesmith import bundling
 from livesmith.session import Session
 from livesmith_advisor.knowledge.cases import read_cases
+from livesmith_builder.bundles import bundling
+from livesmith_cases.worker import Worker
 from livesmith_contracts.advice import Precedent
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.worker import Worker
 from tests.support.ledger import build, carried_on, verify
 from tests.support.runs import TESTER, finished, running
 from tests.support.stories import CVE, DOUBT, GUESS, Story, fix, rewrite
@@ -141,7 +141,7 @@ def test_what_rests_on_an_approval_names_it_and_falls_with_it(
 ):
     async def bundled(bus):
         session = Session(settings, bus, TESTER)
-        planned = await bundling.plan(session, bundling.Order([PUPIL]))
+        planned = await bundling.plan(session, bundling.BundleOrder([PUPIL]))
         return await carried_on(bus, settings, await bundling.request(session, planned, "normal"))
 
     teacher = rewritten()

@@ -6,14 +6,15 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from livesmith import bundling, views
-from livesmith.evaluation.exercised import subsystem
+from livesmith import run_views
 from livesmith.session import Session
+from livesmith_benchmarks.evaluation.exercised import subsystem
+from livesmith_builder.bundles import bundling
+from livesmith_cases.rulings import Rulings
 from livesmith_contracts.analysis import PatchedFile, PatchIR
 from livesmith_contracts.exercise import Exercised, LineEvidence, WorkloadRun
 from livesmith_contracts.report import Report
 from livesmith_reporter.summary import summarize
-from livesmith_runtime.rulings import Rulings
 from tests.support import ledger
 from tests.support.exercises import (
     CHANGE,
@@ -75,7 +76,7 @@ def test_a_success_says_what_ran_and_no_more(on_bus, command, written, capsys):
         assert HEADLINE in said and "entered in 1 of 1 module, and a changed line ran in 1." in said
     assert HEADLINE in command("timeline", CVE, "--json").out
     assert not any(b"took effect" in path.read_bytes() for path in folder.parent.rglob("*.*"))
-    views.LiveProgress(story.run, list).update(story.run.members)
+    run_views.LiveProgress(story.run, list).update(story.run.members)
     assert capsys.readouterr().err == f"{CVE}: success (level 3). {HEADLINE}\n"
 
 
@@ -163,7 +164,7 @@ def test_a_bundle_has_its_own_headline_and_each_fixs_with_what_was_accepted(
 
     async def bundled(bus):
         session = Session(settings, bus, TESTER)
-        planned = await bundling.plan(session, bundling.Order([CVE]))
+        planned = await bundling.plan(session, bundling.BundleOrder([CVE]))
         run = await bundling.request(session, planned, "normal")
         return await ledger.carried_on(bus, settings, run)
 

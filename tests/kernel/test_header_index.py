@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livesmith_builder import header_suspects
+from livesmith_builder import header_candidates
 from livesmith_kernel.apply import Application
 from livesmith_kernel.c import includes, preprocessed
 from livesmith_kernel.header_index import query, store
@@ -447,10 +447,10 @@ def test_any_text_gets_an_answer_and_a_changed_function_is_never_cleared(plain, 
 
 async def test_the_index_is_made_on_first_need_and_again_when_damaged(plain, tmp_path):
     async def suspects():
-        found = await header_suspects.suspects(plain.target, plain.patch(*BUMP), tmp_path)
+        found = await header_candidates.suspects(plain.target, plain.patch(*BUMP), tmp_path)
         return [unit.source for unit in found]
 
-    assert not header_suspects.is_indexed(plain.target, tmp_path)
+    assert not header_candidates.is_indexed(plain.target, tmp_path)
     assert await suspects() == ["unit/user.c"]
     (file,) = tmp_path.rglob("index.sqlite")
     file.write_bytes(file.read_bytes().replace(b"get_leaf", b"get_loaf"))

@@ -13,13 +13,13 @@ from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.adapt import adapt
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.outlook import of_analysis
 from livesmith_patcher.propose.backport.calls.declarations import Type, declared, members
 from livesmith_patcher.propose.backport.calls.editing import written
 from livesmith_patcher.propose.backport.calls.foresee import foreseen
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.registry import STRATEGIES
 from livesmith_patcher.round import carry_out
+from livesmith_patcher.triage import of_analysis
 from livesmith_patcher.verdict import judge
 from tests.support.toy import edit
 from tests.support.widgets import CODE, SOURCE, added, adding, make_widgets, task_for

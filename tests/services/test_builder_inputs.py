@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from livesmith_builder import rpm, signing, untrusted
+from livesmith_builder import allowed_files, rpm, signing
 from livesmith_contracts.inputs import Bundle, BundledFix
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_runtime.errors import Fault, InputError
@@ -16,7 +16,7 @@ from tests.support.keys import make_key
 @pytest.mark.parametrize("path", ["net/Makefile", "net/Kconfig", "scripts/mod/modpost.c"])
 def test_an_input_of_the_build_is_never_built(toy, path):
     patch = unified_diff(path, toy.read(path), "anything\n")
-    assert untrusted.refusal(parse(patch)).code == "unsupported_file"
+    assert allowed_files.refusal(parse(patch)).code == "unsupported_file"
 
 
 def test_a_signature_is_one_that_openssl_accepts(toy, tmp_path):

@@ -16,8 +16,8 @@ from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.adapt import adapt
 from livesmith_patcher.check.judge import judge
-from livesmith_patcher.fit import fit
 from livesmith_patcher.relevance import Relevance
+from livesmith_patcher.target_status import fit
 from tests.support.toy import make_toy_target
 
 NUMBERS = count()

@@ -4,7 +4,7 @@ from livesmith_contracts.evidence import CheckRun
 from livesmith_verifier.functional import verdict
 from livesmith_verifier.job import VerifyJob
 from livesmith_verifier.observations import CheckSeen, Observations
-from livesmith_verifier.record import record
+from livesmith_verifier.verification_record import record
 from tests.support.facts import MODULE
 
 

@@ -10,7 +10,7 @@ from livesmith_contracts.exercise import (
     Span,
     WorkloadRun,
 )
-from livesmith_verifier import executed, headline, line_evidence
+from livesmith_verifier import coverage_summary, executed, line_evidence
 from livesmith_verifier.observations import Observations
 
 RAN, LATER, IDLE, UNWATCHED = (Span(section=".text.f", start=n, end=n + 1) for n in range(4))
@@ -121,12 +121,12 @@ def test_generated_code_counts_as_not_run_unless_it_was_seen_to():
 def test_the_headline_says_what_ran_and_no_more(lines, entered, results, exercised, words):
     seen = Observations(level=3, cycles=3, ran={"f": entered})
     runs = [WorkloadRun(name="tc-hfsc", result=result) for result in results]
-    summed = headline.exercise(seen, evidence(*lines), runs, "nothing reaches it")
+    summed = coverage_summary.exercise(seen, evidence(*lines), runs, "nothing reaches it")
     assert (summed.exercised, summed.headline) == (exercised, f"Redirected; {words}.")
 
 
 def test_a_module_that_took_no_effect_is_not_called_redirected():
-    summed = headline.exercise(Observations(), evidence(), [], "")
+    summed = coverage_summary.exercise(Observations(), evidence(), [], "")
     assert (summed.exercised, "Redirected" in summed.headline) == ("none", False)
 
 

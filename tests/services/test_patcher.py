@@ -5,7 +5,7 @@ from livesmith_contracts.evidence import Finding
 from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.word_index import raw_bytes
-from livesmith_patcher import spread
+from livesmith_patcher import affected_functions
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.verdict import judge
 from tests.support.toy import CORE, edit, new_link
@@ -148,7 +148,7 @@ def test_the_ir_says_which_objects_a_file_goes_into(toy):
 def test_the_tree_is_read_once_for_all_unknown_calls(toy, monkeypatch, count):
     read = []
     monkeypatch.setattr(
-        spread, "raw_bytes", lambda t, path: read.append(path) or raw_bytes(t, path)
+        affected_functions, "raw_bytes", lambda t, path: read.append(path) or raw_bytes(t, path)
     )
     added = "".join(
         f"int f{n}(void)\n{{\n\tabsent_{n}_(); only_here();\n}}\n" for n in range(count)

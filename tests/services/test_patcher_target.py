@@ -8,7 +8,7 @@ from livesmith_kernel.apply import apply
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.word_index import raw_bytes
 from livesmith_patcher.analysis import Hints, analyze
-from livesmith_patcher.outlook import of_analysis, outlook
+from livesmith_patcher.triage import of_analysis, predict_outcome
 from livesmith_runtime.errors import Fault
 from tests.support.compiled_toy import MAIN, make_compiled_toy, split_and_join
 from tests.support.cves import CVE, format_patch, sha
@@ -92,7 +92,7 @@ def test_a_binary_that_cannot_be_read_is_a_fault_and_never_an_empty_answer(toy, 
 )
 def test_triage_says_what_inspect_says(built, change, folder, summary):
     patch = edit(built, M, *change).replace("/net/", f"/{folder}")
-    triaged = outlook(Resolution(metadata=CveMetadata(cve_id=CVE)), patch, {}, built)
+    triaged = predict_outcome(Resolution(metadata=CveMetadata(cve_id=CVE)), patch, {}, built)
     assert triaged == of_analysis(analyze(patch, built)) and summary in triaged.summary
 
 
@@ -254,4 +254,4 @@ def test_without_a_patch_the_records_files_may_still_settle_it(built, files, tit
         metadata=CveMetadata(cve_id=CVE, title=title, program_files=files),
         obstacle=Obstacle(code=ReasonCode.PATCH_FETCH_FAILED, summary="No patch."),
     )
-    assert outlook(resolution, None, {}, built).verdict == expected
+    assert predict_outcome(resolution, None, {}, built).verdict == expected

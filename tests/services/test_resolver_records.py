@@ -5,10 +5,10 @@ from functools import cache
 
 import pytest
 
-from livesmith.case_inputs import Sources
 from livesmith_contracts.resolution import CveMetadata
 from livesmith_resolver.choose import choose
 from livesmith_resolver.evidence import Evidence
+from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_resolver.versions import Kernel
 from tests.support.cves import SHARED, needs_shared
 

@@ -11,10 +11,10 @@ from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.tokens import tokenize
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.check.judge import judge
-from livesmith_patcher.outlook import of_analysis
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.registry import STRATEGIES
 from livesmith_patcher.round import carry_out
+from livesmith_patcher.triage import of_analysis
 from tests.support import mutation
 from tests.support.hazards import before, behind
 from tests.support.workarounds import (

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import functional, outfit
+from livesmith_verifier import functional, provision
 from livesmith_verifier.machines import guest_for
 from tests.slow.test_callback_modules import restructured
 from tests.slow.test_new_fields import EVENTFD, QUOTA
@@ -59,9 +59,9 @@ async def test_a_successor_takes_over_or_undoes_what_generated_code_has_set_up(d
     modules["other"] = as_foreign(modules["plain"])
     scenario = await functional.compile_static(SCENARIO.read_text(), tmp_path)
     settings = Settings()
-    agent = await outfit.build_agent(settings.cache, tmp_path)
+    agent = await provision.build_agent(settings.cache, tmp_path)
     async with guest_for(debian, tmp_path, settings) as guest:
-        await outfit.equip(guest, agent)
+        await provision.equip(guest, agent)
         for name, module in modules.items():
             await guest.put(f"{name}.ko", module)
         await guest.put("scenario", scenario)

@@ -3,14 +3,14 @@
 import asyncio
 
 from livesmith_advisor.service import AdvisorService
+from livesmith_cases.runs import create_run
+from livesmith_cases.worker import Worker
 from livesmith_contracts.base import digest
 from livesmith_contracts.case import next_step
 from livesmith_contracts.inputs import CaseInputs, InputFile, ListEntry, Manifest, RunSettings
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_patcher.service import PatcherService
 from livesmith_resolver.service import ResolverService
-from livesmith_runtime.runs import create_run
-from livesmith_runtime.worker import Worker
 from tests.conftest import DEBIAN
 from tests.support import widgets
 from tests.support.processes import snapshot

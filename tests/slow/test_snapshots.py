@@ -6,7 +6,7 @@ import time
 import pytest
 
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import initramfs, kernel_log, outfit, own_vm, snapshots
+from livesmith_verifier import initramfs, kernel_log, own_vm, provision, snapshots
 from livesmith_verifier.guest import GuestLost
 from livesmith_verifier.machines import guest_for
 from livesmith_verifier.monitor import MonitorError
@@ -28,7 +28,7 @@ async def test_nothing_of_one_case_reaches_the_next(debian, tmp_path):
     settings = Settings()
     async with guest_for(debian, tmp_path, settings) as guest:
         first = {what: await said(guest, script) for what, script in OWN.items()}
-        await outfit.preload(guest, debian, await initramfs.load_order(debian, ["dummy"]))
+        await provision.preload(guest, debian, await initramfs.load_order(debian, ["dummy"]))
         await said(guest, "touch /left; echo 64 >/proc/sys/kernel/tainted")
         assert (await said(guest, TRACES)).split() == ["/left", "dummy", "64"]
         assert "SSH is used" not in "".join(guest.transcript)

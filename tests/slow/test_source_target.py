@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from livesmith.bench.suite import load_suite, small_kernel
 from livesmith.demo.fixes import CHECKS
+from livesmith_benchmarks.performance.suite import load_suite, small_kernel
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_runtime.settings import Settings
 from tests.slow.test_demo import DEMO

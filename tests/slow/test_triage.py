@@ -17,11 +17,11 @@ from livesmith_kernel.binary.linked import Linked
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Silent
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.fit import fit
 from livesmith_patcher.relevance import relevance
+from livesmith_patcher.target_status import fit
 from livesmith_patcher.verdict import judge
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.files import locked

@@ -12,10 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 from livesmith.submit import pin_target
 from livesmith_contracts.api import Role
 from livesmith_reporter.api import server
-from livesmith_reporter.api.desk import Desk
+from livesmith_reporter.api.context import ApiContext
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_reporter.api.tokens import mint
-from livesmith_runtime.presence import Presence, announcing
+from livesmith_runtime.live_workers import Presence, announcing
 from tests.support.processes import wait_until
 from tests.support.runs import running
 from tests.support.toy import TOY, pin
@@ -49,13 +49,15 @@ class Served:
 async def served(bus, settings, **limits):
     """Its client has the highest role. A builder announces the toy target, and takes no work."""
     limits = ApiSettings(api_tokens=ENTRIES, **{f"api_{k}": v for k, v in limits.items()})
-    desk = Desk.open(bus, settings, limits, lambda name, pins: pin_target(name, settings, pins))
+    api_context = ApiContext.open(
+        bus, settings, limits, lambda name, pins: pin_target(name, settings, pins)
+    )
     listener = server.bind("127.0.0.1:0")
     url, headers = server.url_of(listener), bearer("approve")
     builder = Presence(service="builder", pool="shared", targets=(pin(), pin("9.9.9")))
     async with (
         announcing(bus.client, builder),
-        running(server.serve_http(desk, limits, listener)),
+        running(server.serve_http(api_context, limits, listener)),
         httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False) as http,
     ):
         yield Served(url, http)

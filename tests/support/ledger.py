@@ -3,11 +3,10 @@
 import re
 from dataclasses import replace
 
-from livesmith.ledger.archive import line_of, read_manifest
-from livesmith.ledger.contents import EventEntry, heads
-from livesmith.ledger.export import export
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.service import AdvisorService
+from livesmith_cases.rulings import Rulings
+from livesmith_cases.runs import create_run
 from livesmith_contracts import events as ev
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import digest
@@ -17,11 +16,12 @@ from livesmith_contracts.inputs import CaseInputs, InputFile, ListEntry, Manifes
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_kernel.patch import unified_diff
 from livesmith_patcher.service import PatcherService
+from livesmith_reporter.ledger.archive import line_of, read_manifest
+from livesmith_reporter.ledger.contents import EventEntry, heads
+from livesmith_reporter.ledger.export import export
 from livesmith_resolver.service import ResolverService
 from livesmith_runtime.job import Job, Recorder
 from livesmith_runtime.log import Author, Draft
-from livesmith_runtime.rulings import Rulings
-from livesmith_runtime.runs import create_run
 from tests.support.facts import MODULE, PASSED, WHERE
 from tests.support.runs import TESTER
 from tests.support.stories import fix

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
+from livesmith_cases.runs import create_run
+from livesmith_cases.worker import Worker
 from livesmith_contracts.inputs import ListEntry, Manifest, RunSettings
 from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_runtime.log import Author
-from livesmith_runtime.runs import create_run
-from livesmith_runtime.worker import Worker
 from tests.support.toy import pin
 
 TESTER = Author("cli", "tester")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from livesmith_cases.runs import Run, create_run
 from livesmith_contracts import events as ev
 from livesmith_contracts.advice import PlannedEdit, Rewrite, RewritePlan, Substitution
 from livesmith_contracts.analysis import ChangeUnit, ChangeUnits, FixIntent, PatchIR, TargetContext
@@ -14,7 +15,6 @@ from livesmith_contracts.subjects import SHARED_POOL
 from livesmith_kernel.patch import unified_diff
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.log import Draft
-from livesmith_runtime.runs import Run, create_run
 from tests.support.facts import DECISION, FINDING, MODULE, PASSED, WHERE
 from tests.support.runs import TESTER
 from tests.support.toy import CORE, TOY, pin

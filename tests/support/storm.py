@@ -11,13 +11,13 @@ from datetime import UTC, datetime
 import httpx
 import psutil
 
+from livesmith_cases.runs import Run
 from livesmith_contracts import subjects
 from livesmith_contracts.api import Role
 from livesmith_contracts.codes import Priority, Service
 from livesmith_reporter.api.tokens import mint
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.bus import BUS_ERRORS, connect
-from livesmith_runtime.runs import Run
 from tests.support.pods import free_port
 from tests.support.toy import pin
 

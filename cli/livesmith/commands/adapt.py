@@ -4,9 +4,10 @@ import sys
 
 import typer
 
-from livesmith import asking, console
+from livesmith import console
 from livesmith.commands import options
 from livesmith.commands.inspect import read_patch
+from livesmith_kernel import prepared_targets
 from livesmith_kernel.patch import to_bytes
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_patcher import adapt as adapting
@@ -20,7 +21,7 @@ def adapt(
 ) -> None:
     """Print a patch as adapted to a target's source, by the rules alone and without a build."""
     fix = read_patch(patch)
-    result = adapting.adapt(fix.text, asking.prepared(kernel_version, load_settings()))
+    result = adapting.adapt(fix.text, prepared_targets.prepared(kernel_version, load_settings()))
     doubts = [*(doubt.summary for doubt in fix.doubts), *result.doubts]
     if as_json:
         console.print_json(

@@ -13,23 +13,24 @@ from pydantic import ValidationError
 
 from livesmith import console
 from livesmith.commands import options
-from livesmith.ledger import export as exporting
-from livesmith.ledger import integrity, past
-from livesmith.ledger.archive import MANIFEST, Archive, read_manifest
-from livesmith.ledger.contents import ArchiveManifest
-from livesmith.ledger.differences import Finding
 from livesmith.session import execute, open_session
+from livesmith_advisor.memory.archived import LESSONS, known_to
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.rules import Library, library, parse_library
 from livesmith_contracts.base import digest
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
+from livesmith_reporter.ledger import export as exporting
+from livesmith_reporter.ledger import integrity, past_runs
+from livesmith_reporter.ledger.archive import MANIFEST, Archive, read_manifest
+from livesmith_reporter.ledger.contents import ArchiveManifest
+from livesmith_reporter.ledger.differences import Finding
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.files import write_atomically
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import first_few, one_line, read_limited
 
 if TYPE_CHECKING:
-    from livesmith.ledger.remake import Remade
+    from livesmith.redecide import Redecided
 
 MAX_RULES_BYTES = 2**20
 _SHOWN = 200
@@ -62,7 +63,8 @@ def export(
             found = await session.find_run(run)
             if not found.finished:
                 console.say("The run has not ended. The archive has it as it is now.", "yellow")
-            return await exporting.export(session.bus, found, Reader(session.settings.home), to)
+            lessons = await known_to(session.bus, found, Reader(session.settings.home))
+            return await exporting.export(session.bus, found, LESSONS.dump_json(lessons), to)
 
     made = execute(work())
     if manifest:
@@ -96,13 +98,13 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Check an archive, and make its decisions again. It needs no server, model or network."""
-    from livesmith.ledger.remake import DIFFERENT  # it loads httpx and every rewrite
+    from livesmith.redecide import DIFFERENT
 
     kept = read_manifest(manifest) if manifest else None
     tried = _read_rules(rules) if rules else library()
     archive = Archive.open(folder)
     findings = execute(integrity.check(archive, kept))
-    rows: list[Remade] = []
+    rows: list[Redecided] = []
     why_not = "--integrity-only was given."
     if not integrity_only:
         rows, why_not = execute(_remade(archive, kept or archive.manifest, tried))
@@ -143,21 +145,21 @@ def _read_rules(path: Path) -> Library:
 
 async def _remade(
     archive: Archive, manifest: ArchiveManifest | None, rules: Library
-) -> tuple[list["Remade"], str]:
+) -> tuple[list["Redecided"], str]:
     """The rows, or why there are none."""
-    from livesmith.ledger.remake import Remaker
+    from livesmith.redecide import Redecider
 
     try:
-        run = await past.run_of(archive.messages, archive.blobs)
+        run = await past_runs.run_of(archive.messages, archive.blobs)
     except (InputError, UnreadableEvent, NewerEvent) as error:
         return [], str(error)
     lessons = None
     with contextlib.suppress(Fault, ValidationError):
         if manifest:
-            lessons = exporting.LESSONS.validate_json(await archive.blobs.get(manifest.lessons))
-    remaker = Remaker(load_settings(), archive.blobs, lessons, rules)
+            lessons = LESSONS.validate_json(await archive.blobs.get(manifest.lessons))
+    redecider = Redecider(load_settings(), archive.blobs, lessons, rules)
     with console.Bars().task("make the decisions again"):
-        return [row async for row in remaker.all_of(run)], ""
+        return [row async for row in redecider.all_of(run)], ""
 
 
 def _show_findings(archive: Archive, findings: Sequence[Finding], is_kept: bool) -> None:
@@ -174,7 +176,7 @@ def _show_findings(archive: Archive, findings: Sequence[Finding], is_kept: bool)
         print("To rule that out, give the one that you kept with --manifest.")
 
 
-def _show_decisions(rows: Sequence["Remade"], why_not: str) -> None:
+def _show_decisions(rows: Sequence["Redecided"], why_not: str) -> None:
     if why_not:
         print(f"\nNo decision was made again: {one_line(why_not)}")
         return
@@ -197,7 +199,7 @@ def _show_decisions(rows: Sequence["Remade"], why_not: str) -> None:
         console.print_table(("Service", "Events", "Why"), groups)
 
 
-def _change(row: "Remade") -> str:
+def _change(row: "Redecided") -> str:
     return f"Was: {row.then}. Would be: {row.now}." if row.then else row.detail or ""
 
 

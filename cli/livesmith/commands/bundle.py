@@ -5,19 +5,20 @@ from typing import Annotated
 
 import typer
 
-from livesmith import bundling, console
+from livesmith import console
 from livesmith.commands import options
 from livesmith.commands.run import conclude
-from livesmith.drive import drive, require_host
+from livesmith.foreground_run import require_host, run_to_end
 from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
 from livesmith_builder import signing
+from livesmith_builder.bundles import bundling
+from livesmith_cases.runs import Run
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Priority, Status
 from livesmith_contracts.report import Summary
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Targets
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import Settings, load_settings
 
 
@@ -63,7 +64,7 @@ def bundle(
     """Make one cumulative module and its RPM from successes, and verify it as an upgrade."""
     given = {"signing_key": sign_key, "signing_certificate": sign_cert}
     settings = load_settings(nats_url).model_copy(update={k: v for k, v in given.items() if v})
-    order = bundling.Order(
+    order = bundling.BundleOrder(
         wanted, kernel_version, line, add, drop or (), _signer(settings), priority, allow_unsigned
     )
     conclude(*execute(_make(settings, order, workdir or DEFAULT_WORKDIR)), as_json=as_json)
@@ -80,7 +81,9 @@ def _signer(settings: Settings) -> str | None:
     return signing.fingerprint(signing.read_certificate(settings.signing_certificate))
 
 
-async def _make(settings: Settings, order: bundling.Order, workdir: Path) -> tuple[Summary, Path]:
+async def _make(
+    settings: Settings, order: bundling.BundleOrder, workdir: Path
+) -> tuple[Summary, Path]:
     async with open_session(settings, workdir) as session:
         planned = await bundling.plan(session, order)
         if session.embedded:
@@ -92,7 +95,7 @@ async def _make(settings: Settings, order: bundling.Order, workdir: Path) -> tup
                 )
         workdir.mkdir(parents=True, exist_ok=True)
         run = await bundling.request(session, planned, order.priority)
-        summary, folder = await drive(session, run, workdir)
+        summary, folder = await run_to_end(session, run, workdir)
         if summary.counts[Status.SUCCESS]:
             manifest = folder / planned.bundle.name / layout.BUNDLE_MANIFEST
             console.say(f"The module, its RPM and their manifest are in {manifest.parent}")

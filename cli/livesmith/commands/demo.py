@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from livesmith import console
-from livesmith.case_inputs import Sources
 from livesmith.commands import options
 from livesmith.commands.run import show, start
 from livesmith.commands.target import prepare_release
-from livesmith.cve_list import parse_list
 from livesmith.demo.fixes import CHECKS, Demo, cut_fixes, load_demo, unpack_fixed
 from livesmith.session import DEFAULT_WORKDIR, execute
 from livesmith.submit import Submission
 from livesmith_contracts.report import Summary
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import parse_list
 from livesmith_runtime.settings import Settings, load_settings
 
 

@@ -16,7 +16,7 @@ from livesmith.session import execute, open_session
 from livesmith_advisor.model.settings import ModelSettings
 from livesmith_kernel import toolchain
 from livesmith_kernel.prepare import finish, host
-from livesmith_kernel.prepare.workshop import check_cache_path
+from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
 from livesmith_runtime import confinement, process
 from livesmith_runtime.errors import LivesmithError

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import typer
 
-from livesmith import asking, console
-from livesmith.case_inputs import read_fix_files
+from livesmith import console
 from livesmith.commands import options
 from livesmith_contracts.resolution import CveMetadata, Resolution
-from livesmith_contracts.triage import Need, Outlook
+from livesmith_contracts.triage import Need, TriageVerdict
+from livesmith_kernel import prepared_targets
 from livesmith_kernel.patch import PatchError
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_patcher.analysis import Analysis, analyze
-from livesmith_patcher.outlook import fix_intent, of_analysis, with_doubts
+from livesmith_patcher.triage import fix_intent, of_analysis, with_doubts
 from livesmith_resolver.fixes import Fix, UnusableFix, read_fix
+from livesmith_resolver.inputs.case_inputs import read_fix_files
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -25,7 +26,7 @@ def inspect(
 ) -> None:
     """Show what a patch changes in a target, and whether a livepatch can carry it."""
     fix = read_patch(patch)
-    target = asking.prepared(kernel_version, load_settings())
+    target = prepared_targets.prepared(kernel_version, load_settings())
     resolution = Resolution(
         metadata=CveMetadata(cve_id=""),
         selected=fix.commits,
@@ -37,12 +38,12 @@ def inspect(
         analysis = analyze(fix.text, target, intent.summary)
     except PatchError as error:
         raise _refusal(UnusableFix(patch.name, error)) from None
-    outlook = with_doubts(of_analysis(analysis), resolution)
+    predicted = with_doubts(of_analysis(analysis), resolution)
     if as_json:
         console.print_json(
             {
                 "kernel_version": target.release,
-                **outlook.model_dump(mode="json"),
+                **predicted.model_dump(mode="json"),
                 "fix_intent": intent.model_dump(mode="json"),
                 **analysis.ir.model_dump(mode="json"),
                 "change_units": [unit.model_dump(mode="json") for unit in analysis.units],
@@ -50,8 +51,8 @@ def inspect(
             }
         )
     else:
-        _print(analysis, outlook)
-    raise typer.Exit(outlook.verdict is Need.MANUAL_REQUIRED)
+        _print(analysis, predicted)
+    raise typer.Exit(predicted.verdict is Need.MANUAL_REQUIRED)
 
 
 def read_patch(patch: Path) -> Fix:
@@ -65,7 +66,7 @@ def _refusal(error: UnusableFix) -> InputError:
     return InputError(str(error), hint="Export the fix again with `git format-patch`.")
 
 
-def _print(analysis: Analysis, outlook: Outlook) -> None:
+def _print(analysis: Analysis, predicted: TriageVerdict) -> None:
     if analysis.ir.semantic_summary:
         print(f"Intent: {analysis.ir.semantic_summary}\n")
     console.print_table(
@@ -95,5 +96,5 @@ def _print(analysis: Analysis, outlook: Outlook) -> None:
             ((f.name, f.object, hooks[f.hookable], f.because) for f in affected),
         )
     print()
-    for line in (f"{outlook.verdict}: {outlook.summary}", *outlook.caveats):
+    for line in (f"{predicted.verdict}: {predicted.summary}", *predicted.caveats):
         console.out.print(line, soft_wrap=True)

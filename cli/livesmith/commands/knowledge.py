@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from livesmith import asking, console
-from livesmith.case_inputs import Sources
+from livesmith import console
 from livesmith.commands import options
 from livesmith_advisor.knowledge.chunks import Chunk, SourceType
 from livesmith_advisor.model.settings import ModelSettings
+from livesmith_kernel import prepared_targets
 from livesmith_kernel.target import DEFAULT_RELEASE, installed
+from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings, load_settings
 from livesmith_runtime.text import one_line
@@ -44,14 +45,14 @@ def index(
     as_json: options.Json = False,
 ) -> None:
     """Index a target's source, CVE records, fixes and past cases, as far as they have changed."""
-    from livesmith import indexing
+    from livesmith import index_inputs
     from livesmith_advisor.knowledge.settings import load_knowledge_settings
 
     settings, knowledge = load_settings(nats_url), load_knowledge_settings(offline)
     sources = Sources(fixes, records)
-    target = asking.prepared(release_of(kernel_version, settings), settings)
+    target = prepared_targets.prepared(release_of(kernel_version, settings), settings)
     os.nice(_NICENESS)  # so that a run beside it gets the cores
-    done = indexing.update(settings, knowledge, target, sources, dense=dense, rebuild=rebuild)
+    done = index_inputs.update(settings, knowledge, target, sources, dense=dense, rebuild=rebuild)
     _tell(done.notes)
     if as_json:
         console.print_json(done.model_dump(mode="json"))
@@ -140,7 +141,7 @@ def open_searcher(kernel_version: str | None, offline: bool) -> Iterator["Search
         found.index.refresh()
         if not found.index.parts:
             if found.index.target is None:
-                raise asking.not_prepared(release, settings)
+                raise prepared_targets.not_prepared(release, settings)
             raise InputError(
                 f"There is no index of {release}.",
                 hint=f"Run `livesmith index --kernel-version {release}`.",

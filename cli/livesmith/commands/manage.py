@@ -7,23 +7,23 @@ from typing import Annotated
 import typer
 
 from livesmith import console
-from livesmith.case_inputs import Sources
 from livesmith.commands import options
 from livesmith.commands.run import conclude, show
-from livesmith.drive import claim_unless_served, drive, require_targets
-from livesmith.ledger import past
-from livesmith.ledger.archive import Archive
+from livesmith.foreground_run import claim_unless_served, require_targets, run_to_end
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
 from livesmith.session import DEFAULT_WORKDIR, execute, open_session
 from livesmith.submit import gathering
+from livesmith_cases.runs import Run
 from livesmith_contracts.history import Stored
 from livesmith_contracts.report import Summary
+from livesmith_reporter.case_selection import named_members, to_retry
 from livesmith_reporter.folder import RunFolder
+from livesmith_reporter.ledger import past_runs
+from livesmith_reporter.ledger.archive import Archive
 from livesmith_reporter.summary import summarize
+from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_runtime.blobs import Blobs
-from livesmith_runtime.choosing import named_members, to_retry
-from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import load_settings
 
 Cves = Annotated[list[str] | None, typer.Argument(metavar="[CVE]...", help="Only these cases.")]
@@ -78,7 +78,7 @@ def retry(
                 for member, case in chosen:
                     inputs = await gather(member.entry.name, [member.target], case.inputs)
                     await found.retry(member, inputs, session.author, memory_position)
-            return await drive(session, found, into)
+            return await run_to_end(session, found, into)
 
     if remote := chosen_server(server, nats_url):
         conclude(*through.retry(remote, run, cves or (), sources, workdir), as_json=as_json)
@@ -106,10 +106,10 @@ def replay(
 
     async def earlier(messages: Sequence[Stored], blobs: Blobs) -> tuple[Summary, Path]:
         found, into = (
-            await past.run_of(past.up_to(messages, as_of), blobs),
+            await past_runs.run_of(past_runs.up_to(messages, as_of), blobs),
             workdir or DEFAULT_WORKDIR,
         )
-        past.require_room(found, into / found.id)
+        past_runs.require_room(found, into / found.id)
         console.say(
             f"This is the run as of event {found.sequence}. It shows nothing later, not even that "
             "a module was revoked.",
@@ -119,7 +119,7 @@ def replay(
 
     async def work() -> tuple[Summary, Path]:
         if Archive.is_at(Path(run)):
-            archive = await past.sound_archive(Path(run))
+            archive = await past_runs.sound_archive(Path(run))
             return await earlier(archive.messages, archive.blobs)
         # A folder of the past is not noted, so that no later ruling brings it up to date.
         async with open_session(load_settings(nats_url), None if as_of else workdir) as session:

@@ -8,9 +8,9 @@ import typer
 from livesmith import console
 from livesmith.commands import options
 from livesmith.commands.review import words
-from livesmith.ledger.losses import Loss, LossWatch, Recovery, told
 from livesmith.session import execute, open_unguarded
 from livesmith_contracts.api import MAX_REASON
+from livesmith_reporter.ledger.losses import Loss, LossWatch, Recovery, told
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
@@ -34,7 +34,7 @@ def recover(
 
     async def work() -> tuple[Loss, Recovery | None]:
         async with open_unguarded(load_settings(nats_url), workdir) as session:
-            watch = LossWatch(session.bus, session.workdirs, session.author)
+            watch = LossWatch(session.bus, session.workdirs, session.author, console.warn)
             loss = await watch.survey(thorough=True)
             # Without a sign too: the loss may show only on a worker, which cannot accept it.
             return loss, await watch.recover(loss, reason) if reason else None

@@ -10,15 +10,15 @@ from livesmith.commands import options
 from livesmith.commands.review import MAX_REVIEWER, Reason, Reviewer, words
 from livesmith.commands.revoke import CaseName
 from livesmith.session import execute, open_session
+from livesmith_cases import revocation
+from livesmith_cases.rulings import Rulings
+from livesmith_cases.runs import Run
 from livesmith_contracts.api import MAX_REASON
 from livesmith_contracts.case import Case
 from livesmith_contracts.decisions import Ruling
 from livesmith_contracts.events import RulingRegistered
-from livesmith_runtime import revocation
-from livesmith_runtime.choosing import named_members
+from livesmith_reporter.case_selection import named_members
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.rulings import Rulings
-from livesmith_runtime.runs import Run
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 

@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from livesmith import asking, console
-from livesmith.case_inputs import Sources
+from livesmith import console
 from livesmith.commands import options
-from livesmith.cve_list import parse_list, read_list
 from livesmith.session import execute
 from livesmith_contracts.resolution import Resolution, ResolveVerdict
 from livesmith_kernel.target import DEFAULT_RELEASE
+from livesmith_resolver import batch_queries
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import parse_list, read_list
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -33,19 +34,19 @@ def resolve(
 ) -> None:
     """Find the commits that fix each CVE on a kernel's branch."""
     settings, sources = load_settings(), Sources(fixes, records, stable_git=stable_git)
-    names, kernel = _names(ids or [], cves), asking.kernel_of(kernel_version, settings)
+    names, kernel = _names(ids or [], cves), batch_queries.kernel_of(kernel_version, settings)
 
     async def work() -> list[Resolution]:
-        async with asking.open_resolver(settings, stable_git) as resolver:
+        async with batch_queries.open_resolver(settings, stable_git) as resolver:
 
             async def ask(cve_id: str) -> Resolution:
                 found = sources.read(cve_id)
-                question = asking.question(cve_id, kernel, found, offline or confidential)
+                question = batch_queries.question(cve_id, kernel, found, offline or confidential)
                 if found.fixes or found.problem:
                     return (await resolver.resolve(question)).resolution
                 return await resolver.find(question)
 
-            return await asking.each(names, ask)
+            return await batch_queries.each(names, ask)
 
     resolutions = execute(work())
     if as_json:

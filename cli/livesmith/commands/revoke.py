@@ -15,14 +15,14 @@ from livesmith.commands.review import (
     words,
 )
 from livesmith.session import execute, open_session
+from livesmith_cases import revocation as revoking
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts.api import MAX_REASON
 from livesmith_contracts.base import Model
 from livesmith_contracts.decisions import Revocation
 from livesmith_contracts.events import CaseRef, CaseRevoked, UnreadableEvent
-from livesmith_runtime import revocation as revoking
-from livesmith_runtime.choosing import named_members
+from livesmith_reporter.case_selection import named_members
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 

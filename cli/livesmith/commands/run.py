@@ -7,20 +7,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from livesmith import console, views
-from livesmith.case_inputs import Sources
+from livesmith import console, run_views
 from livesmith.commands import options
-from livesmith.cve_list import read_list
-from livesmith.drive import drive, require_host, require_targets
+from livesmith.foreground_run import require_host, require_targets, run_to_end
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
 from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
 from livesmith.submit import Submission, pin_target, submit
+from livesmith_cases.runs import new_run_id
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.report import Summary
 from livesmith_kernel.target import DEFAULT_RELEASE
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import read_list
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.runs import new_run_id
 from livesmith_runtime.settings import Settings, load_settings
 
 
@@ -89,7 +89,9 @@ async def start(settings: Settings, submission: Submission) -> tuple[Summary, Pa
         require_host(settings)
     async with _opened(settings, submission.workdir) as session:
         await session.claim(run_id := new_run_id())
-        return await drive(session, await submit(session, submission, run_id), submission.workdir)
+        return await run_to_end(
+            session, await submit(session, submission, run_id), submission.workdir
+        )
 
 
 async def _resume(
@@ -106,14 +108,14 @@ async def _resume(
             )
         if not found.finished:
             require_targets(session, found)
-        return await drive(session, found, workdir)
+        return await run_to_end(session, found, workdir)
 
 
 def show(summary: Summary, folder: Path | None, as_json: bool) -> None:
     if as_json:
         console.print_json(summary.model_dump(mode="json"))
     else:
-        views.print_summary(summary, folder)
+        run_views.print_summary(summary, folder)
         if len(summary.kernel_versions) > 1:
             _print_by_kernel(summary)
 
@@ -132,4 +134,4 @@ def _print_by_kernel(summary: Summary) -> None:
 
 def conclude(summary: Summary, folder: Path, *, as_json: bool) -> NoReturn:
     show(summary, folder, as_json)
-    raise typer.Exit(views.exit_status(summary))
+    raise typer.Exit(run_views.exit_status(summary))

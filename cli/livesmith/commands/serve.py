@@ -13,13 +13,14 @@ import typer
 
 from livesmith import console, services
 from livesmith.commands import options
-from livesmith.drive import require_host
+from livesmith.foreground_run import require_host
 from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
 from livesmith.submit import pin_target
+from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
-from livesmith_reporter.api.owner import OwnerToken
+from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
 from livesmith_reporter.service import ReporterService
@@ -29,7 +30,6 @@ from livesmith_runtime.embedded import Home
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.observe import logs
 from livesmith_runtime.settings import load_settings
-from livesmith_runtime.worker import Worker
 
 Work = list[Coroutine[Any, Any, None]]
 
@@ -109,7 +109,7 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
     settings, loop, main = session.settings, asyncio.get_running_loop(), asyncio.current_task()
     probes = None
     if settings.probe_address:
-        from livesmith_runtime.observe.probes import Probes
+        from livesmith_cases.probes import Probes
 
         probes = Probes(session.bus, crew)
     stopping = asyncio.Event()
@@ -136,21 +136,26 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
     from livesmith_reporter.api import server
-    from livesmith_reporter.api.desk import Desk
+    from livesmith_reporter.api.context import ApiContext
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
-    desk = Desk.open(
+    api_context = ApiContext.open(
         bus, settings, limits, lambda name, served: pin_target(name, settings, served), workdir
     )
     listener = server.bind(listen or limits.api_listen)
     work: Work = [
-        _announce(owner, desk.door.tokens, server.url_of(listener), server.address_of(listener)),
-        server.serve_http(desk, limits, listener),
+        _announce(
+            owner,
+            api_context.authenticator.tokens,
+            server.url_of(listener),
+            server.address_of(listener),
+        ),
+        server.serve_http(api_context, limits, listener),
     ]
     if workdir:
-        work.append(ReporterService(bus, settings, workdir, desk.board).serve())
+        work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
     return work
 
 

@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from livesmith import console, views
+from livesmith import console, run_views
 from livesmith.commands import options
-from livesmith.garbage import lasting
+from livesmith.gc_freeze import lasting
 from livesmith.remote.settings import chosen_server
 from livesmith.session import Session, execute, open_session
+from livesmith_cases.runs import Run, run_ids
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_contracts.report import Summary
 from livesmith_reporter.summary import progress_by_folder, summarize, tally
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.presence import roll_call
-from livesmith_runtime.runs import Run, run_ids
+from livesmith_runtime.live_workers import roll_call
 from livesmith_runtime.settings import load_settings
 
 _RUNS_LISTED = 20
@@ -50,7 +50,7 @@ async def _show_run(session: Session, name: str, as_json: bool) -> None:
     with lasting():
         run = await session.find_run(name)
     present = [] if run.finished else await roll_call(session.bus.client)
-    waiting, progress = views.unserved(run, present), progress_by_folder(run, present)
+    waiting, progress = run_views.unserved(run, present), progress_by_folder(run, present)
     command = f"livesmith run --resume {run.id}" if session.embedded else "livesmith serve NAME"
     _print_run(summarize(run), waiting, progress, command, as_json)
 
@@ -63,7 +63,7 @@ def _print_run(
             summary.model_dump(mode="json") | {"unserved": waiting, "progress": progress}
         )
         return
-    views.print_summary(summary, waiting=waiting | progress)
+    run_views.print_summary(summary, waiting=waiting | progress)
     if waiting:
         print(f"Some work has no worker. Start one with: {command}")
 

@@ -6,11 +6,11 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from livesmith.garbage import lasting
-from livesmith.repeats import RefusingRepeats
+from livesmith.gc_freeze import lasting
+from livesmith.repeated_options import RefusingRepeats
 
-# The module of each command, and its line in `livesmith --help`. A test holds that line to the
-# first sentence of the command's own help.
+# The module of each command, in this package unless its name has a dot, and its line in
+# `livesmith --help`. A test holds that line to the first sentence of the command's own help.
 COMMANDS = {
     "run": ("run", "Build and verify a livepatch for each CVE of a list."),
     "status": ("status", "Show where each case of a run stands, and what no worker can take."),
@@ -76,8 +76,14 @@ COMMANDS = {
     "demo": ("demo", "Set everything up, and take six real CVEs through an ordinary run."),
     "doctor": ("doctor", "Check this machine, and say what to do about whatever is wrong."),
     "provision": ("provision", "Create a cluster's streams, as its administrator."),
-    "bench": ("bench", "Measure builds, commands, and the services on a long log."),
-    "eval": ("evaluate", "Run a folder of cases, and score what comes of them."),
+    "bench": (
+        "livesmith_benchmarks.performance.command",
+        "Measure builds, commands, and the services on a long log.",
+    ),
+    "eval": (
+        "livesmith_benchmarks.evaluation.command",
+        "Run a folder of cases, and score what comes of them.",
+    ),
     "target": ("target", "Prepare and list the kernels that can be patched."),
     "workloads": ("workloads", "List, measure and try the verifier's workloads."),
     "token": ("token", "Make, list and remove the API's tokens."),
@@ -86,7 +92,8 @@ COMMANDS = {
 
 def load(name: str) -> Any:
     """The module's function of that name or, for a group of commands, the module's `app`."""
-    module = importlib.import_module(f"livesmith.commands.{COMMANDS[name][0]}")
+    where = COMMANDS[name][0]
+    module = importlib.import_module(where if "." in where else f"livesmith.commands.{where}")
     holder = typer.Typer(add_completion=False, rich_markup_mode=None)
     if hasattr(module, name):
         holder.command(name)(getattr(module, name))

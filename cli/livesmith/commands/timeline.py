@@ -6,11 +6,11 @@ import typer
 
 from livesmith import console
 from livesmith.commands import options
-from livesmith.ledger.stories import Timeline, tell
 from livesmith.session import execute, open_session
+from livesmith_reporter.ledger.find_timelines import Timeline, tell
+from livesmith_reporter.timeline import BuiltModule, CaseStory, Moment
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
-from livesmith_runtime.timeline import BuiltModule, CaseStory, Moment
 
 
 def timeline(

@@ -9,7 +9,7 @@ from livesmith import console
 from livesmith.commands import options
 from livesmith_contracts.api import Role
 from livesmith_contracts.base import digest
-from livesmith_reporter.api import owner, tokens
+from livesmith_reporter.api import owner_token, tokens
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
@@ -52,7 +52,7 @@ def remove(name: Name) -> None:
     if kept == entries:
         raise InputError(f"There is no token {name}.", hint="`livesmith token list` has them.")
     tokens.write_entries(path, kept)
-    own = owner.OwnerToken(load_settings().home)
+    own = owner_token.OwnerToken(load_settings().home)
     removed = [entry.sha256 for entry in entries if entry not in kept]
     if (token := own.read()) and digest(token.encode()) in removed:
         own.forget()
@@ -61,7 +61,7 @@ def remove(name: Name) -> None:
 @app.command()
 def show() -> None:
     """Print the token that `livesmith serve` made for you on its first start."""
-    if (token := owner.OwnerToken(load_settings().home).read()) is None:
+    if (token := owner_token.OwnerToken(load_settings().home).read()) is None:
         raise InputError(
             "This home has no owner's token. `livesmith serve` makes one only if it has no others.",
             hint="Make a token with `livesmith token add NAME --role approve`.",

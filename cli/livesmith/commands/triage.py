@@ -9,20 +9,22 @@ from typing import Annotated
 
 import typer
 
-from livesmith import asking, console, triage_views
-from livesmith.case_inputs import Sources
+from livesmith import console, triage_views
 from livesmith.commands import options
-from livesmith.cve_list import read_list, severities
 from livesmith.session import execute
+from livesmith_cases.input_files import InputFiles
 from livesmith_contracts.codes import ReasonCode, SkipReason
 from livesmith_contracts.inputs import ListEntry
 from livesmith_contracts.triage import Need, Triaged
+from livesmith_kernel import prepared_targets
 from livesmith_kernel.target import DEFAULT_RELEASE, Target
-from livesmith_patcher.outlook import outlook
+from livesmith_patcher.triage import predict_outcome
+from livesmith_resolver import batch_queries
+from livesmith_resolver.inputs.case_inputs import Sources
+from livesmith_resolver.inputs.cve_list import read_list, severities
 from livesmith_resolver.resolve import Resolver
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.errors import Fault, InputError
-from livesmith_runtime.found import Found
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
@@ -58,17 +60,20 @@ def triage(
     settings, sources = load_settings(), Sources(fixes, records, stable_git=stable_git)
     manifest, list_file = read_list(cves)
     releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
-    targets, ratings = [asking.prepared(r, settings) for r in releases], severities(list_file)
+    targets, ratings = (
+        [prepared_targets.prepared(r, settings) for r in releases],
+        severities(list_file),
+    )
     form = Format.JSON if as_json else form
     listed = form is Format.JSON  # no other form has the candidates
 
     async def work() -> list[list[Triaged]]:
-        async with asking.open_resolver(settings, stable_git) as resolver:
+        async with batch_queries.open_resolver(settings, stable_git) as resolver:
             assessor = _Assessor(
                 resolver, sources, targets, offline or confidential, ratings, listed
             )
             with console.Bars().task("triage", len(manifest.entries)) as bar:
-                return await asking.each(manifest.entries, assessor.assess, bar)
+                return await batch_queries.each(manifest.entries, assessor.assess, bar)
 
     rows = triage_views.most_severe_first(execute(work()))
     match form:
@@ -132,14 +137,14 @@ class _Assessor:
             for target in self._targets
         ]
 
-    async def _on(self, target: Target, cve_id: str, found: Found) -> Triaged:
+    async def _on(self, target: Target, cve_id: str, found: InputFiles) -> Triaged:
         kernel = self._kernels[target]
-        question = asking.question(
+        question = batch_queries.question(
             cve_id, kernel, found, self._offline, candidates=self._candidates
         )
         answer = await self._resolver.resolve(question)
         resolution, metadata = answer.resolution, answer.resolution.metadata
-        seen = outlook(resolution, answer.patch, answer.blobs, target)
+        seen = predict_outcome(resolution, answer.patch, answer.blobs, target)
         return Triaged(
             **vars(seen),
             cve_id=cve_id,

@@ -14,9 +14,9 @@ from livesmith.session import DEFAULT_WORKDIR
 from livesmith_contracts.api import Problem, TaskList
 from livesmith_contracts.base import Model
 from livesmith_contracts.codes import ReasonCode
-from livesmith_reporter.api.owner import OwnerToken
+from livesmith_reporter import latest_link
+from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import is_loopback
-from livesmith_runtime import latest
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.settings import load_settings
 
@@ -58,10 +58,10 @@ class Client:
 
     def run_id(self, name: str) -> str:
         """By its id, by the path of its folder, or as `latest`."""
-        if run_id := latest.run_named(name):
+        if run_id := latest_link.run_named(name):
             return run_id
-        if name == latest.LATEST and (run_id := self._latest_run()):
-            latest.require_agreement(DEFAULT_WORKDIR, run_id)
+        if name == latest_link.LATEST and (run_id := self._latest_run()):
+            latest_link.require_agreement(DEFAULT_WORKDIR, run_id)
             return run_id
         raise InputError(
             f"{name} does not name a run.",

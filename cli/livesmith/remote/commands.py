@@ -12,20 +12,20 @@ from typing import Any, TypeVar
 import typer
 from pydantic import ValidationError
 
-from livesmith import console, views
-from livesmith.case_inputs import Sources
+from livesmith import console, run_views
 from livesmith.remote.client import Client
 from livesmith.remote.copy import copy_run
 from livesmith.remote.settings import Remote, refuse_options
 from livesmith.session import DEFAULT_WORKDIR, INTERRUPTED
 from livesmith.submit import Submission, require_writable
+from livesmith_cases.input_files import File
 from livesmith_contracts import api
 from livesmith_contracts.report import CaseSummary, Summary
+from livesmith_reporter import latest_link
 from livesmith_reporter.api.refusals import invalid
 from livesmith_reporter.summary import OPEN
-from livesmith_runtime import latest
+from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.found import File
 
 A = TypeVar("A", bound=api.Asked)
 _POLL_SECONDS = 1
@@ -92,7 +92,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
         client.get(api.TaskList, "/tasks", limit=1)  # a wrong token is found before the upload
         with console.still("submitting the run"):
             run_id = client.post(api.Accepted, "/tasks", asked).task_id
-        latest.point_link(submission.workdir, run_id)
+        latest_link.point_link(submission.workdir, run_id)
         return _follow(client, run_id, submission.workdir)
 
 
@@ -113,9 +113,9 @@ def _follow(client: Client, run_id: str, workdir: Path) -> tuple[Summary, Path]:
         while True:
             pages = list(_pages(client, run_id, since))
             for row in (row for page in pages for row in page.cases):
-                if shown.get(row.folder) != (state := views.state(row)).plain:
+                if shown.get(row.folder) != (state := run_views.state(row)).plain:
                     shown[row.folder] = state.plain
-                    console.say(views.line(row, state))
+                    console.say(run_views.line(row, state))
             if pages[0].state == "finished":
                 with console.still("copying the run's folder"):
                     return copy_run(client, run_id, workdir), workdir / run_id

@@ -16,8 +16,8 @@ from livesmith_kernel.c.name_search import files, spelling
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.tokens import is_name, tokenize, without_comments
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX, Target, UnitKind
+from livesmith_kernel.target_facts import survey_of
 
 DEFINITIONS = (Kind.FUNCTION, Kind.MACRO, Kind.VARIABLE)
 # A function with one of these shares a section only for the sake of stack traces or of modpost.

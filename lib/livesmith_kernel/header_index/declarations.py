@@ -9,7 +9,6 @@ from functools import cache
 from itertools import pairwise, product
 from math import prod
 
-from livesmith_kernel.header_index.cutting import Endings
 from livesmith_kernel.header_index.directives import (
     CLOSER,
     Macro,
@@ -19,6 +18,7 @@ from livesmith_kernel.header_index.directives import (
     tokenize,
 )
 from livesmith_kernel.header_index.items import DIRECTIVE_MARK
+from livesmith_kernel.header_index.top_level_pieces import Endings
 
 _MAX_STEPS = 3000
 _ATTRIBUTES = {"__attribute__", "__attribute", "_Alignas"}

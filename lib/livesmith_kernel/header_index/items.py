@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from livesmith_kernel.header_index.cutting import Piece
 from livesmith_kernel.header_index.directives import BRANCHING, Directive, without_directives
+from livesmith_kernel.header_index.top_level_pieces import Piece
 
 DIRECTIVE_MARK = "@"
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from livesmith_kernel.c import includes
 from livesmith_kernel.header_index import store
 from livesmith_kernel.header_index.conditions import EVERY, certain_branches
-from livesmith_kernel.header_index.cutting import Cut, Endings, Piece, cut
 from livesmith_kernel.header_index.directives import Macro, without_directives, words
 from livesmith_kernel.header_index.items import Kind, items
-from livesmith_kernel.header_index.pasting import Pasted, Pasting, Shapes, fits_all, is_shape
 from livesmith_kernel.header_index.sources import Source, Sources
 from livesmith_kernel.header_index.store import Row
+from livesmith_kernel.header_index.token_pasting import Pasted, Pasting, Shapes, fits_all, is_shape
+from livesmith_kernel.header_index.top_level_pieces import Cut, Endings, Piece, cut
 from livesmith_kernel.target import Target
 
 _SYSTEM_HEADERS = ("<stdio.h>", "<stdlib.h>")

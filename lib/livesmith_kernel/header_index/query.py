@@ -7,7 +7,6 @@ from functools import cache
 
 from livesmith_kernel.apply import Application
 from livesmith_kernel.header_index.conditions import EVERY, branch_units
-from livesmith_kernel.header_index.cutting import cut
 from livesmith_kernel.header_index.declarations import Reader, Reading
 from livesmith_kernel.header_index.directives import (
     Directive,
@@ -19,6 +18,7 @@ from livesmith_kernel.header_index.directives import (
 from livesmith_kernel.header_index.include_guards import IncludeGuards
 from livesmith_kernel.header_index.items import Item, Kind, items
 from livesmith_kernel.header_index.store import Index
+from livesmith_kernel.header_index.top_level_pieces import cut
 from livesmith_kernel.target import Target, Unit
 
 
@@ -32,7 +32,7 @@ def suspects(index: Index, target: Target, application: Application) -> list[Uni
     return [unit for unit in target.reach(application.changed) if found >> places[unit] & 1]
 
 
-class Spread:
+class Propagation:
     """The units in which each name may mean something else, and those that this makes suspects."""
 
     def __init__(self, index: Index, reader: Reader) -> None:
@@ -134,7 +134,7 @@ class _Patch:
             self._added[macro.name] += [macro] if macro.units else []
         self._readers = Reader(index.macros), Reader(self._macros_after)
         self._either = Reader(self._macros_either_way)
-        self._spread = Spread(index, self._either)
+        self._propagation = Propagation(index, self._either)
 
     def _defined(self, name: str) -> tuple[int, int]:
         """What holds both before the patch and after it."""
@@ -159,11 +159,11 @@ class _Patch:
 
     def suspects(self) -> int:
         for path in self._others:
-            self._spread.suspects |= self._index.file(path)[0]
+            self._propagation.suspects |= self._index.file(path)[0]
         for path, (old, new) in self._headers.items():
             units, _ = self._index.file(path)
             if not (self._cut(old, units) and self._cut(new, units)):
-                self._spread.suspects |= units
+                self._propagation.suspects |= units
                 continue
             unchanged = _unchanged(old.items, new.items)
             for side, kept, reader in zip((old, new), unchanged, self._readers, strict=True):
@@ -172,8 +172,8 @@ class _Patch:
                         self._change(path, side, item, kept, reader)
             gone = {item.code for item in old.items if item.kind is Kind.CODE and item.units}
             gone -= {item.code for item in new.items}
-            self._spread.removed |= {(path, code) for code in gone}
-        return self._spread.follow()
+            self._propagation.removed |= {(path, code) for code in gone}
+        return self._propagation.follow()
 
     def _cut(self, side: _Text, units: int) -> bool:
         if not side.readable:
@@ -184,19 +184,21 @@ class _Patch:
         found = cut(side.text, side.directives, taken, c_units, endings, unbalanced)
         side.items = sorted(items(side.directives, found.pieces, taken))
         if not found.closed:
-            self._spread.suspects |= units
+            self._propagation.suspects |= units
         return True
 
     def _change(self, path: str, side: _Text, item: Item, kept: set[Item], reader: Reader) -> None:
-        spread = self._spread
+        propagation = self._propagation
         if item.kind in (Kind.DEFINE, Kind.UNDEF):
             macro = Macro.parse(item.text, item.units)
-            spread.change(macro.name, item.units, as_macro=True)
+            propagation.change(macro.name, item.units, as_macro=True)
             if not macro.balanced or not macro.words.isdisjoint(self._index.unbalanced):
-                spread.suspects |= item.units
+                propagation.suspects |= item.units
         elif item.kind is Kind.CODE:
-            spread.suspects |= item.units & self._index.file(path)[1]
-            spread.declare(reader.read(item.code, item.units & ~spread.suspects), item.units)
+            propagation.suspects |= item.units & self._index.file(path)[1]
+            propagation.declare(
+                reader.read(item.code, item.units & ~propagation.suspects), item.units
+            )
         elif item.kind is Kind.INCLUDE:
             earlier = (
                 side.at(other)
@@ -205,9 +207,9 @@ class _Patch:
                 if _is_read_with(other, item, side)
             )
             if not self._guards.does_nothing(path, side.at(item), earlier, item.units):
-                spread.suspects |= item.units
+                propagation.suspects |= item.units
         elif item.kind is Kind.OPAQUE:
-            spread.suspects |= item.units
+            propagation.suspects |= item.units
 
 
 def _is_read_with(earlier: Item, item: Item, side: _Text) -> bool:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from livesmith_kernel.header_index.directives import Macro
 from livesmith_kernel.header_index.items import Kind
-from livesmith_kernel.header_index.pasting import Shapes
 from livesmith_kernel.header_index.sources import Definitions
+from livesmith_kernel.header_index.token_pasting import Shapes
 from livesmith_runtime import files
 
 _TABLES = """

@@ -19,7 +19,7 @@ from livesmith_kernel.line_code.machine_flow import (
     blocks_of,
 )
 from livesmith_kernel.line_code.placement import Placed
-from livesmith_kernel.line_code.places import Relocatable, place
+from livesmith_kernel.line_code.section_offsets import Relocatable, place
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Sign
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from livesmith_kernel.binary import dwarf_entries as entries
 from livesmith_kernel.binary.dwarf_entries import constant_at, end_of, entry_at, number_at
-from livesmith_kernel.line_code.places import Relocatable, offset_of, section_of
+from livesmith_kernel.line_code.section_offsets import Relocatable, offset_of, section_of
 
 _WANTED = (
     *(entries.SIBLING, entries.LOW_PC, entries.HIGH_PC, entries.RANGES),

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from livesmith_kernel.line_code.places import Relocatable, offset_of, place, section_of
+from livesmith_kernel.line_code.section_offsets import Relocatable, offset_of, place, section_of
 from livesmith_runtime import confinement, process
 
 _PREFIXES = r"(?:(?:lock|rep[nez]*|[cd]s|data16|notrack|bnd|rex[.\w]*) +)*"

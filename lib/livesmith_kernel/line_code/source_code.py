@@ -8,11 +8,11 @@ from livesmith_contracts.exercise import Code, Span
 from livesmith_kernel.c.items import unnested
 from livesmith_kernel.c.statements import is_declaration
 from livesmith_kernel.c.tokens import is_name, tokenize
-from livesmith_kernel.line_code import witnesses
+from livesmith_kernel.line_code import evidence_instructions
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction
+from livesmith_kernel.line_code.evidence_instructions import Witnesses
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Walk
-from livesmith_kernel.line_code.witnesses import Witnesses
 
 _VARIABLE = re.compile(r"(?!(?:if|while|switch|sizeof|true|false)$)[a-z_]\w*")
 
@@ -39,15 +39,15 @@ class SourceCode:
             return None if self._has_more else Code()
         if self._is_optional(node, line):
             return self._of_operand(node, line)
-        starts, partial = self._witnessed(witnesses.of_statement, node)
+        starts, partial = self._witnessed(evidence_instructions.of_statement, node)
         return _code([*self._own([node]), *starts], starts, partial) if starts else None
 
     def of_branch(self, check: int) -> Code:
-        spans, partial = self._witnessed(witnesses.of_branch, check)
+        spans, partial = self._witnessed(evidence_instructions.of_branch, check)
         return _code(spans, (), partial) if spans else Code()
 
     def of_function(self) -> Code:
-        starts, partial = self._witnessed(witnesses.of_function, HEAD)
+        starts, partial = self._witnessed(evidence_instructions.of_function, HEAD)
         if not starts:
             return Code(partial=partial)
         return _code([*self._own(self._seen), *starts], starts, partial)
@@ -128,7 +128,7 @@ class SourceCode:
             if sign.line == line and sign in walk.certain
         ]
         if (way := self._way_after_all(node, line)) is not None:
-            spans += self._witnessed(witnesses.of_statement, way)[0]
+            spans += self._witnessed(evidence_instructions.of_statement, way)[0]
         return _code(spans, (), partial=True) if spans else None
 
     def _way_after_all(self, node: int, line: int) -> int | None:

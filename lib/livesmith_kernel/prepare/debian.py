@@ -7,7 +7,7 @@ from pathlib import Path
 from livesmith_kernel.prepare import finish, packages
 from livesmith_kernel.prepare.packages import Package
 from livesmith_kernel.prepare.progress import Advance, Progress
-from livesmith_kernel.prepare.workshop import Workshop, move, workshop
+from livesmith_kernel.prepare.staging import StagingFolder, move, staging_folder
 from livesmith_kernel.target import Target, find, parse_config
 from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
@@ -49,68 +49,68 @@ async def prepare(
     if not packages.is_pinned(f"linux-image-{release}"):
         await installed.wait()  # which also updates apt's lists
     parts = await locate(release)
-    async with workshop(release, settings, progress) as shop:
+    async with staging_folder(release, settings, progress) as staging:
         if target := find(settings.cache, release):
             return target
-        maker = _Maker(shop, release, parts)
+        maker = _Maker(staging, release, parts)
         await maker.unpack("headers")
         finish.refuse_unpatchable(parse_config((maker.headers / ".config").read_text()))
         await process.together(
             maker.make_tree(installed), maker.make_binaries(installed), maker.unpack("image")
         )
         versions = {package.name: package.version for package in parts.values()}
-        return await finish.finish(shop, release, "debian", parts["source"].sha256, versions)
+        return await finish.finish(staging, release, "debian", parts["source"].sha256, versions)
 
 
 class _Maker:
-    def __init__(self, shop: Workshop, release: str, parts: dict[str, Package]) -> None:
-        self._shop = shop
+    def __init__(self, staging: StagingFolder, release: str, parts: dict[str, Package]) -> None:
+        self._staging = staging
         self._release = release
         self._parts = parts
-        self.headers = shop.unpacked / f"headers/usr/src/linux-headers-{release}"
+        self.headers = staging.unpacked / f"headers/usr/src/linux-headers-{release}"
 
     async def unpack(self, part: str) -> None:
-        shop, name = self._shop, f"unpack the {part} package"
-        if shop.is_done(name):
+        staging, name = self._staging, f"unpack the {part} package"
+        if staging.is_done(name):
             return
-        file = await packages.download(self._parts[part], shop.settings, shop.progress)
+        file = await packages.download(self._parts[part], staging.settings, staging.progress)
 
         async def work(_: Advance) -> None:
             if part == "source":
-                await packages.unpack_source(file, shop.tree)
+                await packages.unpack_source(file, staging.tree)
             else:
-                await packages.unpack(file, shop.unpacked / part, urgent=part == "headers")
-                self._take(part, shop.unpacked / part)
+                await packages.unpack(file, staging.unpacked / part, urgent=part == "headers")
+                self._take(part, staging.unpacked / part)
 
-        await shop.stage(name, work)
+        await staging.stage(name, work)
 
     def _take(self, part: str, unpacked: Path) -> None:
-        shop, release = self._shop, self._release
+        staging, release = self._staging, self._release
         if part == "image":
-            move(unpacked / f"boot/vmlinuz-{release}", shop.boot_image)
-            move(unpacked / "lib/modules", shop.root / "lib/modules")
+            move(unpacked / f"boot/vmlinuz-{release}", staging.boot_image)
+            move(unpacked / "lib/modules", staging.root / "lib/modules")
         elif part == "debug":
             debug = unpacked / "usr/lib/debug"
-            move(debug / f"boot/vmlinux-{release}", shop.vmlinux)
-            move(debug / f"lib/modules/{release}/kernel", shop.debug_modules)
-            move(debug / f"lib/modules/{release}/vdso", shop.debug_modules / "vdso")
+            move(debug / f"boot/vmlinux-{release}", staging.vmlinux)
+            move(debug / f"lib/modules/{release}/kernel", staging.debug_modules)
+            move(debug / f"lib/modules/{release}/vdso", staging.debug_modules / "vdso")
 
     async def make_binaries(self, installed: asyncio.Event) -> None:
-        shop = self._shop
+        staging = self._staging
         await self.unpack("debug")
         await installed.wait()
-        await finish.refuse_other_compiler(shop)
-        await shop.stage(
+        await finish.refuse_other_compiler(staging)
+        await staging.stage(
             "read the debug information",
-            lambda done: finish.read_debug_information(shop, done),
+            lambda done: finish.read_debug_information(staging, done),
             100,
         )
 
     async def make_tree(self, installed: asyncio.Event) -> None:
         await self.unpack("source")
         await installed.wait()
-        await self._shop.stage("configure the source", self._configure)
+        await self._staging.stage("configure the source", self._configure)
 
     async def _configure(self, _: Advance) -> None:
         hint = "Prepare the target on the Debian release that built it."
-        await finish.configure_as(self.headers, self._shop, self._release, hint)
+        await finish.configure_as(self.headers, self._staging, self._release, hint)

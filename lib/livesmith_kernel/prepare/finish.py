@@ -14,7 +14,7 @@ from livesmith_kernel.binary import elf
 from livesmith_kernel.c import includes
 from livesmith_kernel.prepare import units
 from livesmith_kernel.prepare.progress import Advance
-from livesmith_kernel.prepare.workshop import Workshop
+from livesmith_kernel.prepare.staging import StagingFolder
 from livesmith_kernel.target import UNITS, VMLINUX, Target, TargetInfo, parse_config
 from livesmith_kernel.toolchain import HOST
 from livesmith_runtime import files, process
@@ -60,16 +60,16 @@ async def local_compiler(scratch_pool: Path) -> str:
     return await HOST.compiler(scratch_pool)
 
 
-async def configure_as(headers: Path, shop: Workshop, release: str, hint: str) -> None:
+async def configure_as(headers: Path, staging: StagingFolder, release: str, hint: str) -> None:
     """Prepare the tree with a vendor's config, which the tools here must leave as it is."""
     for name in (".config", "Module.symvers"):
-        shutil.copyfile(headers / name, shop.tree / name)
-    make = ["make", "-s", f"-j{shop.settings.build_jobs}", f"KERNELRELEASE={release}"]
+        shutil.copyfile(headers / name, staging.tree / name)
+    make = ["make", "-s", f"-j{staging.settings.build_jobs}", f"KERNELRELEASE={release}"]
     for goal in ("olddefconfig", "modules_prepare"):
         env = kbuild.FIXED_IDENTITY
-        await shop.toolchain.run([*make, goal], cwd=shop.tree, env=env, timeout=1800)
+        await staging.toolchain.run([*make, goal], cwd=staging.tree, env=env, timeout=1800)
     theirs = effective_config((headers / ".config").read_text())
-    ours = effective_config((shop.tree / ".config").read_text())
+    ours = effective_config((staging.tree / ".config").read_text())
     if drifted := sorted({option for option, _ in theirs.items() ^ ours.items()} - _ABOUT_LIBC):
         raise Fault(
             ReasonCode.COMPILER_MISMATCH,
@@ -78,9 +78,9 @@ async def configure_as(headers: Path, shop: Workshop, release: str, hint: str) -
         )
 
 
-async def refuse_other_compiler(shop: Workshop) -> None:
-    theirs = elf.compiler_of(shop.vmlinux)
-    ours = await shop.toolchain.compiler(shop.settings.cache / "scratch")
+async def refuse_other_compiler(staging: StagingFolder) -> None:
+    theirs = elf.compiler_of(staging.vmlinux)
+    ours = await staging.toolchain.compiler(staging.settings.cache / "scratch")
     if theirs != ours:
         raise Fault(
             ReasonCode.COMPILER_MISMATCH,
@@ -89,12 +89,12 @@ async def refuse_other_compiler(shop: Workshop) -> None:
         )
 
 
-async def read_debug_information(shop: Workshop, advance: Advance) -> None:
+async def read_debug_information(staging: StagingFolder, advance: Advance) -> None:
     """Needs only vmlinux and the modules, so it can run while the tree is being prepared."""
     modules = sorted(
-        path for path in shop.debug_modules.rglob("*") if path.suffix in (".ko", ".so")
+        path for path in staging.debug_modules.rglob("*") if path.suffix in (".ko", ".so")
     )
-    batches = [[shop.vmlinux]] + [
+    batches = [[staging.vmlinux]] + [
         modules[start : start + _MODULES_A_BATCH]
         for start in range(0, len(modules), _MODULES_A_BATCH)
     ]
@@ -106,10 +106,12 @@ async def read_debug_information(shop: Workshop, advance: Advance) -> None:
             listed.update(await units.compile_units(batch))
             advance(100 * len(listed) // (len(modules) + 1))
 
-    await process.together(*(work() for _ in range(shop.settings.build_jobs)))
+    await process.together(*(work() for _ in range(staging.settings.build_jobs)))
     names = {}
-    for path in (shop.vmlinux, *modules):
-        parent = VMLINUX if path == shop.vmlinux else str(path.relative_to(shop.debug_modules))
+    for path in (staging.vmlinux, *modules):
+        parent = (
+            VMLINUX if path == staging.vmlinux else str(path.relative_to(staging.debug_modules))
+        )
         if not listed[path]:
             # Its sources would pass for not compiled, and their CVEs would be skipped.
             raise Fault(
@@ -118,50 +120,50 @@ async def read_debug_information(shop: Workshop, advance: Advance) -> None:
                 hint="Use the kernel's unstripped debug package, or build it with DWARF.",
             )
         names[parent] = listed[path]
-    files.write_atomically(shop.unpacked / "units.json", json.dumps(names).encode())
+    files.write_atomically(staging.unpacked / "units.json", json.dumps(names).encode())
 
 
 async def finish(
-    shop: Workshop, release: str, kind: str, source_digest: str, packages: dict[str, str]
+    staging: StagingFolder, release: str, kind: str, source_digest: str, packages: dict[str, str]
 ) -> Target:
     def index() -> None:
-        names = json.loads((shop.unpacked / "units.json").read_bytes())
-        found = units.units_of(shop.tree, names)
-        graph = includes.scan(shop.tree, (unit.path for unit in found))
-        files.write_atomically(shop.units_file, UNITS.dump_json(found))
-        files.write_atomically(shop.includes_file, json.dumps(graph).encode())
+        names = json.loads((staging.unpacked / "units.json").read_bytes())
+        found = units.units_of(staging.tree, names)
+        graph = includes.scan(staging.tree, (unit.path for unit in found))
+        files.write_atomically(staging.units_file, UNITS.dump_json(found))
+        files.write_atomically(staging.includes_file, json.dumps(graph).encode())
 
     async def record(_: Advance) -> None:
-        await process.run(["depmod", "--basedir", shop.root, release], timeout=600)
-        recorded = await kbuild.record_environment(shop.tree, release, shop.toolchain)
-        shop.kbuild_file.write_bytes(recorded)
+        await process.run(["depmod", "--basedir", staging.root, release], timeout=600)
+        recorded = await kbuild.record_environment(staging.tree, release, staging.toolchain)
+        staging.kbuild_file.write_bytes(recorded)
 
     await process.together(
-        shop.stage("index the source", lambda _: process.in_thread(index)),
-        shop.stage("record Kbuild's settings", record),
+        staging.stage("index the source", lambda _: process.in_thread(index)),
+        staging.stage("record Kbuild's settings", record),
     )
-    build_id = elf.build_id_of(shop.vmlinux)
-    banner = _banner(shop.vmlinux)
+    build_id = elf.build_id_of(staging.vmlinux)
+    banner = _banner(staging.vmlinux)
     if build_id is None or banner.split()[2:3] != [release]:
         raise Fault(
             ReasonCode.KERNEL_MISMATCH,
             f"This vmlinux has no build id, or is not {release}.",
-            hint=f"Delete {shop.folder} and prepare the target again.",
+            hint=f"Delete {staging.folder} and prepare the target again.",
         )
-    config = effective_config((shop.tree / ".config").read_text())
-    symvers = (shop.tree / "Module.symvers").read_text()
+    config = effective_config((staging.tree / ".config").read_text())
+    symvers = (staging.tree / "Module.symvers").read_text()
     parts = [release, build_id, source_digest, json.dumps(config, sort_keys=True), symvers]
     pin = TargetPin(
         release=release,
         fingerprint=digest("\n".join(parts).encode()),
         kind=kind,
         build_id=build_id,
-        compiler=elf.compiler_of(shop.vmlinux),
+        compiler=elf.compiler_of(staging.vmlinux),
         packages=packages,
     )
-    info = TargetInfo(pin=pin, banner=banner, stage_seconds=shop.stage_seconds())
-    files.write_atomically(shop.info_file, info.to_json())
-    return shop.deliver(release)
+    info = TargetInfo(pin=pin, banner=banner, stage_seconds=staging.stage_seconds())
+    files.write_atomically(staging.info_file, info.to_json())
+    return staging.deliver(release)
 
 
 def _banner(vmlinux: Path) -> str:

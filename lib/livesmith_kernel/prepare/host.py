@@ -13,7 +13,7 @@ from typing import Any
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Held, Progress
-from livesmith_kernel.prepare.workshop import check_cache_path
+from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.tools import Tools
 from livesmith_runtime import confinement, files, process
 from livesmith_runtime.errors import Fault

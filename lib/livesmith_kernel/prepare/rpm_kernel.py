@@ -12,7 +12,7 @@ from livesmith_kernel.prepare import finish, rpm_modules, rpm_source, rpms
 from livesmith_kernel.prepare.progress import Advance, Progress
 from livesmith_kernel.prepare.rpm_set import RpmSet, release_of
 from livesmith_kernel.prepare.rpms import Rpm
-from livesmith_kernel.prepare.workshop import Workshop, move, workshop
+from livesmith_kernel.prepare.staging import StagingFolder, move, staging_folder
 from livesmith_kernel.target import Target, find, parse_config
 from livesmith_kernel.toolchain import Toolchain
 from livesmith_runtime import files, process
@@ -47,7 +47,7 @@ async def prepare(
             f"These RPMs are of {release}, not of {expected}.",
             hint="Give that kernel's RPMs, or leave the release out.",
         )
-    async with workshop(f"rpm-{versions['digest'][:16]}", settings, progress) as shop:
+    async with staging_folder(f"rpm-{versions['digest'][:16]}", settings, progress) as staging:
         if target := find(settings.cache, release):
             if target.pin.packages != versions:
                 raise InputError(
@@ -55,13 +55,13 @@ async def prepare(
                     hint=f"To replace it, delete {target.folder}.",
                 )
             return target
-        maker = _Maker(shop, release, parts)
+        maker = _Maker(staging, release, parts)
         try:
             await maker.make()
         except InputError:  # trying these again would end the same way
-            await process.in_thread(shutil.rmtree, shop.folder, ignore_errors=True)
+            await process.in_thread(shutil.rmtree, staging.folder, ignore_errors=True)
             raise
-        return await finish.finish(shop, release, toolchain.RPM, parts.source.digest, versions)
+        return await finish.finish(staging, release, toolchain.RPM, parts.source.digest, versions)
 
 
 def _needed(file: Path, rpm: Rpm) -> Path:
@@ -87,38 +87,40 @@ async def toolchain_for(devel: Rpm, unpacked: Path, settings: Settings) -> Toolc
 
 
 class _Maker:
-    def __init__(self, shop: Workshop, release: str, parts: RpmSet) -> None:
-        self._shop = shop
+    def __init__(self, staging: StagingFolder, release: str, parts: RpmSet) -> None:
+        self._staging = staging
         self._release = release
         self._parts = parts
-        self._devel = shop.unpacked / f"devel/usr/src/kernels/{release}"
-        self._modules = shop.root / f"lib/modules/{release}"
-        self._debug = shop.unpacked / f"debuginfo/usr/lib/debug/lib/modules/{release}"
+        self._devel = staging.unpacked / f"devel/usr/src/kernels/{release}"
+        self._modules = staging.root / f"lib/modules/{release}"
+        self._debug = staging.unpacked / f"debuginfo/usr/lib/debug/lib/modules/{release}"
 
     async def make(self) -> None:
-        shop, devel = self._shop, self._parts.devel
-        await shop.stage("unpack kernel-devel", lambda _: devel.unpack(shop.unpacked / "devel"))
+        staging, devel = self._staging, self._parts.devel
+        await staging.stage(
+            "unpack kernel-devel", lambda _: devel.unpack(staging.unpacked / "devel")
+        )
         for name in ("Makefile", "Module.symvers"):
             _needed(self._devel / name, devel)
-        found = await toolchain_for(devel, shop.unpacked / "devel", shop.settings)
-        shop.toolchain = found.seeing(write=[shop.tree])
-        shop.progress.say(f"The kernel's compiler is {found}.")
-        await shop.stage("unpack the kernel", self._unpack_kernel)
+        found = await toolchain_for(devel, staging.unpacked / "devel", staging.settings)
+        staging.toolchain = found.seeing(write=[staging.tree])
+        staging.progress.say(f"The kernel's compiler is {found}.")
+        await staging.stage("unpack the kernel", self._unpack_kernel)
         await process.together(self._make_tree(), self._make_binaries())
-        await shop.stage("configure the source", self._configure)
-        await shop.stage("compile the vDSO", self._compile_vdso)
-        await shop.stage(
+        await staging.stage("configure the source", self._configure)
+        await staging.stage("compile the vDSO", self._compile_vdso)
+        await staging.stage(
             "read the debug information",
-            lambda advance: finish.read_debug_information(shop, advance),
+            lambda advance: finish.read_debug_information(staging, advance),
             100,
         )
 
     async def _unpack_kernel(self, _: Advance) -> None:
-        shop, kernel = self._shop, self._parts.binaries[0]
+        staging, kernel = self._staging, self._parts.binaries[0]
         for rpm in self._parts.binaries:
-            await rpm.unpack(shop.unpacked / "kernel")
-        modules = shop.unpacked / f"kernel/lib/modules/{self._release}"
-        move(_needed(modules / "vmlinuz", kernel), shop.boot_image)
+            await rpm.unpack(staging.unpacked / "kernel")
+        modules = staging.unpacked / f"kernel/lib/modules/{self._release}"
+        move(_needed(modules / "vmlinuz", kernel), staging.boot_image)
         move(modules, self._modules)
         config = _needed(self._modules / "config", kernel).read_bytes()
         same = config == (self._devel / ".config").read_bytes()
@@ -137,26 +139,26 @@ class _Maker:
             )
 
     async def _make_binaries(self) -> None:
-        shop = self._shop
-        await shop.stage("unpack kernel-debuginfo", self._unpack_debuginfo)
-        await finish.refuse_other_compiler(shop)
-        await shop.stage(
+        staging = self._staging
+        await staging.stage("unpack kernel-debuginfo", self._unpack_debuginfo)
+        await finish.refuse_other_compiler(staging)
+        await staging.stage(
             "join the modules with their debug information",
             lambda advance: rpm_modules.join(
                 self._modules / "kernel",
                 self._debug / "kernel",
-                shop.debug_modules,
-                shop.settings.build_jobs,
+                staging.debug_modules,
+                staging.settings.build_jobs,
                 advance,
             ),
             100,
         )
 
     async def _unpack_debuginfo(self, _: Advance) -> None:
-        shop, rpm = self._shop, self._parts.debuginfo
-        await rpm.unpack(shop.unpacked / "debuginfo")
-        move(_needed(self._debug / "vmlinux", rpm), shop.vmlinux)
-        build_id, noted = elf.build_id_of(shop.vmlinux), self._devel / "vmlinux.id"
+        staging, rpm = self._staging, self._parts.debuginfo
+        await rpm.unpack(staging.unpacked / "debuginfo")
+        move(_needed(self._debug / "vmlinux", rpm), staging.vmlinux)
+        build_id, noted = elf.build_id_of(staging.vmlinux), self._devel / "vmlinux.id"
         if not build_id or (noted.exists() and noted.read_bytes().strip() != build_id.encode()):
             raise InputError(
                 f"The vmlinux in {rpm.title} is not the one of {self._parts.devel.title}.",
@@ -164,30 +166,30 @@ class _Maker:
             )
 
     async def _make_tree(self) -> None:
-        shop = self._shop
+        staging = self._staging
 
         async def unpack(_: Advance) -> None:
-            await rpm_source.unpack(self._parts.source, shop.unpacked / "source", shop.tree)
-            await process.in_thread(rpm_source.match_with, self._devel, shop.tree)
+            await rpm_source.unpack(self._parts.source, staging.unpacked / "source", staging.tree)
+            await process.in_thread(rpm_source.match_with, self._devel, staging.tree)
 
-        await shop.stage("unpack the source", unpack)
+        await staging.stage("unpack the source", unpack)
 
     async def _configure(self, _: Advance) -> None:
         hint = "Prepare it in the builder image of the distribution's release that built it."
-        await finish.configure_as(self._devel, self._shop, self._release, hint)
+        await finish.configure_as(self._devel, self._staging, self._release, hint)
 
     async def _compile_vdso(self, _: Advance) -> None:
         """No package has its debug information, and its sources must not pass for unused."""
-        shop, folder = self._shop, self._shop.tree / _VDSO
-        make = ["make", "-s", f"-j{shop.settings.build_jobs}", f"KERNELRELEASE={self._release}"]
-        listing = shop.unpacked / "vdso-sources"
+        staging, folder = self._staging, self._staging.tree / _VDSO
+        make = ["make", "-s", f"-j{staging.settings.build_jobs}", f"KERNELRELEASE={self._release}"]
+        listing = staging.unpacked / "vdso-sources"
         if not listing.exists():
             files.write_atomically(listing, "\n".join(map(str, folder.rglob("*"))).encode())
-        await shop.toolchain.run(
-            [*make, f"{_VDSO}/"], cwd=shop.tree, env=kbuild.FIXED_IDENTITY, timeout=1800
+        await staging.toolchain.run(
+            [*make, f"{_VDSO}/"], cwd=staging.tree, env=kbuild.FIXED_IDENTITY, timeout=1800
         )
         for built in folder.glob("*.so.dbg"):
-            move(built, shop.debug_modules / "vdso" / built.stem)
+            move(built, staging.debug_modules / "vdso" / built.stem)
         # A builder's private tree links to every file here, and would write through an object.
         for made in set(folder.rglob("*")) - set(map(Path, listing.read_text().splitlines())):
             made.unlink()

@@ -16,7 +16,7 @@ from livesmith_kernel.cover.solve import Choices
 from livesmith_kernel.patch import FilePatch
 from livesmith_kernel.prepare import copying, finish
 from livesmith_kernel.prepare.progress import Advance, Progress
-from livesmith_kernel.prepare.workshop import Workshop, workshop
+from livesmith_kernel.prepare.staging import StagingFolder, staging_folder
 from livesmith_kernel.target import Target, check_release, find, installed, parse_config
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import Fault, InputError
@@ -90,69 +90,69 @@ async def prepare(
         inputs["cover"] = digest("".join(sorted(map(repr, cover))).encode())
     # A tree that was mended after a failed compile comes back to the same objects.
     key = digest((tree / "Makefile").read_bytes() + inputs["config"].encode())[:16]
-    async with workshop(key, settings, progress) as shop:
+    async with staging_folder(key, settings, progress) as staging:
         for target in installed(settings.cache):
             if target.pin.packages == inputs:
                 return target
-        maker = _Maker(shop)
+        maker = _Maker(staging)
         maker.begin(inputs)
-        shop.record(_READ_STAGE, reading)
-        await shop.stage("copy the source", lambda _: maker.copy(tree))
-        await shop.stage("configure the source", lambda _: maker.configure(config, base, cover))
-        release = (shop.tree / "include/config/kernel.release").read_text().strip()
+        staging.record(_READ_STAGE, reading)
+        await staging.stage("copy the source", lambda _: maker.copy(tree))
+        await staging.stage("configure the source", lambda _: maker.configure(config, base, cover))
+        release = (staging.tree / "include/config/kernel.release").read_text().strip()
         check_release(release)
         if other := find(settings.cache, release):
             raise InputError(
                 f"Another build of {release} is prepared already.",
                 hint=f"Give this one its own CONFIG_LOCALVERSION, or delete {other.folder}.",
             )
-        await shop.stage(COMPILE_STAGE, maker.compile)
-        await shop.stage("collect the binaries", maker.collect)
+        await staging.stage(COMPILE_STAGE, maker.compile)
+        await staging.stage("collect the binaries", maker.collect)
         await process.together(
-            shop.stage("clean the tree", maker.clean),
-            shop.stage(
+            staging.stage("clean the tree", maker.clean),
+            staging.stage(
                 "read the debug information",
-                lambda advance: finish.read_debug_information(shop, advance),
+                lambda advance: finish.read_debug_information(staging, advance),
                 100,
             ),
         )
-        return await finish.finish(shop, release, "source", source_digest, inputs)
+        return await finish.finish(staging, release, "source", source_digest, inputs)
 
 
 class _Maker:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, staging: StagingFolder) -> None:
+        self._staging = staging
 
     async def _make(self, *arguments: str) -> None:
-        shop = self._shop
+        staging = self._staging
         await process.run(
-            ["make", "-s", f"-j{shop.settings.build_jobs}", *arguments],
-            cwd=shop.tree,
+            ["make", "-s", f"-j{staging.settings.build_jobs}", *arguments],
+            cwd=staging.tree,
             # With no folder name in its debug information, a build has one build id anywhere.
             env=kbuild.FIXED_IDENTITY
-            | dict.fromkeys(("KCFLAGS", "KAFLAGS"), f"-ffile-prefix-map={shop.tree}=."),
+            | dict.fromkeys(("KCFLAGS", "KAFLAGS"), f"-ffile-prefix-map={staging.tree}=."),
             timeout=_COMPILE_SECONDS,
         )
 
     def begin(self, inputs: dict[str, str]) -> None:
         """Of an unfinished try with other inputs, keep only the tree, for make to update."""
-        shop = self._shop
-        noted, now = shop.unpacked / "inputs.json", json.dumps(inputs).encode()
+        staging = self._staging
+        noted, now = staging.unpacked / "inputs.json", json.dumps(inputs).encode()
         if not noted.exists() or noted.read_bytes() != now:
-            shop.forget_stages()
-            shop.cover_file.unlink(missing_ok=True)
-            for folder in (shop.root, shop.debug_modules):
+            staging.forget_stages()
+            staging.cover_file.unlink(missing_ok=True)
+            for folder in (staging.root, staging.debug_modules):
                 shutil.rmtree(folder, ignore_errors=True)
             files.write_atomically(noted, now)
 
     async def copy(self, tree: Path) -> None:
-        listing = self._shop.unpacked / "copied.json"
-        await copying.copy(tree, self._shop.tree, listing, lambda: self._make("mrproper"))
+        listing = self._staging.unpacked / "copied.json"
+        await copying.copy(tree, self._staging.tree, listing, lambda: self._make("mrproper"))
 
     async def configure(
         self, config: str, base: str | None, cover: Sequence[Sequence[FilePatch]] = ()
     ) -> None:
-        dot_config = self._shop.tree / ".config"
+        dot_config = self._staging.tree / ".config"
         dot_config.unlink(missing_ok=True)
         if base == MINIMAL:
             await self._only(config)
@@ -175,29 +175,29 @@ class _Maker:
 
     async def _only(self, config: str) -> None:
         """These options, with every other one off that can be."""
-        wanted = self._shop.unpacked / "wanted.config"
+        wanted = self._staging.unpacked / "wanted.config"
         wanted.write_text(config)
         await self._make(f"KCONFIG_ALLCONFIG={wanted}", "allnoconfig")
 
     async def _cover(self, patches: Sequence[Sequence[FilePatch]], start: str) -> None:
-        shop = self._shop
+        staging = self._staging
 
         async def configure(choices: Choices) -> dict[str, str]:
             if choices:
                 lines = (f"CONFIG_{name}={value}" for name, value in choices.items())
                 await self._only("\n".join([start, *lines, ""]))
                 await self._make("olddefconfig")
-            values = parse_config((shop.tree / ".config").read_text())
+            values = parse_config((staging.tree / ".config").read_text())
             return {name.removeprefix("CONFIG_"): value for name, value in values.items()}
 
         refused = [name.removeprefix("CONFIG_") for name in finish.REFUSED]
-        coverage = await plan.cover(shop.tree, patches, configure, refused)
-        files.write_atomically(shop.cover_file, coverage.to_json())
-        shop.progress.say(
+        coverage = await plan.cover(staging.tree, patches, configure, refused)
+        files.write_atomically(staging.cover_file, coverage.to_json())
+        staging.progress.say(
             f"Turned on {len(coverage.options)} options for {len(coverage.files)} files."
         )
         for gap in coverage.gaps:
-            shop.progress.say(str(gap))
+            staging.progress.say(str(gap))
 
     async def compile(self, _: Advance) -> None:
         try:
@@ -215,27 +215,27 @@ class _Maker:
             ) from None
 
     async def collect(self, _: Advance) -> None:
-        shop = self._shop
-        install = (f"INSTALL_MOD_PATH={shop.root}", "INSTALL_MOD_STRIP=1", "DEPMOD=true")
+        staging = self._staging
+        install = (f"INSTALL_MOD_PATH={staging.root}", "INSTALL_MOD_STRIP=1", "DEPMOD=true")
         await self._make(*install, "modules_install")
-        for link in shop.root.glob("lib/modules/*/*"):
+        for link in staging.root.glob("lib/modules/*/*"):
             if link.is_symlink():  # `build` and `source`, which name this folder
                 link.unlink()
-        copies = {shop.tree / "vmlinux": shop.vmlinux}
-        copies[shop.tree / "arch/x86/boot/bzImage"] = shop.boot_image
-        for entry in (shop.tree / "modules.order").read_text().split():
+        copies = {staging.tree / "vmlinux": staging.vmlinux}
+        copies[staging.tree / "arch/x86/boot/bzImage"] = staging.boot_image
+        for entry in (staging.tree / "modules.order").read_text().split():
             module = Path(entry).with_suffix(".ko")
-            copies[shop.tree / module] = shop.debug_modules / module
-        for vdso in shop.tree.glob("arch/x86/entry/vdso/*.so.dbg"):
-            copies[vdso] = shop.debug_modules / "vdso" / vdso.stem
-        copies[shop.tree / "Module.symvers"] = shop.unpacked / "Module.symvers"
+            copies[staging.tree / module] = staging.debug_modules / module
+        for vdso in staging.tree.glob("arch/x86/entry/vdso/*.so.dbg"):
+            copies[vdso] = staging.debug_modules / "vdso" / vdso.stem
+        copies[staging.tree / "Module.symvers"] = staging.unpacked / "Module.symvers"
         for source, destination in copies.items():
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, destination)
 
     async def clean(self, _: Advance) -> None:
         """A builder's private tree links to every file here, and would write through an object."""
-        shop = self._shop
+        staging = self._staging
         await self._make("clean")
         await self._make("modules_prepare")
-        shutil.copyfile(shop.unpacked / "Module.symvers", shop.tree / "Module.symvers")
+        shutil.copyfile(staging.unpacked / "Module.symvers", staging.tree / "Module.symvers")

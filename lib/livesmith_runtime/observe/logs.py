@@ -44,5 +44,5 @@ def configure(log_format: str) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(_Json() if log_format == "json" else text)
     logging.basicConfig(handlers=[handler])
-    for package in ("livesmith_runtime", "livesmith_reporter"):
+    for package in ("livesmith_runtime", "livesmith_cases", "livesmith_reporter"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -8,8 +8,8 @@ from livesmith_advisor import planner
 from livesmith_advisor.classify import FailedAttempt, classify, rule_of
 from livesmith_advisor.endings import after_rewrites
 from livesmith_advisor.knowledge.retriever import retrieve
+from livesmith_advisor.memory.plan_from_memory import reminded
 from livesmith_advisor.memory.reader import Reader
-from livesmith_advisor.memory.remind import reminded
 from livesmith_advisor.model.consult import Consultant
 from livesmith_advisor.model.settings import ModelSettings
 from livesmith_advisor.planner import Situation

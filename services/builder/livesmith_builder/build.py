@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from livesmith_builder import cache, checks, gcc_messages, klp_relocations, kpatch, untrusted
+from livesmith_builder import allowed_files, cache, checks, gcc_messages, klp_relocations, kpatch
+from livesmith_builder.affected_objects import reach_of
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.changed_code import changed_code_in
-from livesmith_builder.reach import reach_of
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import Audit, TraceCause
@@ -110,7 +110,7 @@ class Builder:
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
         parsed = patches.parse(patches.to_text(job.patch))
-        if finding := untrusted.refusal(parsed):
+        if finding := allowed_files.refusal(parsed):
             return BuildResult(_said(finding), finding=finding)
         application = await process.in_thread(apply, parsed, job.target.read)
         if not application.clean:

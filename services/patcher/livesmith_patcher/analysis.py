@@ -21,14 +21,14 @@ from livesmith_kernel.c.changes import C_SUFFIXES, Change, changes
 from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.tokens import is_name
 from livesmith_kernel.patch import FilePatch, parse
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
-from livesmith_patcher import spread, units
-from livesmith_patcher.fit import Fit, fit
+from livesmith_kernel.target_facts import survey_of
+from livesmith_patcher import affected_functions, units
+from livesmith_patcher.affected_functions import Edit
 from livesmith_patcher.locate import Located, locate
-from livesmith_patcher.options import unknown_options
 from livesmith_patcher.relevance import Relevance, relevance
-from livesmith_patcher.spread import Edit
+from livesmith_patcher.target_status import TargetMatch, fit
+from livesmith_patcher.unknown_options import unknown_options
 
 _SETTLED = (TargetStatus.NOT_COMPILED, TargetStatus.ALREADY_FIXED, TargetStatus.NOT_AFFECTED)
 
@@ -80,7 +80,7 @@ def analyze(
     masking = _masking(found, applied, compiled, target)
     found = found if masking else _without_dead_code(found, edits, files)
     live = [edit for edit in edits if edit.unit.target_context.status not in _SETTLED]
-    affected = spread.affected_functions(live, applied, target) if list_affected else ()
+    affected = affected_functions.affected_functions(live, applied, target) if list_affected else ()
     listed = tuple(_with_unknown_calls(edits, target))
     ir = PatchIR(
         files=tuple(_file(path, patches, file) for path, file in files.items()),
@@ -102,7 +102,7 @@ def analyze(
 
 
 def _masking(
-    found: Fit, applied: Application, compiled: Sequence[str], target: Target
+    found: TargetMatch, applied: Application, compiled: Sequence[str], target: Target
 ) -> tuple[Finding, ...]:
     if found.status is not TargetStatus.APPLIES:
         return ()
@@ -173,12 +173,16 @@ def _names(change: Change) -> frozenset[str]:
 
 def _with_binary(edit: Edit, number: int, target: Target) -> Edit:
     unit = edit.unit
-    tags = unit.risk_tags + spread.binary_tags(unit.name, spread.copies_of(unit, target))
+    tags = unit.risk_tags + affected_functions.binary_tags(
+        unit.name, affected_functions.copies_of(unit, target)
+    )
     update = {"change_id": f"CU-{number:03}", "risk_tags": tags}
     return replace(edit, unit=unit.model_copy(update=update))
 
 
-def _without_dead_code(found: Fit, edits: Sequence[Edit], files: Mapping[str, Relevance]) -> Fit:
+def _without_dead_code(
+    found: TargetMatch, edits: Sequence[Edit], files: Mapping[str, Relevance]
+) -> TargetMatch:
     """A fix whose every change to code is in a file or an #if branch that is not compiled."""
     dead = [e.unit for e in edits if e.unit.target_context.status is TargetStatus.NOT_COMPILED]
     if found.status is not TargetStatus.APPLIES or len(dead) < len(edits):
@@ -196,7 +200,7 @@ def _with_unknown_calls(edits: Sequence[Edit], target: Target) -> Iterator[Chang
     declared = {word for e in edits if not e.unit.function for word in e.unit.touched_symbols}
     declared |= {edit.unit.name for edit in edits}
     live = [edit.unit for edit in edits if edit.unit.target_context.status not in _SETTLED]
-    unknown = spread.unknown_calls(live, declared, target)
+    unknown = affected_functions.unknown_calls(live, declared, target)
     for unit in (edit.unit for edit in edits):
         if missing := unknown.get(unit.change_id):
             context = unit.target_context.model_copy(update={"missing_symbols": missing})
@@ -210,7 +214,11 @@ def _functions(listed: Sequence[ChangeUnit], target: Target) -> tuple[PatchedFun
     found = {}
     for unit in listed:
         if unit.function:
-            copies = spread.copies_of(unit, target) if RiskTag.INLINED in unit.risk_tags else ()
+            copies = (
+                affected_functions.copies_of(unit, target)
+                if RiskTag.INLINED in unit.risk_tags
+                else ()
+            )
             found[unit.file, unit.function] = PatchedFunction(
                 name=unit.function,
                 file=unit.file,

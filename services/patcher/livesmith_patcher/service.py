@@ -28,11 +28,11 @@ from livesmith_kernel.patch import PatchError, to_bytes, to_text
 from livesmith_kernel.target import Targets
 from livesmith_patcher.analysis import Analysis, Hints, analyze
 from livesmith_patcher.briefing import briefing
-from livesmith_patcher.named_files import without_patch
-from livesmith_patcher.outlook import fix_intent
+from livesmith_patcher.files_in_record import without_patch
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.state.callbacks import joined
 from livesmith_patcher.rounds import Rewrote, next_round
+from livesmith_patcher.triage import fix_intent
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
 from livesmith_runtime import capacity, subprocess_pool
 from livesmith_runtime.job import Job, ToolUse

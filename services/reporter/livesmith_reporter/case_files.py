@@ -2,22 +2,22 @@
 
 import json
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import Attempt, Case
+from livesmith_contracts.caveats import caveats
 from livesmith_contracts.events import ApplyFailed, BuildSucceeded
 from livesmith_contracts.exercise import LineEvidence
 from livesmith_contracts.report import BundleManifest
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
-from livesmith_reporter.caveats import caveats
 from livesmith_reporter.exercise_page import exercise_page
 from livesmith_reporter.reason_page import reason_page
 from livesmith_reporter.review_page import review_page
 from livesmith_runtime.blobs import Blobs
-from livesmith_runtime.runs import Member, Run
 
 Files = dict[str, bytes | Blob]
 _RAW_RECORDS = {

@@ -1,6 +1,7 @@
 """line_evidence.md, and the parts of it that a candidate's review page has too."""
 
 from livesmith_contracts.case import Case
+from livesmith_contracts.caveats import never_ran
 from livesmith_contracts.exercise import Exercise, LineEvidence, WorkloadRun
 from livesmith_reporter.marked_diff import with_gutter
 from livesmith_reporter.markup import WHOLE, block, page, paragraphs, table, text
@@ -25,13 +26,6 @@ def counted(exercise: Exercise) -> str:
         f"{lines.no_code} had no code. Comments, blank lines and removed lines are not counted."
         f"{_METHODS[exercise.method] if exercise.method else ''}"
     )
-
-
-def never_ran(exercise: Exercise | None) -> str | None:
-    if not (exercise and exercise.generated_not_run):
-        return None
-    names = ", ".join(exercise.generated_not_run)
-    return f"Code that livesmith generated was not seen to run: {names}."
 
 
 def differing(exercise: Exercise | None) -> list[WorkloadRun]:

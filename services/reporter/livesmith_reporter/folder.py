@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.base import Blob
 from livesmith_contracts.events import CaseRef
@@ -20,7 +21,6 @@ from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.bus import BUS_ERRORS, Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.files import write_atomically
-from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.text import first_few
 
 logger = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import ReasonCode, Service
 from livesmith_contracts.events import CaseRef
@@ -19,7 +20,6 @@ from livesmith_runtime.files import NO_ROOM
 from livesmith_runtime.log import Author
 from livesmith_runtime.observe import spans, tracing
 from livesmith_runtime.queues import listening
-from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.settings import Settings
 
 _POLL_SECONDS = 2

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.case import Attempt, Case, Transition
+from livesmith_contracts.caveats import caveats
 from livesmith_contracts.codes import FailureCategory, ReasonCode, Stage, Status
 from livesmith_contracts.decisions import Outcome
 from livesmith_contracts.events import AttemptPrepared, BuildSucceeded
@@ -23,9 +25,7 @@ from livesmith_contracts.report import (
 )
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice
-from livesmith_reporter.caveats import caveats
 from livesmith_reporter.rounds import Rewriting, failure_of
-from livesmith_runtime.runs import Member, Run
 from livesmith_runtime.text import one_line
 
 _BUNDLE_AGAIN = " A bundle is never retried: ask for it again with `livesmith bundle`."

@@ -2,8 +2,8 @@
 
 from livesmith_contracts import layout
 from livesmith_contracts.case import Case
-from livesmith_reporter import beside, exercise_page, reason_page
-from livesmith_reporter.caveats import caveats
+from livesmith_contracts.caveats import caveats, never_ran
+from livesmith_reporter import exercise_page, reason_page, side_by_side
 from livesmith_reporter.marked_diff import with_gutter
 from livesmith_reporter.markup import WHOLE, block, bullets, page, paragraphs, table, text
 from livesmith_reporter.report import Documents, title_of
@@ -12,7 +12,7 @@ from livesmith_reporter.report import Documents, title_of
 def review_page(case: Case, documents: Documents, upstream: bytes, rewrite: bytes) -> bytes:
     assert case.candidate is not None
     title = title_of(documents.resolution)
-    exercise, unrun = case.exercise, exercise_page.never_ran(case.exercise)
+    exercise, unrun = case.exercise, never_ran(case.exercise)
     head = paragraphs(
         [f"# Review {case.ref.name} for {text(case.submitted.target.release)}"],
         [text(title)] if title else [],
@@ -101,7 +101,7 @@ def _beside(documents: Documents, upstream: bytes, rewrite: bytes) -> list[str]:
             f"[the rewrite](../{layout.CANDIDATE_PATCH})."
         ]
     ]
-    for pair in beside.pairs(upstream, rewrite):
+    for pair in side_by_side.pairs(upstream, rewrite):
         names = dict.fromkeys(filter(None, (pair.upstream_path, pair.rewrite_path)))
         parts.append([f"### {text(', here '.join(names))}"])
         if pair.upstream_path is None:
@@ -111,7 +111,7 @@ def _beside(documents: Documents, upstream: bytes, rewrite: bytes) -> list[str]:
         elif pair.rewrite_path is None:
             parts.append(["**The rewrite does not change this file.**"])
         if pair.is_cut:
-            parts.append([f"**Only {beside.MAX_LINES} lines are shown. Read the patches.**"])
+            parts.append([f"**Only {side_by_side.MAX_LINES} lines are shown. Read the patches.**"])
         parts.append(block(pair.columns()))
     return paragraphs(*parts)
 

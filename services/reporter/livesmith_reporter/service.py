@@ -11,13 +11,13 @@ from pathlib import Path
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import Service
 from livesmith_contracts.events import NewerEvent
-from livesmith_reporter.board import Board
-from livesmith_reporter.scribe import Scribe
-from livesmith_reporter.tally import Tally
+from livesmith_reporter.folder_writer import FolderWriter
+from livesmith_reporter.latest_link import advance_link
+from livesmith_reporter.run_status import RunStatus
+from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import BUS_ERRORS, Bus
-from livesmith_runtime.latest import advance_link
+from livesmith_runtime.live_workers import Presence, announcing
 from livesmith_runtime.log import Author
-from livesmith_runtime.presence import Presence, announcing
 from livesmith_runtime.process import stop_if_cancelled
 from livesmith_runtime.queues import listening
 from livesmith_runtime.settings import Settings
@@ -30,16 +30,20 @@ _POLL_SECONDS = 0.2
 
 class ReporterService:
     def __init__(
-        self, bus: Bus, settings: Settings, workdir: Path, board: Board | None = None
+        self,
+        bus: Bus,
+        settings: Settings,
+        workdir: Path,
+        projection: StatusProjection | None = None,
     ) -> None:
         self._author = Author.of_service(Service.REPORTER)
         self._bus = bus
         self._settings = settings
         self._workdir = workdir
-        self._board = board or Board(bus)
+        self._projection = projection or StatusProjection(bus)
         self._since = datetime.now(UTC)
         self._following: set[str] = set()
-        self._linked: Tally | None = None
+        self._linked: RunStatus | None = None
         # How far each run is written. A finished run is forgotten, and is read again if it wakes.
         self._written: dict[str, int] = {}
         # After a start, every run that there ever was is written. They take turns.
@@ -55,9 +59,9 @@ class ReporterService:
             logger.info("reporter is ready")
             while True:
                 with _outlasting_the_bus():
-                    await self._board.catch_up()
+                    await self._projection.catch_up()
                     await self._link_the_latest()
-                for tally in reversed(self._board.runs.values()):
+                for tally in reversed(self._projection.runs.values()):
                     behind = tally.position > self._written.get(tally.id, 0)
                     if behind and tally.id not in self._following:
                         self._following.add(tally.id)
@@ -66,7 +70,7 @@ class ReporterService:
                 await bell.wait(1)
 
     async def _link_the_latest(self) -> None:
-        tally = next((t for t in reversed(self._board.runs.values()) if not t.is_bundle), None)
+        tally = next((t for t in reversed(self._projection.runs.values()) if not t.is_bundle), None)
         if tally and tally is not self._linked:
             home, sequence = self._settings.home, tally.outline.stored.sequence
             try:
@@ -77,15 +81,15 @@ class ReporterService:
                 logger.warning("cannot link %s as the latest run: %r", tally.id, error)
             self._linked = tally
 
-    async def _write(self, tally: Tally) -> None:
+    async def _write(self, tally: RunStatus) -> None:
         """One run's trouble never stops another's."""
         try:
             async with contextlib.AsyncExitStack() as turn:
                 if tally.finished:
                     await turn.enter_async_context(self._finished_runs)
-                scribe = Scribe(self._bus, tally, self._workdir, self._since)
-                await self._follow(tally, scribe, turn)
-            self._written[tally.id] = scribe.position
+                writer = FolderWriter(self._bus, tally, self._workdir, self._since)
+                await self._follow(tally, writer, turn)
+            self._written[tally.id] = writer.position
             logger.info("%s is written", tally.id)
         except NewerEvent as error:
             logger.warning("%s is left to a newer reporter: %s", tally.id, error)
@@ -95,7 +99,9 @@ class ReporterService:
             await asyncio.sleep(self._settings.sweep_seconds)
         self._following.remove(tally.id)
 
-    async def _follow(self, tally: Tally, scribe: Scribe, turn: contextlib.AsyncExitStack) -> None:
+    async def _follow(
+        self, tally: RunStatus, writer: FolderWriter, turn: contextlib.AsyncExitStack
+    ) -> None:
         sweep_at = 0.0
         while True:
             stop_if_cancelled()
@@ -108,9 +114,9 @@ class ReporterService:
                     took = time.monotonic() - started
                     sweep_at = started + took + max(self._settings.sweep_seconds, 4 * took)
             with _outlasting_the_bus():
-                if await scribe.write_some():
+                if await writer.write_some():
                     return
-                if scribe.is_behind:
+                if writer.is_behind:
                     continue
             await asyncio.sleep(_POLL_SECONDS)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Stage, Status
 from livesmith_contracts.events import CaseRef
@@ -11,8 +12,7 @@ from livesmith_contracts.exercise import Exercised, LineCounts
 from livesmith_contracts.report import CaseSummary, InvalidId, RunConfig, Summary
 from livesmith_reporter import report
 from livesmith_reporter.markup import page, text
-from livesmith_runtime.presence import Presence
-from livesmith_runtime.runs import Member, Run
+from livesmith_runtime.live_workers import Presence
 
 OPEN = "in_progress"
 _DUPLICATES_SHOWN = 20

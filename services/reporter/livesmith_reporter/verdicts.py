@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from livesmith_cases import revocation
+from livesmith_cases.rulings import Rulings
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.api import Verdict
 from livesmith_contracts.base import Blob
@@ -9,15 +12,12 @@ from livesmith_contracts.events import CaseReviewed, UnreadableEvent
 from livesmith_contracts.history import History
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.case_files import generation_files
+from livesmith_reporter.case_selection import named_members
 from livesmith_reporter.summary import case_summary
-from livesmith_runtime import revocation
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.bus import Bus
-from livesmith_runtime.choosing import named_members
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
-from livesmith_runtime.rulings import Rulings
-from livesmith_runtime.runs import Member, Run
 
 
 class Recorded(NamedTuple):

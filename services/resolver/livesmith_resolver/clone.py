@@ -14,7 +14,7 @@ import pygit2
 from pygit2.enums import RepositoryOpenFlag, SortMode
 
 from livesmith_kernel.patch import to_text
-from livesmith_resolver.messages import Message
+from livesmith_resolver.commit_messages import Message
 from livesmith_resolver.statement import overlap
 from livesmith_resolver.versions import Version
 from livesmith_runtime.errors import InputError

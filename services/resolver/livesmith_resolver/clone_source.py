@@ -10,7 +10,7 @@ from livesmith_kernel.patch import MAX_PATCH_BYTES, to_bytes
 from livesmith_resolver.choose import Choice, choose
 from livesmith_resolver.clone import GIT_ERRORS, Clone
 from livesmith_resolver.evidence import Evidence
-from livesmith_resolver.refine import SOURCE, mark_introducers, refine
+from livesmith_resolver.refine_with_clone import SOURCE, mark_introducers, refine
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime import process
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from livesmith_contracts.resolution import Commit, Doubt
 from livesmith_kernel.patch import PatchError, parse, read_saved
-from livesmith_resolver import messages
+from livesmith_resolver import commit_messages
+from livesmith_resolver.mail_threads import select
 from livesmith_resolver.mails import Mail, read_head, read_mails
 from livesmith_resolver.statement import overlap
-from livesmith_resolver.threads import select
 from livesmith_runtime.text import first_few, one_line
 
 Files = Sequence[tuple[str, bytes]]
@@ -93,7 +93,7 @@ def _commit(mail: Mail) -> Commit:
         title=mail.title or None,
         author=mail.author,
         origin=mail.origin,
-        upstream=messages.Message.parse(mail.message).upstream or _id_in(mail.origin),
+        upstream=commit_messages.Message.parse(mail.message).upstream or _id_in(mail.origin),
         reason=f"The operator gave it as {one_line(mail.file)}.",
     )
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from livesmith_contracts.resolution import Commit, Source
 from livesmith_kernel.patch import PatchError, normalise, parse
+from livesmith_resolver.commit_messages import Message
 from livesmith_resolver.evidence import Evidence
 from livesmith_resolver.fixes import read_fix
 from livesmith_resolver.kernel_records import read_announcement
 from livesmith_resolver.later_fixes import LaterFix
 from livesmith_resolver.mails import header_of, read_mails
-from livesmith_resolver.messages import Message
 from livesmith_resolver.statement import RecordError, Statement, overlap
 from livesmith_runtime.text import one_line
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from livesmith_contracts.resolution import CveMetadata
 from livesmith_resolver import kernel_records
-from livesmith_resolver.pairing import pair
+from livesmith_resolver.fix_releases import pair
 from livesmith_resolver.statement import COMMIT, MAX_LISTED, RecordError, Span, Statement
 from livesmith_resolver.versions import Version
 from livesmith_runtime.text import decode_text, one_line

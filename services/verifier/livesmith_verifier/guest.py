@@ -17,7 +17,7 @@ from livesmith_contracts.codes import ReasonCode
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.text import one_line
 from livesmith_verifier import kernel_log
-from livesmith_verifier.patience import Patience
+from livesmith_verifier.time_limits import GuestTimeLimits
 
 HOME = "/var/lib/livesmith-guest"
 MAX_OUTPUT = 4 * 2**20
@@ -47,7 +47,7 @@ class Machine(Protocol):
     """What is known of a VM from outside."""
 
     accelerator: str | None
-    patience: Patience
+    time_limits: GuestTimeLimits
 
     def console(self) -> str: ...
 
@@ -161,7 +161,7 @@ class Guest:
         self.transcript.append(f"$ {label}")
         output = bytearray()
         try:
-            async with self.machine.patience.limit(seconds) as allowance:
+            async with self.machine.time_limits.limit(seconds) as allowance:
 
                 def heard(piece: bytes) -> None:
                     waiting = _IN_TRANSITION not in output

@@ -8,7 +8,7 @@ from livesmith_runtime.text import one_line
 from livesmith_verifier import kernel_log
 from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.observations import Observations, Refuted
-from livesmith_verifier.patience import host_too_busy
+from livesmith_verifier.time_limits import host_too_busy
 
 _BEGUN = "livesmith: the livepatch is loaded next\n"
 
@@ -89,5 +89,7 @@ class Health:
         return Finding(code=ReasonCode.KERNEL_CRASH, summary=summary)
 
     def _spare_if_starved(self) -> None:
-        if self._guest.machine.patience.starved and kernel_log.is_lateness(self._seen.problems[0]):
+        if self._guest.machine.time_limits.starved and kernel_log.is_lateness(
+            self._seen.problems[0]
+        ):
             raise host_too_busy(self._seen.dmesg)

@@ -9,7 +9,7 @@ import asyncssh
 
 from livesmith_kernel.target import Target
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import login, qemu, seed, vm
+from livesmith_verifier import cloud_init, login, qemu, vm
 from livesmith_verifier.guest import Guest
 from livesmith_verifier.login import Login, misconfigured
 
@@ -50,7 +50,7 @@ async def boot(
     command += ["-cpu", "host" if accelerator == "kvm" else qemu.CPU_V2]
     command += ["-drive", drive, "-vga", "std", "-smbios", f"type=1,serial={serial}"]
     if settings.vm_key is None:
-        command += seed.offer(user.key, serial, folder)
+        command += cloud_init.offer(user.key, serial, folder)
     async with vm.start(command, accelerator, folder) as machine:
 
         async def knock() -> asyncssh.SSHClientConnection:

@@ -11,7 +11,7 @@ from livesmith_contracts.base import digest
 from livesmith_kernel.target import Target
 from livesmith_kernel.tools import require
 from livesmith_runtime import process
-from livesmith_verifier import programs
+from livesmith_verifier import host_programs
 from livesmith_verifier.guest import HOME
 
 FOLDER = f"{HOME}/own"  # init.sh names it too
@@ -39,8 +39,8 @@ class Initramfs:
 
     @classmethod
     async def of(cls, target: Target, busybox: Path, agent: bytes) -> "Initramfs":
-        dropbear, own = programs.path_of("dropbear"), resources.files(__package__)
-        libraries = await programs.ask("dropbear", "ldd", dropbear)
+        dropbear, own = host_programs.path_of("dropbear"), resources.files(__package__)
+        libraries = await host_programs.ask("dropbear", "ldd", dropbear)
         boot_modules = await load_order(target, _BOOT_MODULES)
         return cls(
             {
@@ -62,7 +62,8 @@ class Initramfs:
         return [
             *_FOLDERS,
             *(
-                f"{path} {programs.stamp(source) if isinstance(source, Path) else digest(source)}"
+                f"{path} "
+                f"{host_programs.stamp(source) if isinstance(source, Path) else digest(source)}"
                 for path, source in self.files.items()
             ),
         ]

@@ -9,7 +9,7 @@ import asyncssh
 
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.text import one_line
-from livesmith_verifier import outfit
+from livesmith_verifier import provision
 from livesmith_verifier.guest import HOME, Guest
 
 _CASES_TO_WAIT_FOR = 30
@@ -19,7 +19,7 @@ _BEATS_IN_A_TERM = 10
 @contextlib.asynccontextmanager
 async def held(guest: Guest) -> AsyncIterator[None]:
     term = max(int(guest.seconds / 2), 1)
-    command = guest.command_line(outfit.resource("lease.sh").decode(), HOME, str(term))
+    command = guest.command_line(provision.resource("lease.sh").decode(), HOME, str(term))
     try:
         holder = await guest.ssh.create_process(command, errors="replace")
         async with asyncio.timeout(_CASES_TO_WAIT_FOR * guest.seconds):

@@ -9,7 +9,7 @@ from livesmith_kernel.target import Target
 from livesmith_kernel.tools import BUSYBOX_VERSION
 from livesmith_runtime import environment
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import image, outfit, own_vm, programs, qemu, remote
+from livesmith_verifier import host_programs, image, own_vm, provision, qemu, remote
 from livesmith_verifier.guest import Guest, GuestLost
 from livesmith_verifier.observations import Observations
 
@@ -39,12 +39,12 @@ async def vm_environment(target: Target, settings: Settings | None = None) -> En
     if settings and (address := settings.vm_hosts.get(target.release)):
         return Environment(os=f"Linux {target.release} in the test VM {address}", image=kernel)
     host = environment.operating_system()
-    tools = {"qemu": await programs.version(qemu.QEMU, "--version")}
+    tools = {"qemu": await host_programs.version(qemu.QEMU, "--version")}
     if settings and (file := settings.vm_images.get(target.release)):
         system = f"from the disk image {file.name}"
     else:
         system = "with a busybox initramfs"
-        tools["dropbear"] = await programs.version("dropbear", "-V")
+        tools["dropbear"] = await host_programs.version("dropbear", "-V")
         tools["busybox"] = BUSYBOX_VERSION
     return Environment(os=f"Linux {target.release} {system}, on {host}", image=kernel, tools=tools)
 
@@ -58,7 +58,7 @@ async def examine(target: Target, settings: Settings) -> str:
     address = settings.vm_hosts[target.release]
     async with remote.Remote(address, settings).visit() as guest:
         try:
-            await outfit.identify(guest, target.pin, Observations())
+            await provision.identify(guest, target.pin, Observations())
         except GuestLost as lost:
             raise guest.fault(f"The VM was lost: {lost}.") from lost
     return f"{address} answers, and runs this very kernel"

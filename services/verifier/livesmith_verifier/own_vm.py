@@ -21,12 +21,12 @@ from livesmith_kernel.tools import Tools
 from livesmith_runtime import activity, process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import initramfs, kernel_log, outfit, programs, qemu, snapshots, vm
+from livesmith_verifier import host_programs, initramfs, kernel_log, provision, qemu, snapshots, vm
 from livesmith_verifier.initramfs import Initramfs
 from livesmith_verifier.monitor import Monitor, MonitorError
 from livesmith_verifier.own_guest import WINDOW_BYTES, OwnGuest
-from livesmith_verifier.patience import host_too_busy
 from livesmith_verifier.snapshots import Snapshot
+from livesmith_verifier.time_limits import host_too_busy
 
 _BOOTED, _UP = "livesmith: guest has booted", "livesmith: guest is up"
 _SEED_BYTES = 32
@@ -95,8 +95,10 @@ class OwnVm:
         cls, target: Target, folder: Path, settings: Settings, *, parallel: bool
     ) -> "OwnVm":
         accelerator = await qemu.accelerator(target.boot_image, settings)
-        has_window = "ivshmem-plain" in await programs.ask(qemu.QEMU, qemu.QEMU, "-device", "help")
-        agent = await outfit.build_agent(settings.cache, folder)
+        has_window = "ivshmem-plain" in await host_programs.ask(
+            qemu.QEMU, qemu.QEMU, "-device", "help"
+        )
+        agent = await provision.build_agent(settings.cache, folder)
         files = await Initramfs.of(target, Tools(settings.cache).busybox, agent)
         return cls(target, folder, settings, accelerator, parallel, files, has_window)
 
@@ -112,9 +114,9 @@ class OwnVm:
     async def snapshot_file(self) -> Path:
         depends_on = [
             self.target.pin.fingerprint,
-            programs.stamp(self.target.boot_image),
-            programs.stamp(programs.path_of(qemu.QEMU)),
-            await programs.version(qemu.QEMU, "--version"),
+            host_programs.stamp(self.target.boot_image),
+            host_programs.stamp(host_programs.path_of(qemu.QEMU)),
+            await host_programs.version(qemu.QEMU, "--version"),
             *map(str, (*self._command(), *vm.NETWORK_CARD, snapshots.FORMAT)),
             *self.initramfs.identity,
             *_host_cpu(),
@@ -129,7 +131,7 @@ class OwnVm:
             activity.report("starting the VM from its snapshot")
             async with self._qemu(snapshot.ram, snapshot) as (machine, monitor, window):
                 try:
-                    async with machine.patience.limit(self.settings.vm_seconds):
+                    async with machine.time_limits.limit(self.settings.vm_seconds):
                         await monitor.load(snapshot.devices)
                     ssh = await self._log_in(machine)
                 except (MonitorError, TimeoutError, Fault) as error:
@@ -154,7 +156,7 @@ class OwnVm:
             async with self._qemu(ram, to_save=True) as (machine, monitor, _):
                 await machine.await_line(_BOOTED, self.settings.vm_seconds)
                 try:
-                    async with machine.patience.limit(self.settings.vm_seconds):
+                    async with machine.time_limits.limit(self.settings.vm_seconds):
                         devices = await monitor.save()
                 except (MonitorError, TimeoutError) as error:
                     raise _NoSnapshot(f"No snapshot could be taken: {error!r}") from error

@@ -14,7 +14,7 @@ from livesmith_runtime.text import one_line
 from livesmith_verifier import lease, login
 from livesmith_verifier.guest import Guest
 from livesmith_verifier.login import Login, misconfigured
-from livesmith_verifier.patience import Patience
+from livesmith_verifier.time_limits import GuestTimeLimits
 
 _HOST_KEY_HINT = (
     "Put the VM's host key, which you have checked, in the file that LIVESMITH_VM_KNOWN_HOSTS "
@@ -41,7 +41,7 @@ class Remote:
         self._login = Login.of(settings)
         self._boot = ""
         self.accelerator: str | None = None
-        self.patience = Patience()
+        self.time_limits = GuestTimeLimits()
 
     def console(self) -> str:
         return ""

@@ -11,13 +11,21 @@ from livesmith_contracts.exercise import LineEvidence
 from livesmith_kernel.target import VMLINUX
 from livesmith_runtime import files
 from livesmith_runtime.settings import Settings
-from livesmith_verifier import blame, executed, functional, headline, initramfs, outfit, qemu
+from livesmith_verifier import (
+    coverage_summary,
+    executed,
+    functional,
+    initramfs,
+    provision,
+    qemu,
+    workload_regressions,
+)
 from livesmith_verifier.job import Previous, VerifyJob
 from livesmith_verifier.machines import guest_for, is_own, vm_environment
+from livesmith_verifier.module_lifecycle import ModuleLifecycle
 from livesmith_verifier.observations import Observations
-from livesmith_verifier.record import record
-from livesmith_verifier.trial import Trial
-from livesmith_verifier.workloads import control, plan
+from livesmith_verifier.verification_record import record
+from livesmith_verifier.workloads import control_run, plan
 from livesmith_verifier.workloads.plan import Plan
 
 __all__ = ["Previous", "VerifyJob", "VerifyResult", "verify", "vm_environment"]
@@ -34,7 +42,7 @@ class VerifyResult:
 
 async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
     with files.scratch(settings.cache / "verifier" / "jobs") as folder:
-        agent = await outfit.build_agent(settings.cache, folder)
+        agent = await provision.build_agent(settings.cache, folder)
         checks = []
         for fix, source in job.checks.items():
             try:
@@ -45,9 +53,11 @@ async def verify(job: VerifyJob, settings: Settings) -> VerifyResult:
                 broken = Finding(code=ReasonCode.FUNCTIONAL_CHECK_INCONCLUSIVE, summary=summary)
                 return VerifyResult(record(job, Observations(), broken), broken, summary + "\n")
         vms = _Vms(job, settings, folder, agent, checks, await _modules_needed(job, checks))
-        verdict = await blame.settle(vms, await plan.for_job(job, settings), job)
+        verdict = await workload_regressions.settle(vms, await plan.for_job(job, settings), job)
     run = verdict.run
-    exercise = headline.exercise(run.seen, run.evidence, verdict.workloads, run.plan.why_none)
+    exercise = coverage_summary.exercise(
+        run.seen, run.evidence, verdict.workloads, run.plan.why_none
+    )
     verification = record(job, run.seen, verdict.finding, exercise, verdict.review)
     log = "\n".join(vms.transcript) + "\n"
     return VerifyResult(verification, verdict.finding, log, run.seen.dmesg, run.evidence)
@@ -78,7 +88,7 @@ class _Vms:
         folder.mkdir()
         return folder
 
-    async def patched(self, plan: Plan) -> blame.Run:
+    async def patched(self, plan: Plan) -> workload_regressions.Run:
         job, settings, folder = self._job, self._settings, self._new_folder()
         options = plan.equipment.qemu_options(folder) if plan.equipment else []
         log = folder / "blocks.log" if await self._can_log_blocks() else None
@@ -86,14 +96,16 @@ class _Vms:
         # A check may provoke a race, for which both CPUs must run at the same instant.
         vm = guest_for(job.target, folder, settings, options, parallel=bool(self._checks))
         async with vm as guest:
-            trial = Trial(guest, job, self._checks, plan, log)
-            finding = await trial.run(self._agent, self._needed)
-        trial.seen.left_behind = tuple(guest.left_behind)
+            lifecycle = ModuleLifecycle(guest, job, self._checks, plan, log)
+            finding = await lifecycle.run(self._agent, self._needed)
+        lifecycle.seen.left_behind = tuple(guest.left_behind)
         self.transcript += guest.transcript
-        return blame.Run(plan, trial.seen, finding, trial.straddle, trial.line_evidence())
+        return workload_regressions.Run(
+            plan, lifecycle.seen, finding, lifecycle.straddle, lifecycle.line_evidence()
+        )
 
     async def unpatched(self, plan: Plan) -> Plan:
-        return await control.control_run(plan, self._needed, self._new_folder(), self._settings)
+        return await control_run.control_run(plan, self._needed, self._new_folder(), self._settings)
 
     async def _can_log_blocks(self) -> bool:
         target, settings = self._job.target, self._settings

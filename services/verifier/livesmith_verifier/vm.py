@@ -15,7 +15,7 @@ from livesmith_runtime.errors import Fault
 from livesmith_runtime.text import one_line
 from livesmith_verifier import qemu
 from livesmith_verifier.guest import MAX_OUTPUT
-from livesmith_verifier.patience import Patience
+from livesmith_verifier.time_limits import GuestTimeLimits
 
 T = TypeVar("T")
 NETWORK_CARD = ("-device", "virtio-net-pci,netdev=net,romfile=")
@@ -31,7 +31,7 @@ class Qemu:
         self._console = console
         self.accelerator: str | None = accelerator
         self.port = port
-        self.patience = Patience(child.pid)
+        self.time_limits = GuestTimeLimits(child.pid)
 
     def console(self) -> str:
         with self._console.open("rb") as file:
@@ -62,11 +62,11 @@ class Qemu:
         """Knocks until there is an answer that is not false."""
         last_try = ""
         with contextlib.suppress(TimeoutError):
-            async with self.patience.limit(seconds):
+            async with self.time_limits.limit(seconds):
                 while self._child.returncode is None:
                     try:
                         if answer := await knock():
-                            self.patience.starved = False
+                            self.time_limits.starved = False
                             return answer
                         await asyncio.sleep(0.05)
                     except (asyncssh.Error, OSError) as error:

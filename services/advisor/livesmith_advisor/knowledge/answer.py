@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from livesmith_advisor.knowledge.chunks import Chunk, SourceType
+from livesmith_advisor.knowledge.embedded_text import summary
 from livesmith_advisor.knowledge.evidence import pack_of
-from livesmith_advisor.knowledge.gist import summary
 from livesmith_advisor.knowledge.graph import neighbours
 from livesmith_advisor.knowledge.index import Index
 from livesmith_advisor.knowledge.query import Query, read_query

@@ -11,8 +11,8 @@ from importlib import resources
 from livesmith_advisor.knowledge import documents, source, store
 from livesmith_advisor.knowledge.cases import News
 from livesmith_advisor.knowledge.chunks import Chunk
+from livesmith_advisor.knowledge.embedded_text import text_to_embed
 from livesmith_advisor.knowledge.embedding import Embedder
-from livesmith_advisor.knowledge.gist import gist
 from livesmith_advisor.knowledge.index import (
     CASES,
     SOURCE,
@@ -116,7 +116,9 @@ class Indexer:
             part = self._part(f"{plain.name}-dense", [plain.stamp, embedder.name], **about)
             with self._turn(part) as needed:
                 if needed and (chunks := self.stored(plain)) is not None:
-                    rows = [(text, c.point, c.source_type) for c in chunks if (text := gist(c))]
+                    rows = [
+                        (text, c.point, c.source_type) for c in chunks if (text := text_to_embed(c))
+                    ]
                     del chunks
                     with self._progress.task(f"embed {plain.name}", len(rows)) as advance:
                         self._publish(part, self._dense_points(rows, embedder, advance))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from livesmith_advisor.knowledge import documents
 from livesmith_advisor.knowledge.chunks import Chunk, SourceType, storable
 from livesmith_advisor.rules import library
+from livesmith_cases.runs import Run
 from livesmith_contracts import events as ev
 from livesmith_contracts import layout, subjects
 from livesmith_contracts.analysis import ChangeUnits
@@ -14,7 +15,6 @@ from livesmith_contracts.case import Case
 from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.patch import PatchError, to_text
 from livesmith_runtime.bus import Bus
-from livesmith_runtime.runs import Run
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Stores:
             key = knowledge.qdrant_api_key.get_secret_value() if knowledge.qdrant_api_key else None
             server = ServerStore(connect(knowledge.qdrant_url.get_secret_value(), key), release)
             return cls(release, server, server)
-        from livesmith_advisor.knowledge.edge import EdgeStore
+        from livesmith_advisor.knowledge.embedded_store import EdgeStore
 
         shared, own = (folder_of(root, release) for root in (settings.cache, settings.home))
         return cls(release, EdgeStore(shared), EdgeStore(own))

@@ -7,7 +7,7 @@ from livesmith_advisor.knowledge.chunks import Chunk, SourceType
 from livesmith_advisor.knowledge.features import Features, Reader
 from livesmith_advisor.knowledge.query import Query
 from livesmith_advisor.knowledge.recall import DENSE, EXACT, Candidate
-from livesmith_advisor.knowledge.rivals import compare
+from livesmith_advisor.knowledge.relative_features import compare
 from livesmith_advisor.knowledge.terms import Vocabulary
 
 # Fitted as docs/knowledge.md says.

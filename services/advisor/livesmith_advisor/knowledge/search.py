@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from livesmith_advisor.knowledge.chunks import SourceType
+from livesmith_advisor.knowledge.embedded_text import plain
 from livesmith_advisor.knowledge.embedding import NoEmbeddings, open_embedder
-from livesmith_advisor.knowledge.gist import plain
 from livesmith_advisor.knowledge.index import Index, Stores
 from livesmith_advisor.knowledge.query import read_query
 from livesmith_advisor.knowledge.recall import DENSE, Meaning, recall

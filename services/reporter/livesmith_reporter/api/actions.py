@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from livesmith_cases.input_files import store_inputs
 from livesmith_contracts import api, subjects
 from livesmith_contracts.api import Role
 from livesmith_contracts.codes import Status
@@ -10,18 +11,17 @@ from livesmith_reporter.api.queries import Queries
 from livesmith_reporter.api.quotas import Quotas
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.tokens import Identity
+from livesmith_reporter.case_selection import to_retry
+from livesmith_reporter.run_status import RunStatus
 from livesmith_reporter.summary import case_folder, case_summary
-from livesmith_reporter.tally import Tally
 from livesmith_reporter.verdicts import record_verdict
-from livesmith_runtime.choosing import to_retry
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.found import store_inputs
 from livesmith_runtime.text import first_few, one_line
 
 
 class Actions:
     def __init__(self, queries: Queries, quotas: Quotas) -> None:
-        self._bus, self._board = queries.bus, queries.board
+        self._bus, self._projection = queries.bus, queries.projection
         self._queries, self._quotas = queries, quotas
 
     async def cancel(self, task_id: str, asked: api.CancelRequest, who: Identity) -> api.Changed:
@@ -44,7 +44,7 @@ class Actions:
             raise Refusal(409, str(error), hint="The task's status has each case's.") from None
         retried = []
         async with self._quotas.admission[tally.settings.priority]:
-            await self._board.catch_up()
+            await self._projection.catch_up()
             if tally.finished:
                 self._quotas.require_a_place(tally.settings.priority)
             await self._quotas.require_room(size_of(asked.files))
@@ -79,7 +79,7 @@ class Actions:
         return api.Changed(**dict(task), changed=tuple(folders))
 
 
-def _require_cases(tally: Tally, names: Collection[str]) -> None:
+def _require_cases(tally: RunStatus, names: Collection[str]) -> None:
     if unknown := [name for name in names if not tally.named(name)]:
         raise Refusal(
             404,

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from livesmith_reporter.api import routes
+from livesmith_reporter.api.access_control import Guard
 from livesmith_reporter.api.bodies import Allowance
-from livesmith_reporter.api.desk import Desk
-from livesmith_reporter.api.guard import Guard
+from livesmith_reporter.api.context import ApiContext
 from livesmith_reporter.api.refusals import EXPECTED, Refusal, explain, invalid
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_reporter.api.tools import mcp_server
@@ -54,7 +54,7 @@ async def _handle(request: Request, error: Exception) -> Response:
     return _refuse(request, error)
 
 
-def create_app(desk: Desk, limits: ApiSettings) -> FastAPI:
+def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     for_tasks = Allowance.for_tasks(limits)
     tools = mcp_server()
     # Stateless, so that any replica can answer. The guard checks token and Origin on all paths.
@@ -66,9 +66,9 @@ def create_app(desk: Desk, limits: ApiSettings) -> FastAPI:
     )
 
     @contextlib.asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Desk]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, ApiContext]]:
         async with tools.session_manager.run():
-            yield {"desk": desk}
+            yield {"api_context": api_context}
 
     # No /docs: that page loads its scripts from elsewhere.
     app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
@@ -78,5 +78,7 @@ def create_app(desk: Desk, limits: ApiSettings) -> FastAPI:
     app.router.routes.append(Route("/mcp", over_mcp, methods=["POST"]))
     for kind in (*EXPECTED, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
-    app.add_middleware(Guard, door=desk.door, for_tasks=for_tasks, refuse=_refuse)
+    app.add_middleware(
+        Guard, authenticator=api_context.authenticator, for_tasks=for_tasks, refuse=_refuse
+    )
     return app

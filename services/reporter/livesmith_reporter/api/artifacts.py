@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.api import ArtifactKind as Kind
 from livesmith_contracts.base import Blob
@@ -16,7 +17,6 @@ from livesmith_reporter.folder import RunFolder
 from livesmith_reporter.summary import case_folder
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.process import in_thread
-from livesmith_runtime.runs import Member, Run
 
 _OF_THE_CASE = {
     Kind.MODULE: layout.MODULE,

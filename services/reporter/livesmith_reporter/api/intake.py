@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from livesmith_cases.input_files import InputFiles, store_inputs
+from livesmith_cases.runs import Run, create_run, new_run_id
 from livesmith_contracts import api, subjects
 from livesmith_contracts.api import Role
 from livesmith_contracts.base import digest
@@ -14,9 +16,7 @@ from livesmith_reporter.api.quotas import Quotas
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.tokens import Identity
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.found import Found, store_inputs
-from livesmith_runtime.presence import Presence, roll_call
-from livesmith_runtime.runs import Run, create_run, new_run_id
+from livesmith_runtime.live_workers import Presence, roll_call
 from livesmith_runtime.text import first_few
 
 # From a release, and the builds of it that workers have, to the one that a run is for.
@@ -25,15 +25,15 @@ PinTarget = Callable[[str, Sequence[TargetPin]], TargetPin]
 
 class Intake:
     def __init__(self, queries: Queries, quotas: Quotas, pin_target: PinTarget) -> None:
-        self._bus, self._board = queries.bus, queries.board
+        self._bus, self._projection = queries.bus, queries.projection
         self._queries, self._quotas, self._pin_target = queries, quotas, pin_target
 
     async def submit(self, asked: api.TaskRequest, who: Identity) -> api.Accepted:
         who.require(Role.SUBMIT)
         run_id = await self._claimed(asked, who)
-        await self._board.catch_up()
+        await self._projection.catch_up()
         created = None
-        if run_id not in self._board.runs:
+        if run_id not in self._projection.runs:
             present = await roll_call(self._bus.client)
             async with self._quotas.admission[asked.priority]:
                 run_id, created = await self._create(asked, who, present)
@@ -50,8 +50,8 @@ class Intake:
     ) -> tuple[str, Run | None]:
         """The run is None where another request with this key made it."""
         run_id = await self._claimed(asked, who)
-        await self._board.catch_up()
-        if run_id and run_id in self._board.runs:
+        await self._projection.catch_up()
+        if run_id and run_id in self._projection.runs:
             return run_id, None
         named = asked.kernel_version
         releases = dict.fromkeys([named] if isinstance(named, str) else named)
@@ -77,8 +77,8 @@ class Intake:
                 self._bus, settings, manifest, listed, who.author, run_id
             )
         except Fault:
-            await self._board.catch_up()
-            if asked.idempotency_key and run_id in self._board.runs:
+            await self._projection.catch_up()
+            if asked.idempotency_key and run_id in self._projection.runs:
                 return run_id, None
             raise
 
@@ -125,10 +125,10 @@ def _fingerprint(asked: api.TaskRequest) -> str:
     return digest(json.dumps(fields, sort_keys=True).encode())
 
 
-def as_found(files: api.CaseFiles | None) -> Found:
+def as_found(files: api.CaseFiles | None) -> InputFiles:
     if files is None:
-        return Found()
-    return Found(
+        return InputFiles()
+    return InputFiles(
         records=tuple((file.name, file.data()) for file in files.records),
         fixes=tuple((file.name, file.data()) for file in files.fixes),
         check=(files.check.name, files.check.data()) if files.check else None,

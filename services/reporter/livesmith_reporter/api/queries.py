@@ -2,45 +2,45 @@
 
 from dataclasses import dataclass
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
 from livesmith_contracts.api import TaskList
 from livesmith_contracts.report import Report
 from livesmith_reporter.api.refusals import Refusal
-from livesmith_reporter.board import Board
 from livesmith_reporter.case_files import generation_files
 from livesmith_reporter.report import minimal_report
-from livesmith_reporter.tally import Tally
+from livesmith_reporter.run_status import RunStatus
+from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.runs import Member, Run
 
 
 @dataclass(frozen=True)
 class Queries:
     bus: Bus
-    board: Board
+    projection: StatusProjection
 
     async def tasks(self, offset: int, limit: int, cve: str | None = None) -> TaskList:
         """Newest first."""
-        await self.board.catch_up()
-        runs = [run for run in reversed(self.board.runs.values()) if not cve or run.named(cve)]
+        await self.projection.catch_up()
+        runs = [run for run in reversed(self.projection.runs.values()) if not cve or run.named(cve)]
         end = offset + limit
         return TaskList(
             tasks=tuple(run.task() for run in runs[offset:end]),
             next_offset=end if end < len(runs) else None,
         )
 
-    async def tally(self, task_id: str) -> Tally:
-        await self.board.catch_up()
-        if (tally := self.board.runs.get(task_id)) is None:
+    async def tally(self, task_id: str) -> RunStatus:
+        await self.projection.catch_up()
+        if (tally := self.projection.runs.get(task_id)) is None:
             raise Refusal(404, f"There is no task {task_id}.", hint="/v1/tasks lists them.")
         if tally.newer:
             raise tally.newer.with_traceback(None)
         return tally
 
     async def latest_with(self, cve: str, kernel_version: str | None) -> str:
-        await self.board.catch_up()
-        for run in reversed(self.board.runs.values()):
+        await self.projection.catch_up()
+        for run in reversed(self.projection.runs.values()):
             if any(kernel_version in (None, row.kernel_version) for row in run.named(cve)):
                 return run.id
         raise Refusal(404, f"No task has {cve} for that kernel.", hint="Submit it.")

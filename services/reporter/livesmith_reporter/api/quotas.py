@@ -9,7 +9,7 @@ from livesmith_contracts import subjects
 from livesmith_contracts.codes import Priority
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.settings import ApiSettings
-from livesmith_reporter.board import Board
+from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.streams import BLOB_STREAM
 
@@ -19,7 +19,7 @@ _MIB = 2**20
 @dataclass(frozen=True)
 class Quotas:
     bus: Bus
-    board: Board
+    projection: StatusProjection
     limits: ApiSettings
     folders: tuple[Path, ...]  # those of this machine that a run fills
     # Held between counting the open runs and adding one.
@@ -37,7 +37,7 @@ class Quotas:
 
     def require_a_place(self, priority: Priority) -> None:
         """Each priority is counted apart, so that bulk runs cannot keep an urgent one out."""
-        runs = self.board.runs.values()
+        runs = self.projection.runs.values()
         running = sum(not run.finished and run.settings.priority is priority for run in runs)
         if running >= self.limits.api_max_open_runs:
             raise Refusal(

@@ -12,10 +12,10 @@ from livesmith_contracts.base import CaseName, Release, RunId, digest
 from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_contracts.report import Report, Summary
 from livesmith_reporter.api import artifacts
-from livesmith_reporter.api.desk import AtDesk, Caller
+from livesmith_reporter.api.context import Caller, CurrentContext
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.summary import progress_by_folder
-from livesmith_runtime.presence import Presence, roll_call
+from livesmith_runtime.live_workers import Presence, roll_call
 
 _LAST = 2**53
 Offset = Annotated[int, Query(ge=0, le=_LAST)]
@@ -43,9 +43,9 @@ async def _known_parameters(request: Request) -> None:
         raise Refusal(422, f"There is no parameter {unknown[0]}.", hint=f"This takes: {takes}.")
 
 
-async def _place_for_a_stream(desk: AtDesk) -> AsyncIterator[None]:
+async def _place_for_a_stream(api_context: CurrentContext) -> AsyncIterator[None]:
     """Held until the answer has ended, also one that never began."""
-    with desk.streams.place():
+    with api_context.streams.place():
         yield
 
 
@@ -64,7 +64,7 @@ router = APIRouter(
 @router.post("/tasks", status_code=202)
 async def submit_task(
     asked: api.TaskRequest,
-    desk: AtDesk,
+    api_context: CurrentContext,
     who: Caller,
     idempotency_key: Annotated[api.IdempotencyKey | None, Header()] = None,
 ) -> api.Accepted:
@@ -72,49 +72,51 @@ async def submit_task(
     if idempotency_key and asked.idempotency_key not in (None, idempotency_key):
         raise Refusal(422, "The header and the body have different keys.", hint="Give one.")
     key = idempotency_key or asked.idempotency_key
-    return await desk.intake.submit(asked.model_copy(update={"idempotency_key": key}), who)
+    return await api_context.intake.submit(asked.model_copy(update={"idempotency_key": key}), who)
 
 
 @router.get("/tasks")
 async def list_tasks(
-    desk: AtDesk, offset: Offset = 0, limit: Limit = 100, cve: CaseName | None = None
+    api_context: CurrentContext, offset: Offset = 0, limit: Limit = 100, cve: CaseName | None = None
 ) -> api.TaskList:
     """Newest first. With `cve`, only those that have it."""
-    return await desk.queries.tasks(offset, limit, cve)
+    return await api_context.queries.tasks(offset, limit, cve)
 
 
 @router.get("/tasks/{task_id}")
 async def get_status(
     task_id: RunId,
-    desk: AtDesk,
+    api_context: CurrentContext,
     offset: Offset = 0,
     limit: Limit = 100,
     status: api.CaseFilter | None = None,
     since: Offset = 0,
 ) -> api.TaskStatus:
     """The counts, and a page of cases. With `since`, those that changed after that position."""
-    return (await desk.queries.tally(task_id)).status(offset, limit, status, since)
+    return (await api_context.queries.tally(task_id)).status(offset, limit, status, since)
 
 
 @router.get("/tasks/{task_id}/report")
-async def get_summary(task_id: RunId, desk: AtDesk) -> Summary:
+async def get_summary(task_id: RunId, api_context: CurrentContext) -> Summary:
     """summary.json, whole."""
-    return (await desk.queries.tally(task_id)).summary()
+    return (await api_context.queries.tally(task_id)).summary()
 
 
 @router.get("/tasks/{task_id}/cases/{cve}/report")
 async def get_report(
-    task_id: RunId, cve: CaseName, desk: AtDesk, kernel_version: Kernel = None
+    task_id: RunId, cve: CaseName, api_context: CurrentContext, kernel_version: Kernel = None
 ) -> Report:
     """report.json of a case that has ended."""
-    return await desk.queries.report(task_id, cve, kernel_version)
+    return await api_context.queries.report(task_id, cve, kernel_version)
 
 
 @router.get("/cves/{cve}/report")
-async def get_latest_report(cve: CaseName, desk: AtDesk, kernel_version: Kernel = None) -> Report:
+async def get_latest_report(
+    cve: CaseName, api_context: CurrentContext, kernel_version: Kernel = None
+) -> Report:
     """report.json from the newest task that has this CVE."""
-    task_id = await desk.queries.latest_with(cve, kernel_version)
-    return await desk.queries.report(task_id, cve, kernel_version)
+    task_id = await api_context.queries.latest_with(cve, kernel_version)
+    return await api_context.queries.report(task_id, cve, kernel_version)
 
 
 @router.get(
@@ -126,13 +128,13 @@ async def get_artifact(
     task_id: RunId,
     cve: CaseName,
     kind: api.ArtifactKind,
-    desk: AtDesk,
+    api_context: CurrentContext,
     kernel_version: Kernel = None,
     attempt: Annotated[int | None, Query(ge=1, le=MAX_ATTEMPTS)] = None,
 ) -> Response:
     """One file. Its SHA-256 is the ETag."""
-    run, member = await desk.queries.case(task_id, cve, kernel_version)
-    name, data = await artifacts.read(run, member, kind, attempt, desk.bus.blobs)
+    run, member = await api_context.queries.case(task_id, cve, kernel_version)
+    name, data = await artifacts.read(run, member, kind, attempt, api_context.bus.blobs)
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "ETag": f'"{digest(data)}"'}
     return Response(data, media_type="application/octet-stream", headers=headers)
 
@@ -146,15 +148,15 @@ async def get_artifact(
 async def stream_events(
     task_id: RunId,
     request: Request,
-    desk: AtDesk,
+    api_context: CurrentContext,
     after: Offset = 0,
     follow: bool = True,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LAST)] = None,
 ) -> Response:
     """Each stored event, with its position as the id, and then `end` once the task has finished."""
-    await desk.queries.tally(task_id)
-    events = desk.streams.events(
-        task_id, last_event_id or after, follow, lambda: desk.door.admit(request)
+    await api_context.queries.tally(task_id)
+    events = api_context.streams.events(
+        task_id, last_event_id or after, follow, lambda: api_context.authenticator.admit(request)
     )
     unbuffered = {"X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
@@ -162,41 +164,45 @@ async def stream_events(
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(
-    task_id: RunId, desk: AtDesk, who: Caller, asked: api.CancelRequest | None = None
+    task_id: RunId, api_context: CurrentContext, who: Caller, asked: api.CancelRequest | None = None
 ) -> api.Changed:
     """End open cases. Takes the role `submit`."""
-    return await desk.actions.cancel(task_id, asked or api.CancelRequest(), who)
+    return await api_context.actions.cancel(task_id, asked or api.CancelRequest(), who)
 
 
 @router.post("/tasks/{task_id}/retry")
 async def retry_task(
-    task_id: RunId, desk: AtDesk, who: Caller, asked: api.RetryRequest | None = None
+    task_id: RunId, api_context: CurrentContext, who: Caller, asked: api.RetryRequest | None = None
 ) -> api.Changed:
     """Start cases again, perhaps with new files. Takes the role `submit`."""
-    return await desk.actions.retry(task_id, asked or api.RetryRequest(), who)
+    return await api_context.actions.retry(task_id, asked or api.RetryRequest(), who)
 
 
 @router.post("/tasks/{task_id}/cases/{cve}/review")
 async def review_candidate(
-    task_id: RunId, cve: CaseName, asked: api.ReviewRequest, desk: AtDesk, who: Caller
+    task_id: RunId,
+    cve: CaseName,
+    asked: api.ReviewRequest,
+    api_context: CurrentContext,
+    who: Caller,
 ) -> api.Reviewed:
     """Approve or reject a candidate, in the token's name. Takes the role `approve`."""
-    return await desk.actions.review(task_id, cve, asked, who)
+    return await api_context.actions.review(task_id, cve, asked, who)
 
 
 @router.get("/workers")
-async def list_workers(desk: AtDesk) -> list[Presence]:
+async def list_workers(api_context: CurrentContext) -> list[Presence]:
     """The services that answer now, with the targets that each has."""
-    return await roll_call(desk.bus.client)
+    return await roll_call(api_context.bus.client)
 
 
 @router.get("/tasks/{task_id}/unserved")
-async def get_unserved(task_id: RunId, desk: AtDesk) -> api.Unserved:
+async def get_unserved(task_id: RunId, api_context: CurrentContext) -> api.Unserved:
     """The open cases that no running worker can take, and what the workers are doing.
 
     It waits a moment for workers to answer.
     """
-    present = await roll_call(desk.bus.client)
-    tally = await desk.queries.tally(task_id)
+    present = await roll_call(api_context.bus.client)
+    tally = await api_context.queries.tally(task_id)
     progress = progress_by_folder(tally.outline, present)
     return api.Unserved(cases=tally.unserved(present), progress=progress)

@@ -10,7 +10,7 @@ import uvicorn
 
 from livesmith_reporter.api.app import create_app
 from livesmith_reporter.api.connections import KEEP_ALIVE_SECONDS, TimedProtocol
-from livesmith_reporter.api.desk import Desk
+from livesmith_reporter.api.context import ApiContext
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings, split_listen
 from livesmith_runtime.errors import InputError
 
@@ -52,10 +52,10 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve_http(desk: Desk, limits: ApiSettings, listener: socket.socket) -> None:
+async def serve_http(api_context: ApiContext, limits: ApiSettings, listener: socket.socket) -> None:
     """Until cancelled. Requests that are under way then get a moment to end."""
     config = uvicorn.Config(
-        create_app(desk, limits),
+        create_app(api_context, limits),
         lifespan="on",
         http=TimedProtocol,
         ws="none",
@@ -71,5 +71,5 @@ async def serve_http(desk: Desk, limits: ApiSettings, listener: socket.socket) -
     try:
         await asyncio.shield(serving)
     finally:
-        desk.streams.closing = server.should_exit = True
+        api_context.streams.closing = server.should_exit = True
         await asyncio.wait([serving])

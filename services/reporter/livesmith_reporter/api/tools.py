@@ -19,8 +19,8 @@ from livesmith_contracts.base import CaseName, Release, RunId, digest
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_reporter.api import artifacts
-from livesmith_reporter.api.desk import Desk, desk_of
-from livesmith_reporter.api.guard import caller
+from livesmith_reporter.api.access_control import caller
+from livesmith_reporter.api.context import ApiContext, context_of
 from livesmith_reporter.api.refusals import EXPECTED, explain
 from livesmith_reporter.api.tokens import Identity
 from livesmith_runtime.settings import VERSION
@@ -41,11 +41,11 @@ Call = Context[Any, Any]
 
 
 @contextlib.contextmanager
-def _serving(call: Call) -> Iterator[tuple[Desk, Identity]]:
+def _serving(call: Call) -> Iterator[tuple[ApiContext, Identity]]:
     request = call.request_context.request
     assert isinstance(request, Request)
     try:
-        yield desk_of(request), caller(request)
+        yield context_of(request), caller(request)
     except EXPECTED as error:
         problem = explain(error)[1]
         raise ToolError(f"{problem.error} {problem.hint}") from None
@@ -77,8 +77,8 @@ async def submit_task(
         files=files or {},
         idempotency_key=idempotency_key,
     )
-    with _serving(call) as (desk, who):
-        return await desk.intake.submit(asked, who)
+    with _serving(call) as (api_context, who):
+        return await api_context.intake.submit(asked, who)
 
 
 async def get_status(
@@ -89,8 +89,8 @@ async def get_status(
     limit: Limit = 50,
 ) -> api.TaskStatus:
     """A task's state and counts, and a page of its cases with their stages and attempts."""
-    with _serving(call) as (desk, _):
-        return (await desk.queries.tally(task_id)).status(offset, limit, status)
+    with _serving(call) as (api_context, _):
+        return (await api_context.queries.tally(task_id)).status(offset, limit, status)
 
 
 async def get_report(
@@ -105,14 +105,14 @@ async def get_report(
 
     With task_id alone, the task's summary, with a page of its cases.
     """
-    with _serving(call) as (desk, _):
+    with _serving(call) as (api_context, _):
         if cve_id:
-            task_id = task_id or await desk.queries.latest_with(cve_id, kernel_version)
-            report = await desk.queries.report(task_id, cve_id, kernel_version)
+            task_id = task_id or await api_context.queries.latest_with(cve_id, kernel_version)
+            report = await api_context.queries.report(task_id, cve_id, kernel_version)
             return report.model_dump(mode="json")
         if task_id is None:
             raise ToolError("Give task_id, cve_id, or both.")
-        tally = await desk.queries.tally(task_id)
+        tally = await api_context.queries.tally(task_id)
         page = tally.status(offset, limit)
         summary = tally.summary().model_copy(update={"cases": page.cases})
         return summary.model_dump(mode="json") | {"next_offset": page.next_offset}
@@ -132,9 +132,9 @@ async def get_artifact(
 
     Call again with next_offset for more. `url` is the whole file's path on this server.
     """
-    with _serving(call) as (desk, _):
-        run, member = await desk.queries.case(task_id, cve_id, kernel_version)
-        name, data = await artifacts.read(run, member, kind, attempt, desk.bus.blobs)
+    with _serving(call) as (api_context, _):
+        run, member = await api_context.queries.case(task_id, cve_id, kernel_version)
+        name, data = await artifacts.read(run, member, kind, attempt, api_context.bus.blobs)
     part = data[offset : offset + length]
     text = None if name.endswith(_BINARY) else _as_text(part, offset + length >= len(data))
     end = offset + len(part if text is None else text.encode())

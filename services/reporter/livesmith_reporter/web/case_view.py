@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from livesmith_cases.runs import Member, Run
 from livesmith_contracts import events as ev
 from livesmith_contracts.api import ArtifactKind as Kind
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import Attempt, Case
+from livesmith_contracts.caveats import caveats
 from livesmith_contracts.report import AttemptRecord, CaseSummary
 from livesmith_contracts.resolution import Resolution
-from livesmith_reporter import beside, report, rounds
+from livesmith_reporter import report, rounds, side_by_side
 from livesmith_reporter.api.artifacts import name_of
 from livesmith_reporter.case_files import Files, generation_files, line_evidence
-from livesmith_reporter.caveats import caveats
 from livesmith_reporter.summary import case_summary
+from livesmith_reporter.timeline import CaseStory, Moment, story
 from livesmith_reporter.web import excerpts
 from livesmith_reporter.web.excerpts import Excerpt
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.errors import Fault
-from livesmith_runtime.runs import Member, Run
-from livesmith_runtime.timeline import CaseStory, Moment, story
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class CaseView:
     caveats: Sequence[str] = ()
     original: Excerpt | None = None
     attempts: Sequence[AttemptView] = ()
-    pairs: Sequence[beside.Pair] = ()
+    pairs: Sequence[side_by_side.Pair] = ()
     must_keep: Sequence[str] = ()
     files: Files = field(default_factory=dict)
 
@@ -88,7 +88,7 @@ async def _fill(view: CaseView, run: Run, member: Member, case: Case, blobs: Blo
     audit = view.attempts[-1].audit if view.attempts else None
     view.caveats = caveats(case, audit, resolution, of_the_rewrite=not case.candidate)
     if case.candidate and case.patch:
-        view.pairs = beside.pairs(upstream, await blobs.get(case.patch))
+        view.pairs = side_by_side.pairs(upstream, await blobs.get(case.patch))
         plans = (each.plan for each in await rounds.read(case, blobs) if each.rewrite)
         view.must_keep = list(dict.fromkeys(line for p in plans for line in p.semantic_must_keep))
 

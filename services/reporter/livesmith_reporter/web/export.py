@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from livesmith_cases.runs import Run
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.api.artifacts import content_of
 from livesmith_reporter.case_files import Files
-from livesmith_reporter.tally import Tally
+from livesmith_reporter.run_status import RunStatus
 from livesmith_reporter.web.case_view import CaseView, case_view
 from livesmith_reporter.web.render import asset, render
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.files import write_atomically
-from livesmith_runtime.runs import Run
 
 INDEX = "index.html"
 _POLICY = (
@@ -63,6 +63,6 @@ async def export_pages(bus: Bus, run: Run, folder: Path) -> Path:
     for member in run.members:
         view = await case_view(run, member, blobs)
         await write(_Links().case(run.id, view.row), "case", view=view)
-    task = (await Tally.of(bus, run)).status(0, len(run.members))
+    task = (await RunStatus.of(bus, run)).status(0, len(run.members))
     await write(INDEX, "run", task=task, only=None, offset=0, size=0)
     return folder / INDEX

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from livesmith_contracts.api import CaseFilter, Problem, ReviewRequest
 from livesmith_contracts.base import CaseName, Release, RunId
 from livesmith_contracts.report import CaseSummary
-from livesmith_reporter.api.desk import AtDesk, Caller
+from livesmith_reporter.api.context import Caller, CurrentContext
 from livesmith_reporter.api.refusals import Refusal, invalid
 from livesmith_reporter.api.sessions import COOKIE, Session
 from livesmith_reporter.web.case_view import CaseView, case_view
@@ -73,8 +73,10 @@ async def _form(request: Request) -> dict[str, str]:
 
 
 @router.get("/")
-async def runs(request: Request, desk: AtDesk, offset: Offset = 0, cve: str = "") -> Response:
-    listed = await desk.queries.tasks(offset, _PAGE, cve.strip())
+async def runs(
+    request: Request, api_context: CurrentContext, offset: Offset = 0, cve: str = ""
+) -> Response:
+    listed = await api_context.queries.tasks(offset, _PAGE, cve.strip())
     return _page(
         request, "runs", listed=listed, cve=cve.strip(), offset=offset, size=_PAGE, live=True
     )
@@ -83,12 +85,12 @@ async def runs(request: Request, desk: AtDesk, offset: Offset = 0, cve: str = ""
 @router.get("/runs/{run_id}")
 async def run(
     request: Request,
-    desk: AtDesk,
+    api_context: CurrentContext,
     run_id: RunId,
     offset: Offset = 0,
     status: CaseFilter | None = None,
 ) -> Response:
-    task = (await desk.queries.tally(run_id)).status(offset, _PAGE, status)
+    task = (await api_context.queries.tally(run_id)).status(offset, _PAGE, status)
     live = task.state == "running"
     return _page(request, "run", task=task, only=status, offset=offset, size=_PAGE, live=live)
 
@@ -96,50 +98,52 @@ async def run(
 @router.get("/runs/{run_id}/{cve}")
 async def case(
     request: Request,
-    desk: AtDesk,
+    api_context: CurrentContext,
     run_id: RunId,
     cve: CaseName,
     kernel_version: Release | None = None,
 ) -> Response:
-    if kernel_version is None and len((await desk.queries.tally(run_id)).named(cve)) > 1:
+    if kernel_version is None and len((await api_context.queries.tally(run_id)).named(cve)) > 1:
         return RedirectResponse(_Links(request).run(run_id), 303)
-    found, member = await desk.queries.case(run_id, cve, kernel_version)
-    view = await case_view(found, member, desk.bus.blobs)
+    found, member = await api_context.queries.case(run_id, cve, kernel_version)
+    view = await case_view(found, member, api_context.bus.blobs)
     return _page(request, "case", view=view, live=view.row.status is None)
 
 
 @router.post("/runs/{run_id}/{cve}")
 async def review(
-    request: Request, desk: AtDesk, who: Caller, run_id: RunId, cve: CaseName
+    request: Request, api_context: CurrentContext, who: Caller, run_id: RunId, cve: CaseName
 ) -> Response:
     try:
         asked = ReviewRequest.model_validate(await _form(request))
     except ValidationError as error:
         raise invalid(error.errors()) from None
-    reviewed = await desk.actions.review(run_id, cve, asked, who)
+    reviewed = await api_context.actions.review(run_id, cve, asked, who)
     return RedirectResponse(_Links(request).case(run_id, reviewed.case), 303)
 
 
 @router.get("/login")
-async def ask_for_a_token(request: Request, desk: AtDesk, token: str | None = None) -> Response:
+async def ask_for_a_token(
+    request: Request, api_context: CurrentContext, token: str | None = None
+) -> Response:
     """With `token`, it is the sign-in link."""
     if token is None:
         return _page(request, "login", wrong=False, then="/")
-    if desk.door.tokens.identify(token) is None:
+    if api_context.authenticator.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then="/")
-    session = desk.door.sessions.begin(token, https=False)
+    session = api_context.authenticator.sessions.begin(token, https=False)
     # Not a redirect: a browser that came from elsewhere would follow it without the cookie.
     return _with_cookie(_page(request, "signed_in", then=f"{session.base}/"), session)
 
 
 @router.post("/login")
-async def sign_in(request: Request, desk: AtDesk) -> Response:
+async def sign_in(request: Request, api_context: CurrentContext) -> Response:
     form = await _form(request)
     token, then = form.get("token", "").strip(), _own_path(form.get("then", ""))
-    if desk.door.tokens.identify(token) is None:
+    if api_context.authenticator.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then=then)
     https = request.headers.get("origin", "").startswith("https:")
-    session = desk.door.sessions.begin(token, https=https)
+    session = api_context.authenticator.sessions.begin(token, https=https)
     return _with_cookie(RedirectResponse(session.base + then, 303), session)
 
 

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 import jinja2
 
+from livesmith_contracts.caveats import never_ran
 from livesmith_contracts.report import CaseSummary
-from livesmith_reporter import beside, exercise_page, summary
+from livesmith_reporter import exercise_page, side_by_side, summary
 from livesmith_reporter.web.case_view import CaseView
 from livesmith_reporter.web.excerpts import diff_kind
 from livesmith_runtime.text import printable
@@ -100,7 +101,7 @@ _TEMPLATES.filters.update(
     diff_kind=diff_kind,
     headline=summary.headline,
     counted=exercise_page.counted,
-    never_ran=exercise_page.never_ran,
+    never_ran=never_ran,
     differing=exercise_page.differing,
     sentence=exercise_page.sentence,
     output_diff=exercise_page.output_diff,
@@ -108,7 +109,7 @@ _TEMPLATES.filters.update(
 _TEMPLATES.globals.update(
     shares=_shares,
     STATES=STATES,
-    MAX_BESIDE=beside.MAX_LINES,
+    MAX_BESIDE=side_by_side.MAX_LINES,
     RESULTS=exercise_page.RESULTS,
     SIGNS=_SIGNS,
 )

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from livesmith_kernel.target import Target
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
-from livesmith_verifier import initramfs, outfit, own_vm
+from livesmith_verifier import initramfs, own_vm, provision
 from livesmith_verifier.own_guest import OwnGuest, Session
 from livesmith_verifier.workloads import devices, disks, uploads
 from livesmith_verifier.workloads.library import Workload
@@ -45,7 +45,7 @@ class Equipment:
     async def install(self, guest: OwnGuest) -> "Launcher":
         await guest.put_all({f"{_FOLDER}/{name}": data for name, data in self.files.items()})
         drivers = await initramfs.load_order(self.target, ("virtio_blk", "ext4"))
-        await outfit.preload(guest, self.target, drivers)
+        await provision.preload(guest, self.target, drivers)
         script = f"{guest.folder}/{_FOLDER}/mount_tools.sh"
         more = ["coldplug"] if self.devices else []
         answer = await guest.run("sh", script, self.target.release, *more)

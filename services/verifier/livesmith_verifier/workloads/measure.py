@@ -16,7 +16,7 @@ from livesmith_verifier.guest import GuestLost, Overdue
 from livesmith_verifier.health import Health
 from livesmith_verifier.observations import Observations
 from livesmith_verifier.own_guest import OwnGuest
-from livesmith_verifier.patience import host_too_busy
+from livesmith_verifier.time_limits import host_too_busy
 from livesmith_verifier.workloads import disks, outputs, reach, uploads
 from livesmith_verifier.workloads.instances import Equipment, Launcher, Phase
 from livesmith_verifier.workloads.library import Workload
@@ -145,7 +145,7 @@ async def _in_vm(
         so_far = lost.output.splitlines()[-10:] if isinstance(lost, Overdue) else []
         why = "\n".join([f"On the unpatched kernel, {lost}.", *so_far])
         measurement, reached = Measurement(set_aside=why), b""
-    if (problems or measurement.set_aside) and guest.machine.patience.starved:
+    if (problems or measurement.set_aside) and guest.machine.time_limits.starved:
         raise host_too_busy()
     if problems:
         said = re.sub(r"^\[[ \d.]+\] ", "", problems[0])
@@ -158,11 +158,11 @@ async def _rehearse(guest: OwnGuest, launcher: Launcher, workload: Workload) -> 
     instances, printed = {}, []
     seconds: dict[Phase, tuple[float, ...]] = {}
     for phase, which in _WITH_STATE if workload.has_state else _WITHOUT_STATE:
-        started = guest.machine.patience.clock()
+        started = guest.machine.time_limits.clock()
         if which not in instances:
             instances[which] = await launcher.start(workload)
         printed.append(Output(phase, phase, await instances[which].run(phase)))
-        took = round(guest.machine.patience.clock() - started, 2)
+        took = round(guest.machine.time_limits.clock() - started, 2)
         seconds[phase] = (*seconds.get(phase, ()), took)
     return Measurement(
         expected=outputs.first_of_each_phase(printed),

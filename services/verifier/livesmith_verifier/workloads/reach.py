@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_runtime import process
-from livesmith_verifier import programs
+from livesmith_verifier import host_programs
 from livesmith_verifier.functions import Name
 from livesmith_verifier.guest import Guest
 
@@ -50,7 +50,7 @@ def object_files(target: Target) -> dict[str, Path]:
 
 async def symbols_of(file: Path) -> list[Symbol]:
     """Its functions, and any other symbol that marks where the kernel's code begins."""
-    if (key := programs.stamp(file)) not in _tables:
+    if (key := host_programs.stamp(file)) not in _tables:
         table = (await process.run(["objdump", "--syms", file], timeout=600)).text
         found = [Symbol(int(v, 16), s, int(z, 16), n) for v, s, z, n in _SYMBOL.findall(table)]
         marks = re.findall(rf"^(\w{{16}}) .* {_LANDMARK}$", table, re.MULTILINE)

@@ -8,7 +8,7 @@ from livesmith_kernel.target import Target
 from livesmith_runtime import confinement, files
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
-from livesmith_verifier import programs
+from livesmith_verifier import host_programs
 from livesmith_verifier.workloads.library import FOLDER, Workload
 
 _GUEST = FOLDER / "guest"
@@ -73,7 +73,11 @@ async def _compiled(
     """Unless it is static, it runs on the C library of the tools' disk, which is this machine's."""
     named = _named_in(source.decode(errors="replace"))
     headers = {file.name: file.read_bytes() for file in named if file.suffix == ".h"}
-    inputs = (flags, programs.stamp(programs.path_of("gcc")), target and target.pin.fingerprint)
+    inputs = (
+        flags,
+        host_programs.stamp(host_programs.path_of("gcc")),
+        target and target.pin.fingerprint,
+    )
     kept = settings.cache / "verifier/programs" / digest(repr((inputs, headers, source)).encode())
     if kept.exists():
         return kept.read_bytes()

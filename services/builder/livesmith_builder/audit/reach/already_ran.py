@@ -14,8 +14,8 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.binary.symbols import source_name
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX
+from livesmith_kernel.target_facts import survey_of
 
 _SETUP = Findings(AuditCheck.SETUP_CODE)
 

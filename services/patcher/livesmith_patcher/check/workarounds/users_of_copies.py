@@ -25,8 +25,8 @@ from livesmith_kernel.c.users import (
     uses,
     words,
 )
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX, Target, module_name
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.check.workarounds.copied_names import Surroundings
 from livesmith_patcher.check.workarounds.copied_state import has_state, second_address
 from livesmith_patcher.check.workarounds.copied_tables import table_doubts

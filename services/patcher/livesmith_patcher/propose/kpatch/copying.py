@@ -31,7 +31,7 @@ from livesmith_kernel.c.users import (
     uses,
 )
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_kernel.survey import survey_of
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.context import Proposal
 from livesmith_patcher.propose.kpatch.chain import MAX_COPIES, Chain
 

@@ -10,7 +10,7 @@ from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.tokens import COMMENT, LITERAL
 from livesmith_kernel.c.users import Site, Source, names, uses
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_kernel.survey import survey_of
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.context import NotApplicable, Proposal, RewriteContext
 from livesmith_patcher.propose.kpatch.chain import MAX_COPIES, Chain
 from livesmith_patcher.propose.kpatch.copying import copied

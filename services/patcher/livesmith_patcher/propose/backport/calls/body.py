@@ -10,7 +10,7 @@ from livesmith_kernel.c.scope import parameters
 from livesmith_kernel.c.statements import Form, Statement, is_declaration, statements
 from livesmith_kernel.c.tokens import KEYWORD, arguments, is_name, spans, tokenize
 from livesmith_kernel.patch import split_lines
-from livesmith_kernel.survey import survey_of
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.backport.calls.declarations import (
     INT,
     NULL,

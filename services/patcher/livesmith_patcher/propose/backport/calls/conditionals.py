@@ -6,9 +6,9 @@ from livesmith_contracts.advice import PlannedEdit, Substitution
 from livesmith_kernel.c.api_history import Entry, history
 from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.c.refusal import Refused
-from livesmith_patcher.options import all_options, has_option, unknown_options
 from livesmith_patcher.propose.backport.calls.mending import remembered
 from livesmith_patcher.propose.context import NotApplicable, Proposal, RewriteContext
+from livesmith_patcher.unknown_options import all_options, has_option, unknown_options
 
 
 def adapt_conditional(context: RewriteContext) -> Proposal:

@@ -13,12 +13,12 @@ from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.c.items import Kind, outline
 from livesmith_kernel.c.tokens import KEYWORD, arguments, is_name
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_patcher.options import unknown_options
 from livesmith_patcher.propose.backport.calls.body import MEMBER_OF, Body, bodies
 from livesmith_patcher.propose.backport.calls.declarations import TAGS, Tokens, Type, agrees
 from livesmith_patcher.propose.backport.calls.headers import missing_headers
 from livesmith_patcher.propose.backport.calls.view import View
 from livesmith_patcher.relevance import NEVER_COMPILED
+from livesmith_patcher.unknown_options import unknown_options
 
 _UNDECLARED = re.compile(
     r"error: (?:implicit declaration of function|unknown type name|invalid use of undefined type) "

@@ -9,8 +9,8 @@ from livesmith_kernel.c.items import Kind, outline
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.patch import split_lines, to_bytes
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.backport.calls.search import headers_with, users
 from livesmith_patcher.propose.backport.calls.view import View, introduces, may_introduce
 

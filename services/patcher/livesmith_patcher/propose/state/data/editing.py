@@ -10,7 +10,7 @@ from livesmith_kernel.c.statements import spelled
 from livesmith_kernel.c.tokens import LITERAL, arguments, is_name
 from livesmith_kernel.c.users import Source, declarator, names
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_kernel.survey import survey_of
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.state.work import Work
 
 _DEFINER = re.compile(r"DE(FINE|CLARE)_\w+|\w*(LIST|NOTIFIER)_HEAD|RADIX_TREE")

@@ -14,8 +14,8 @@ from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.tokens import calls, is_name
 from livesmith_kernel.c.users import names, parents
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.state import callbacks
 from livesmith_patcher.propose.state.data import editing
 from livesmith_patcher.propose.state.data.init_parts import Part, Parts, parts_of

@@ -1,0 +1,1 @@
+"""`livesmith eval` scores outcomes, and `livesmith bench` measures speed."""

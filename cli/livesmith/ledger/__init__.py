@@ -1,1 +1,0 @@
-"""The log outside its server: archives, their audit, and the stories that it tells."""

@@ -1,0 +1,1 @@
+"""Cumulative bundles: which fixes go into one, and which bundle it replaces."""

@@ -1,0 +1,52 @@
+"""A line of bundles as the log has it. Each bundle is to replace the one before it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from livesmith_cases.runs import run_ids
+from livesmith_contracts import events as ev
+from livesmith_contracts import subjects
+from livesmith_contracts.base import digest
+from livesmith_contracts.case import Case
+from livesmith_contracts.history import Stored
+from livesmith_contracts.inputs import Bundle, TargetPin
+from livesmith_runtime.bus import Bus
+
+
+@dataclass(frozen=True)
+class Request:
+    run_id: str
+    bundle: Bundle
+    case: Case | None
+    # Its run exists and has not ended. A crash may have left a number without any run.
+    open: bool
+
+
+@dataclass(frozen=True)
+class Line:
+    requests: tuple[Request, ...]
+    head: Stored | None
+
+    @classmethod
+    async def load(cls, bus: Bus, target: TargetPin, name: str) -> Self:
+        requests, head = [], None
+        runs = set(await run_ids(bus))
+        async for stored in bus.log.read(subjects.line_subject(target.fingerprint, name)):
+            event = ev.decode(stored.data)
+            chained = event.prev_digest == (digest(head.data) if head else None)
+            if not (chained and isinstance(event.data, ev.BundleRequested)):
+                raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its line")
+            bundle, head = event.data.bundle, stored
+            ref = ev.CaseRef(run_id=event.run_id, target=target.fingerprint, name=bundle.name)
+            history = await bus.log.load(ref)
+            if history.damage:
+                raise ev.UnreadableEvent(history.damage)
+            is_open = event.run_id in runs and not history.ended
+            requests.append(Request(event.run_id, bundle, history.case, is_open))
+        return cls(tuple(requests), head)
+
+    @property
+    def current(self) -> Request | None:
+        """The newest bundle that was a success. Hosts may have it even if it was revoked."""
+        delivered = (r for r in self.requests if r.case and r.case.was_delivered)
+        return [None, *delivered][-1]

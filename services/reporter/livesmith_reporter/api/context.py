@@ -1,0 +1,66 @@
+"""All that the routes, the tools and the pages work with."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from fastapi import Depends, Request
+
+from livesmith_reporter.api.access_control import Authenticator, caller
+from livesmith_reporter.api.actions import Actions
+from livesmith_reporter.api.intake import Intake, PinTarget
+from livesmith_reporter.api.queries import Queries
+from livesmith_reporter.api.quotas import Quotas
+from livesmith_reporter.api.settings import ApiSettings
+from livesmith_reporter.api.stream import Streams
+from livesmith_reporter.api.tokens import Identity, Tokens
+from livesmith_reporter.status_projection import StatusProjection
+from livesmith_runtime.bus import Bus
+from livesmith_runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class ApiContext:
+    bus: Bus
+    projection: StatusProjection
+    authenticator: Authenticator
+    queries: Queries
+    intake: Intake
+    actions: Actions
+    streams: Streams
+
+    @classmethod
+    def open(
+        cls,
+        bus: Bus,
+        settings: Settings,
+        limits: ApiSettings,
+        pin_target: PinTarget,
+        workdir: Path | None = None,
+    ) -> Self:
+        embedded = settings.nats_url is None
+        projection = StatusProjection(bus)
+        queries = Queries(bus, projection)
+        folders = filter(None, (workdir, settings.home if embedded else None))
+        quotas = Quotas(bus, projection, limits, tuple(folders))
+        authenticator = Authenticator(Tokens(limits, settings.home))
+        intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
+        streams = Streams(queries, limits.api_max_streams)
+        return cls(bus, projection, authenticator, queries, intake, actions, streams)
+
+
+def context_of(request: Request) -> ApiContext:
+    api_context: ApiContext = request.scope["state"]["api_context"]
+    return api_context
+
+
+async def _desk(request: Request) -> ApiContext:
+    return context_of(request)
+
+
+async def _caller(request: Request) -> Identity:
+    return caller(request)
+
+
+CurrentContext = Annotated[ApiContext, Depends(_desk)]
+Caller = Annotated[Identity, Depends(_caller)]

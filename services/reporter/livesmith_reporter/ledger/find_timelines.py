@@ -1,0 +1,114 @@
+"""From what a person has in hand (a CVE, a bundle, or a module from a host) to its stories."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+
+from livesmith_cases import lookup
+from livesmith_cases.rulings import Rulings, generations
+from livesmith_contracts.base import Model, digest
+from livesmith_contracts.events import CaseRef
+from livesmith_contracts.history import History
+from livesmith_kernel.binary import elf
+from livesmith_reporter.timeline import BuiltModule, CaseStory, story
+from livesmith_runtime.bus import Bus
+from livesmith_runtime.errors import InputError
+from livesmith_runtime.text import one_line, read_limited
+
+MAX_FILE_BYTES = 256 * 2**20
+_CVE = re.compile(r"CVE-[0-9]{4}-[0-9]{4,50}")
+_BUNDLE = re.compile(r"bundle-[a-z][a-z0-9]{0,19}-[0-9]{1,9}")
+_DIGEST = re.compile(r"[0-9a-f]{12,64}")
+_MODULE = re.compile(r"livepatch_[a-z0-9_]{1,54}")
+
+
+class Timeline(Model):
+    asked: str
+    # What speaks against having it loaded.
+    warnings: tuple[str, ...]
+    cases: tuple[CaseStory, ...]
+
+
+async def tell(bus: Bus, asked: str) -> Timeline:
+    word = asked.strip().lower().removeprefix("sha256:")
+    name = Path(word).name.removesuffix(".ko").replace("-", "_")
+    if _CVE.fullmatch(cve_id := word.upper()):
+        found = await lookup.cases_named(bus.log, cve_id) + await lookup.bundles_holding(
+            bus.log, cve_id
+        )
+        return Timeline(asked=cve_id, warnings=(), cases=_stories(found, cve_id))
+    if _BUNDLE.fullmatch(word):
+        cases = _stories(await lookup.cases_named(bus.log, word), word)
+        warnings = [said for case in cases for said in await _against(bus, case, case.modules)]
+        return Timeline(asked=word, warnings=tuple(warnings), cases=cases)
+    if Path(asked).is_file():
+        return await _of_file(bus, read_limited(Path(asked), MAX_FILE_BYTES, "module"))
+    if _DIGEST.fullmatch(word):
+        return await _of_module(bus, word, await lookup.builders_of(bus.log, word))
+    if _MODULE.fullmatch(name) and "/" not in word:
+        return await _of_module(bus, name, await lookup.builders_of(bus.log, name))
+    raise InputError(
+        f"{one_line(asked, 100)} is no CVE id, bundle, module name, digest or file.",
+        hint="Give one such as CVE-2026-12345, bundle-main-1, a name from /sys/kernel/livepatch, "
+        "12 or more digits of a SHA-256, or the path of a module or its RPM.",
+    )
+
+
+async def _of_file(bus: Bus, data: bytes) -> Timeline:
+    if found := await lookup.builders_of(bus.log, digest(data)):
+        return await _of_module(bus, digest(data), found)
+    try:
+        name = elf.modinfo(data).get("name", "")
+    except (ELFError, ValueError, OverflowError, AssertionError):
+        name = ""
+    if not _MODULE.fullmatch(name):
+        raise InputError(
+            "No build in this log made this file, and it has no module name of livesmith's.",
+            hint="Decompress it if it is compressed. Check LIVESMITH_HOME and --nats-url too.",
+        )
+    told = await _of_module(bus, name, await lookup.builders_of(bus.log, name))
+    differs = (
+        f"This file calls itself {name}, but no build in this log made these bytes. It was signed, "
+        "stripped or altered since, or was built elsewhere."
+    )
+    return told.model_copy(update={"warnings": (differs, *told.warnings)})
+
+
+async def _of_module(bus: Bus, word: str, found: list[History]) -> Timeline:
+    cases, warnings, is_delivered = _stories(found, word), [], False
+    for case in cases:
+        modules = [module for module in case.modules if _is_called(module, word)]
+        is_delivered |= any(module.delivered for module in modules)
+        warnings += await _against(bus, case, modules)
+    if not (is_delivered or warnings):
+        warnings.append("This module was built, but is no case's success.")
+    return Timeline(asked=word, warnings=tuple(dict.fromkeys(warnings)), cases=cases)
+
+
+def _is_called(module: BuiltModule, word: str) -> bool:
+    digests = (module.sha256, module.package_sha256 or "")
+    return module.name == word or any(each.startswith(word) for each in digests)
+
+
+async def _against(bus: Bus, case: CaseStory, modules: Sequence[BuiltModule]) -> list[str]:
+    """A revocation or a rejection in any run counts against every module of that patch."""
+    said = [f"{case.name} holds a revoked fix. {flag}" for flag in case.revoked_fixes]
+    ref = CaseRef(run_id=case.run_id, target=case.target, name=case.name)
+    rulings, folded = Rulings(bus), (await bus.log.load(ref)).case
+    for each in generations(folded) if folded else ():
+        if any(module.generation == each.generation for module in modules):
+            against = (fact.ruling for fact in await rulings.against(each))
+            said += [str(ruling) for ruling in against if ruling.as_revocation() not in each.flags]
+    return said
+
+
+def _stories(found: list[History], asked: str) -> tuple[CaseStory, ...]:
+    found = sorted((h for h in found if h.case), key=lambda history: history.stored[0].sequence)
+    if not found:
+        raise InputError(
+            f"This log knows nothing of {asked}.",
+            hint="Check LIVESMITH_HOME and --nats-url. `livesmith status` lists the runs.",
+        )
+    return tuple(map(story, found))
