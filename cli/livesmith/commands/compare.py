@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from livesmith import asking, console
+from livesmith import console
 from livesmith.commands import options
 from livesmith.commands.inspect import read_patch
+from livesmith_kernel import prepared_targets
 from livesmith_kernel.patch import parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import DEFAULT_RELEASE
@@ -31,7 +32,7 @@ def compare(
 ) -> None:
     """Judge whether a backport or a rewrite makes the same change to a target as the fix."""
     texts = [read_patch(path).text for path in (fix, patch)]
-    target = asking.prepared(kernel_version, load_settings())
+    target = prepared_targets.prepared(kernel_version, load_settings())
     fixed, patched = (PatchedTree.of(parse(text), target) for text in texts)
     if patched.rejected:
         first = patched.rejected[0]

@@ -43,7 +43,7 @@ class ModuleLifecycle:
         )
         self._patches = [self._patch, *([self._previous] if self._previous else [])]
         self._tables = Tables(guest, job.module, seen)
-        self.straddle = TransitionWorkloads(plan)
+        self.transition_workloads = TransitionWorkloads(plan)
         self._executed: Executed = (
             EmulatorLog(guest, log, job.module.name, job.binary)
             if log
@@ -91,7 +91,7 @@ class ModuleLifecycle:
         await guest.put_all({check.file: check.program for check in self._checks})
         self.seen.preloaded = await provision.preload(guest, self._job.target, needed)
         if isinstance(guest, OwnGuest):
-            await self.straddle.install(guest)
+            await self.transition_workloads.install(guest)
         else:
             objects = {name for patch in self._patches for name in patch.module.objects}
             await provision.identify_modules(
@@ -100,7 +100,7 @@ class ModuleLifecycle:
         await self._health.read()
 
     def _lost_unpatched(self, lost: GuestLost, finding: Finding) -> Finding:
-        if self.straddle.printed:  # the run without a livepatch will tell
+        if self.transition_workloads.printed:  # the run without a livepatch will tell
             return finding
         if not self._checks:
             raise self._guest.fault(f"The VM was lost before the livepatch was loaded: {lost}.")
@@ -138,8 +138,8 @@ class ModuleLifecycle:
         self._demand_objects()
         await self._run_checks("before")
         checks_make_it_warn = bool(self._checks and await self._health.read())
-        await self.straddle.before_loading()
-        if self.straddle.printed:
+        await self.transition_workloads.before_loading()
+        if self.transition_workloads.printed:
             await self._health.read()
         hooks = functions.redirected((await self._guest.step("hooks")).text)
         for patch in self._patches:
@@ -151,8 +151,8 @@ class ModuleLifecycle:
             activity.report("loading and unloading the livepatch", cycle, cycles)
             await (self._later_cycle(busy=cycle == 1) if cycle else self._first_cycle())
             self.seen.cycles += 1
-        await self.straddle.after_unloading()
-        if self.straddle.printed:
+        await self.transition_workloads.after_unloading()
+        if self.transition_workloads.printed:
             await self._health.judge()
         if len(self.seen.rounds) < 2 or not all(self.seen.rounds):
             raise self._guest.fault("The workload did not run on two CPUs during the transitions.")
@@ -187,13 +187,13 @@ class ModuleLifecycle:
         self.seen.level = 2
         await patch.watch(executed)
         # A workload's objects have timers and threads, which may run the new code by themselves.
-        in_transition = None if self.straddle.printed else GENERIC_LOAD
+        in_transition = None if self.transition_workloads.printed else GENERIC_LOAD
         await executed.end_period(in_transition)
         if self._checks:
             await self._run_checks("patched")
             await executed.end_period(FUNCTIONAL_CHECK)
-        await self.straddle.under_the_livepatch(executed.end_period)
-        async with self.straddle.while_unloading():
+        await self.transition_workloads.under_the_livepatch(executed.end_period)
+        async with self.transition_workloads.while_unloading():
             await patch.disable()
         await executed.end_period(in_transition)
         await patch.stop_watching(executed)
@@ -202,7 +202,7 @@ class ModuleLifecycle:
         await self._health.judge()
 
     async def _later_cycle(self, *, busy: bool) -> None:
-        async with self.straddle.while_loading() if busy else contextlib.nullcontext():
+        async with self.transition_workloads.while_loading() if busy else contextlib.nullcontext():
             await self._patch.load()
         await self._patch.confirm_in_effect()
         await self._patch.disable()

@@ -101,7 +101,7 @@ class _Vms:
         lifecycle.seen.left_behind = tuple(guest.left_behind)
         self.transcript += guest.transcript
         return workload_regressions.Run(
-            plan, lifecycle.seen, finding, lifecycle.straddle, lifecycle.line_evidence()
+            plan, lifecycle.seen, finding, lifecycle.transition_workloads, lifecycle.line_evidence()
         )
 
     async def unpatched(self, plan: Plan) -> Plan:
