@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from livesmith_advisor.memory.archived import LESSONS, known_to
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.service import AdvisorService
 from livesmith_cases.rulings import Rulings
@@ -109,7 +110,8 @@ async def verify(job):
 
 
 async def exported(bus, run, folder):
-    return await export(bus, run, Reader(), folder)
+    lessons = await known_to(bus, run, Reader())
+    return await export(bus, run, LESSONS.dump_json(lessons), folder)
 
 
 def forge(folder, messages):
