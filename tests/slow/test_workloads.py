@@ -2,6 +2,7 @@
 
 import pytest
 
+from livesmith_kernel.cover import kconfig
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import verify
 from livesmith_verifier.workloads import disks, library
@@ -78,10 +79,18 @@ def test_measuring_sets_aside_what_cannot_be_compared(cli):
 
 
 @pytest.mark.whole_library
+def test_each_option_that_our_workloads_need_is_one_that_the_kernel_has(debian):
+    """A misspelt option is always off, so its workload would quietly apply to no target."""
+    known = kconfig.read(debian.tree)
+    ours = library.load(Settings(workloads="*"))
+    needs = [(each.name, option) for each in ours for option in each.options]
+    assert [need for need in needs if need[1].removeprefix("CONFIG_") not in known] == []
+
+
+@pytest.mark.whole_library
 async def test_each_of_our_workloads_is_steady_and_finds_its_programs(debian):
     settings = Settings(workloads="*")
-    ours = library.load(settings)
-    assert [each.name for each in ours if each.lacks(debian)] == []
+    ours = [each for each in library.load(settings) if not each.lacks(debian)]
     tools = await disks.tools(ours, settings)
     measured = await Measurements(debian, tools, settings).of_all(ours)
     found = {each.workload.name: each.measurement for each in measured}
