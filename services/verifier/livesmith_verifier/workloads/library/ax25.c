@@ -88,6 +88,7 @@ void use(void)
 	pass("there", near, far), pass("back", far, near);
 	SHOW(ioctl(near, SIOCAX25GETINFO, &info) ?: info.state);
 	SHOW(getsockopt(near, SOL_AX25, AX25_WINDOW, &value, &(socklen_t){sizeof value}) ?: value);
+	TRY(connect(receiver, STATION(0)));
 	SHOW(sendto(sender, "beacon", 6, 0, STATION(1)));
 	SHOW(readable(receiver) ? read(receiver, got, sizeof got) : 0);
 	SHOW(!strstr(contents("/proc/net/ax25"), devices[0]));

@@ -2,7 +2,7 @@
 # options: NILFS2_FS BLK_DEV_LOOP
 # packages: nilfs-tools
 
-# No cleaner runs, so the disk has room for all that is ever written. -i skips the mount helpers.
+# No cleaner runs, so each `use` takes a few MB of the disk for good. -i skips the mount helpers.
 make() {
 	mkdir mnt old
 	disk=$(loop_device 512)
