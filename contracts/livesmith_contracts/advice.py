@@ -23,6 +23,7 @@ class Strategy(StrEnum):
     ADAPT_API = auto()  # a call, to the target's signature
     RENAME_HELPER = auto()
     ADD_INCLUDE = auto()
+    COPY_PREREQUISITE = auto()  # a small definition, from the kernel that the fix came from
     ADAPT_CONDITIONAL = auto()
     FOLLOW_FIELD = auto()
     HOIST = auto()

@@ -122,6 +122,8 @@ class Resolution(Model):
     obstacle: Obstacle | None = None
     # The commits that brought the bug, for the patcher to look for in the target's source.
     introducing_patch: Blob | None = None
+    # The small definitions that the fix uses, as Prerequisites. None if nowhere was searched.
+    prerequisites: Blob | None = None
 
     @property
     def commit_ids(self) -> list[str]:

@@ -1,26 +1,34 @@
 """`livesmith adapt`"""
 
+import asyncio
 import sys
+from pathlib import Path
 
 import typer
 
 from livesmith import asking, console
 from livesmith.commands import options
 from livesmith.commands.inspect import read_patch
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_kernel.patch import to_bytes
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_patcher import adapt as adapting
-from livesmith_runtime.settings import load_settings
+from livesmith_resolver.fixes import Fix
+from livesmith_resolver.versions import Kernel
+from livesmith_runtime.settings import Settings, load_settings
 
 
 def adapt(
     patch: options.Patch,
     kernel_version: options.Target = DEFAULT_RELEASE,
+    stable_git: options.StableGit = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a patch as adapted to a target's source, by the rules alone and without a build."""
-    fix = read_patch(patch)
-    result = adapting.adapt(fix.text, asking.prepared(kernel_version, load_settings()))
+    fix, settings = read_patch(patch), load_settings()
+    target = asking.prepared(kernel_version, settings)
+    known = asyncio.run(_prerequisites(fix, Kernel.of_pin(target.pin), settings, stable_git))
+    result = adapting.adapt(fix.text, target, prerequisites=known)
     doubts = [*(doubt.summary for doubt in fix.doubts), *result.doubts]
     if as_json:
         console.print_json(
@@ -46,3 +54,10 @@ def adapt(
         for doubt in doubts:
             console.say(f"For review: {doubt}", "yellow")
     raise typer.Exit(result.patch is None or bool(doubts))
+
+
+async def _prerequisites(
+    fix: Fix, kernel: Kernel, settings: Settings, clone: Path | None
+) -> Prerequisites | None:
+    async with asking.open_resolver(settings, clone) as resolver:
+        return await resolver.prerequisites(fix.text, kernel, fix.commits)

@@ -164,9 +164,9 @@
   summary: The fix uses something that the target does not declare there.
   next_step: >-
     Add the missing include, or the earlier commit that the fix relies on, and give the series
-    with `livesmith retry --fixes`.
+    with `livesmith retry --fixes`. With `--stable-git`, a small helper is copied from the clone.
   action: rewrite
-  strategies: [rename_helper, add_include]
+  strategies: [rename_helper, add_include, copy_prerequisite]
 - pattern_id: compile.unknown_field
   category: compile
   reason_code: field_mismatch

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from livesmith_contracts.advice import Rewrite, RewritePlan, Strategy
 from livesmith_contracts.analysis import HunkState
 from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import FilePatch, parse
 from livesmith_kernel.patched_tree import PatchedTree
@@ -21,7 +22,11 @@ _NO_KERNEL_CODE = re.compile(r"Documentation/|tools/testing/|samples/|MAINTAINER
 _MENDED_BY = {
     ReasonCode.API_MISMATCH: (Strategy.ADAPT_API,),
     ReasonCode.TYPE_MISMATCH: (Strategy.RENAME_HELPER, Strategy.ADAPT_API),
-    ReasonCode.MISSING_API_OR_INCLUDE: (Strategy.RENAME_HELPER, Strategy.ADD_INCLUDE),
+    ReasonCode.MISSING_API_OR_INCLUDE: (
+        Strategy.RENAME_HELPER,
+        Strategy.ADD_INCLUDE,
+        Strategy.COPY_PREREQUISITE,
+    ),
     ReasonCode.FIELD_MISMATCH: (Strategy.FOLLOW_FIELD,),
     ReasonCode.UNKNOWN_OPTION: (Strategy.ADAPT_CONDITIONAL,),
 }
@@ -41,7 +46,13 @@ class Adaptation:
         return tuple(dict.fromkeys(doubt for made in self.rewrites for doubt in made.review))
 
 
-def adapt(patch: str, target: Target, *, placing_only: bool = False) -> Adaptation:
+def adapt(
+    patch: str,
+    target: Target,
+    *,
+    placing_only: bool = False,
+    prerequisites: Prerequisites | None = None,
+) -> Adaptation:
     """Raises PatchError for a damaged patch. Each round takes every unit that needs it."""
     original = parse(patch)
     tree = PatchedTree.of(original, target)
@@ -55,7 +66,9 @@ def adapt(patch: str, target: Target, *, placing_only: bool = False) -> Adaptati
         try:
             if len(rounds) == _MAX_ROUNDS:
                 raise Refused(f"It still does not fit after {_MAX_ROUNDS} rounds.")
-            rounds.append(_first_that_works(tree, options, rounds, original))
+            rounds.append(
+                _first_that_works(tree, options, rounds, original, prerequisites or Prerequisites())
+            )
         except Refused as refusal:
             return Adaptation(None, tuple(entry.record for entry in rounds), str(refusal))
         tree = rounds[-1].tree
@@ -76,6 +89,7 @@ def _first_that_works(
     options: Sequence[tuple[Strategy, str | None]],
     rounds: Sequence[Round],
     original: Sequence[FilePatch],
+    prerequisites: Prerequisites,
 ) -> Round:
     refusals = []
     for strategy, symbol in options:
@@ -90,8 +104,10 @@ def _first_that_works(
         )
         try:
             return carry_out(
-                RewriteContext(tree, plan, original=original), [entry.patch for entry in rounds]
+                RewriteContext(tree, plan, original=original, prerequisites=prerequisites),
+                [entry.patch for entry in rounds],
             )
         except Refused as refusal:
             refusals.append(refusal)
-    raise min(refusals, key=lambda refusal: isinstance(refusal, NotApplicable))
+    telling = [str(refusal) for refusal in refusals if not isinstance(refusal, NotApplicable)]
+    raise Refused(" ".join(dict.fromkeys(telling))) if telling else refusals[0]

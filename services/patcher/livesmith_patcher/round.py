@@ -8,7 +8,7 @@ from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import Target
-from livesmith_patcher.check.judge import judge
+from livesmith_patcher.check.prerequisites import judge_with_prerequisites
 from livesmith_patcher.propose.context import NotApplicable, RewriteContext
 from livesmith_patcher.propose.registry import STRATEGIES
 from livesmith_patcher.relevance import NEVER_COMPILED, may_be_elsewhere, relevance
@@ -42,7 +42,9 @@ def carry_out(context: RewriteContext, earlier: Collection[str] = ()) -> Round:
     if strategy is None or strategy not in STRATEGIES:
         raise NotApplicable(f"This patcher has no strategy {strategy}.")
     proposal = STRATEGIES[strategy](context)
-    verdict = judge(context.tree, proposal.tree, proposal.declared)
+    verdict = judge_with_prerequisites(
+        context.tree, proposal.tree, proposal.declared, context.prerequisites
+    )
     if verdict.faults:
         raise Refused(" ".join(verdict.faults[:_MAX_FAULTS]))
     patch = proposal.tree.diff()

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from livesmith_contracts.advice import Rewrite, RewritePlan
 from livesmith_contracts.audit import Audit, AuditFinding
+from livesmith_contracts.prerequisites import Prerequisites
+from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Target
 from livesmith_patcher.propose.context import RewriteContext
@@ -27,7 +29,14 @@ async def next_round(job: Job, target: Target) -> Rewrote:
     log = (await job.blobs.get(last.build.log)).decode(errors="replace") if last.build else ""
     audited = last.build.audit if last.build else None
     blocks = (await job.blobs.get_model(audited, Audit)).blocks if audited else ()
-    return await subprocess_pool.call(_rewrite, target, tried, plan, log, blocks)
+    known = await _prerequisites(job)
+    return await subprocess_pool.call(_rewrite, target, tried, plan, log, blocks, known)
+
+
+async def _prerequisites(job: Job) -> Prerequisites:
+    assert job.case.resolution is not None
+    blob = (await job.blobs.get_model(job.case.resolution, Resolution)).prerequisites
+    return await job.blobs.get_model(blob, Prerequisites) if blob else Prerequisites()
 
 
 def _rewrite(
@@ -36,7 +45,10 @@ def _rewrite(
     plan: RewritePlan,
     log: str,
     blocks: Sequence[AuditFinding],
+    known: Prerequisites,
 ) -> Rewrote:
-    context = RewriteContext(compiled_part(tried[-1], target), plan, log, parse(tried[0]), blocks)
+    context = RewriteContext(
+        compiled_part(tried[-1], target), plan, log, parse(tried[0]), blocks, known
+    )
     done = carry_out(context, tried)
     return Rewrote(done.patch, done.record)

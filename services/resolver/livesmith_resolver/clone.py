@@ -128,6 +128,18 @@ class Clone:
             return None
         return found if isinstance(found, pygit2.Commit) else None
 
+    def commit_named(self, name: str) -> str | None:
+        """The full id of a commit, given its id, a tag or a branch."""
+        try:
+            return str(self._repository.revparse_single(name).peel(pygit2.Commit).id)
+        except (KeyError, ValueError):
+            return None
+
+    def listing(self, commit: str, folder: str) -> list[str]:
+        entry = self._entry(commit, folder)
+        inside = entry if isinstance(entry, pygit2.Tree) else ()
+        return [f"{folder}/{file.name}" for file in inside if isinstance(file, pygit2.Blob)]
+
     def message(self, commit: str) -> Message | None:
         found = self._commit(commit)
         return Message.parse(found.raw_message.decode(errors="replace")) if found else None
@@ -148,10 +160,16 @@ class Clone:
             f" {len(diff)} files changed\n\n"
         ) + "".join(to_text(patch.data) for patch in diff if patch)
 
-    def read(self, commit: str, path: str) -> str | None:
+    def _entry(self, commit: str, path: str) -> pygit2.Object | None:
+        """An object that the tree names and the clone lacks is an error, not an absent file."""
         found = self._commit(commit)
-        try:
-            entry = found.tree[path] if found else None
-        except KeyError:
-            return None
+        entry: pygit2.Object | None = found.tree if found else None
+        for name in path.split("/"):
+            if not isinstance(entry, pygit2.Tree) or name not in entry:
+                return None
+            entry = entry[name]
+        return entry
+
+    def read(self, commit: str, path: str) -> str | None:
+        entry = self._entry(commit, path)
         return to_text(entry.data) if isinstance(entry, pygit2.Blob) else None

@@ -1,20 +1,24 @@
 """The clone as a source: consulted off the event loop, with what came of it in the evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_contracts.resolution import Source, SourceStatus
-from livesmith_kernel.patch import MAX_PATCH_BYTES, to_bytes
+from livesmith_kernel.patch import MAX_PATCH_BYTES, FilePatch, to_bytes
 from livesmith_resolver.choose import Choice, choose
 from livesmith_resolver.clone import GIT_ERRORS, Clone
 from livesmith_resolver.evidence import Evidence
+from livesmith_resolver.prerequisites import Origin, Unreadable, look_up
 from livesmith_resolver.refine import SOURCE, mark_introducers, refine
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime import process
 
 T = TypeVar("T")
+_INCLUDE_LEVELS, _MAX_READS = 3, 2000
 
 
 class CloneSource:
@@ -45,6 +49,40 @@ class CloneSource:
         blob, detail = evidence.keep(to_bytes(text)), f"gave {commit[:12]}"
         evidence.sources.append(Source(kind="patch", name=SOURCE, detail=detail, blob=blob))
         return text, SOURCE
+
+    async def prerequisites(
+        self, patches: Sequence[FilePatch], revision: str, kernel: Kernel
+    ) -> Prerequisites | None:
+        """None if the clone lacks that revision."""
+        clone = self._clone
+
+        def ask(function: Callable[..., T], *arguments: str) -> T:
+            try:
+                with clone.lock:
+                    return function(*arguments)
+            except GIT_ERRORS as error:
+                raise Unreadable(
+                    f"the clone is partial or damaged ({type(error).__name__})"
+                ) from None
+
+        def work() -> Prerequisites | None:
+            if (commit := ask(clone.commit_named, revision)) is None:
+                return None
+            release = ask(clone.commit_named, f"v{kernel.version}")
+            origin = Origin(
+                commit,
+                read=partial(ask, clone.read, commit),
+                read_release=partial(ask, clone.read, release) if release else lambda _: None,
+                listing=partial(ask, clone.listing, commit),
+                include_levels=_INCLUDE_LEVELS,
+                max_reads=_MAX_READS,
+            )
+            return look_up(patches, origin)
+
+        try:
+            return await process.in_thread(work)
+        except Unreadable as error:
+            return Prerequisites(gaps=(f"Nothing was searched: {error}.",))
 
     async def _consult(self, work: Callable[[], T], evidence: Evidence) -> T | None:
         def alone() -> T:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import SecretStr
+
 from livesmith_contracts.resolution import Source
 from livesmith_resolver.fetch import Fetcher, Reply, Request, public
 from livesmith_resolver.resolve import Resolver
-from livesmith_resolver.settings import load_resolver_settings
+from livesmith_resolver.settings import OFF, load_resolver_settings
 from livesmith_resolver.statement import RecordError
 from livesmith_resolver.web import Web
 from livesmith_runtime.blobs import Blobs
@@ -48,7 +50,9 @@ class _Replies(Fetcher):
 def recorded_resolver(sources: Sequence[Source], blobs: Blobs, cache: Path) -> Resolver:
     if any(source.kind == "clone" for source in sources):
         raise NotRecorded("It rests on the history of a git clone, which is not recorded.")
+    if any(source.kind == "definitions" for source in sources):
+        raise NotRecorded("It rests on files of the fix's own kernel, which are not recorded.")
     fetched = [source for source in sources if source.fetched_at]
-    own = {"stable_git": None, "offline": not fetched}
+    own = {"stable_git": None, "file_url": SecretStr(OFF), "offline": not fetched}
     settings = load_resolver_settings().model_copy(update=own)
     return Resolver(settings, cache, web=Web(settings, cache, _Replies(fetched, blobs)))

@@ -1,5 +1,6 @@
 """From a CVE id to its records, its commits and its patch. The service and the CLI both use it."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_contracts.resolution import (
     Commit,
     CveMetadata,
@@ -18,12 +20,12 @@ from livesmith_contracts.resolution import (
     SourceStatus,
     Standing,
 )
-from livesmith_kernel.patch import to_bytes
+from livesmith_kernel.patch import PatchError, parse, to_bytes
 from livesmith_resolver import completeness, later_fixes
 from livesmith_resolver.choose import Choice, choose, short
 from livesmith_resolver.evidence import Evidence
 from livesmith_resolver.fixes import UnusableFix, read_commit, read_fix
-from livesmith_resolver.settings import ResolverSettings
+from livesmith_resolver.settings import OFF, ResolverSettings
 from livesmith_resolver.statement import ids_of
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.text import one_line
@@ -49,6 +51,8 @@ class Question:
     unread_records: Sequence[tuple[str, str]] = ()
     # False if the asker reads only the commits that are chosen.
     wants_candidates: bool = True
+    # True if the fix is to be rewritten where it does not fit.
+    wants_prerequisites: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,11 +116,57 @@ class Resolver:
         if patch and choice.standing is Standing.NOT_AFFECTED:
             introducing = await self._introducing_patch(question, evidence)
         blob = evidence.keep(to_bytes(introducing)) if introducing else None
-        resolution = _resolution(evidence, choice, blob)
+        known = None
+        if patch and question.wants_prerequisites and not choice.obstacle:
+            known = await self.prerequisites(
+                patch, question.kernel, choice.commits, recorded.commits, offline=question.offline
+            )
+            evidence.sources += [_searched(known)] if known else []
+        stored = evidence.keep(known.to_json()) if known else None
+        resolution = _resolution(evidence, choice, blob).model_copy(
+            update={"prerequisites": stored}
+        )
         return Answer(resolution, None if choice.obstacle else patch, evidence.kept)
 
+    async def prerequisites(
+        self,
+        patch: str,
+        kernel: Kernel,
+        commits: Sequence[Commit],
+        recorded: Sequence[Commit] = (),
+        *,
+        offline: bool = False,
+    ) -> Prerequisites | None:
+        """The small definitions that a fix uses. None if there is nowhere to look for them.
+
+        `commits` are the fix's own, and `recorded` are those that the CVE's records name.
+        """
+        has_files = self._settings.file_url.get_secret_value() != OFF
+        sources = [s for s in (self._clone, self._web_unless(offline) if has_files else None) if s]
+        if not sources:
+            return None
+        # As for the clone and the web, this is too slow to load for every command.
+        from livesmith_resolver.prerequisites import base_commit
+
+        try:
+            patches = parse(patch)
+        except PatchError as error:
+            return Prerequisites(gaps=(f"Nothing was searched: {error}.",))
+        base = base_commit(patch)
+        own = base or (commits[-1].commit_id if commits else None)
+        others = (name for commit in (*commits[-1:], *recorded[-1:]) for name in ids_of(commit))
+        revisions = [base] if base else list(dict.fromkeys(others))
+        for revision, source in itertools.product(revisions, sources):
+            if known := await source.prerequisites(patches, revision, kernel):
+                return known.model_copy(update={"is_assumed": revision != own})
+        lack = f"no source has {revisions[0]}" if revisions else "the fix names no commit"
+        return Prerequisites(gaps=(f"Nothing was searched: {lack}. {_NAME_THE_TREE}",))
+
     def _web_for(self, question: Question) -> "Web | None":
-        if question.offline or self._settings.offline:
+        return self._web_unless(question.offline)
+
+    def _web_unless(self, offline: bool) -> "Web | None":
+        if offline or self._settings.offline:
             return None
         if self._web is None:
             from livesmith_resolver import web
@@ -252,12 +302,23 @@ _MAILED_RECORD = Doubt(
     "authenticated. Compare its commits with the CVE's record.",
     bars_skip=True,
 )
+_NAME_THE_TREE = "Put a line `base-commit: COMMIT` in the fix, to say which tree it came from."
 _PROBE_CAVEAT = "Another branch's fix was set against its source all the same."
 
 
 def _as_fetched(commit: Commit, read: Commit, origin: str) -> Commit:
     said = read.model_dump(include={"commit_id", "title", "author", "upstream", "message_id"})
     return commit.model_copy(update={k: v for k, v in said.items() if v} | {"origin": origin})
+
+
+def _searched(known: Prerequisites) -> Source:
+    said = [f"has {len(known.found)} small definitions that the fix uses."] * bool(known.commit)
+    return Source(
+        kind="definitions",
+        name=known.commit[:12] or "the fix's kernel",
+        detail=one_line(" ".join((*said, *known.gaps)), 1000),
+        status=SourceStatus.ANSWERED if known.commit else SourceStatus.UNAVAILABLE,
+    )
 
 
 def _outcome(source: Source) -> str:

@@ -70,7 +70,14 @@ async def resolve_into(
 
     records, fixes = await read(inputs.records), await read(inputs.fixes)
     question = Question(
-        cve_id, Kernel.of_pin(pin), records, fixes, inputs.problem, offline, inputs.unread_records
+        cve_id,
+        Kernel.of_pin(pin),
+        records,
+        fixes,
+        inputs.problem,
+        offline,
+        inputs.unread_records,
+        wants_prerequisites=True,
     )
     answer = await resolver.resolve(question)
     stored = {file.blob for file in (*inputs.records, *inputs.fixes)}

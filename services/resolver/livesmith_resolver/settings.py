@@ -33,6 +33,7 @@ class ResolverSettings(WebSettings):
         f"{_KERNEL_ORG}/kernel/git/stable/linux.git/patch/?id={{commit}},"
         "https://github.com/gregkh/linux/commit/{commit}.patch"
     )
+    file_url: Url = SecretStr(OFF)
     source_seconds: float = Field(default=30, gt=0)
     source_backoff_seconds: float = Field(default=0.5, ge=0)
     source_rate: int = Field(default=150, ge=1)
@@ -45,6 +46,14 @@ class ResolverSettings(WebSettings):
         urls = [url.strip() for url in value.get_secret_value().split(",")]
         if urls != [OFF] and not all(is_web_address(url) and "{commit}" in url for url in urls):
             raise ValueError("each should be an http or https URL with {commit} in it")
+        return value
+
+    @field_validator("file_url")
+    @classmethod
+    def _names_a_file(cls, value: SecretStr) -> SecretStr:
+        url = value.get_secret_value()
+        if url != OFF and not ("{commit}" in url and "{path}" in url):
+            raise ValueError("it should have {commit} and {path} in it")
         return value
 
 

@@ -1,5 +1,6 @@
 """The web sources: what to ask each of them, and how its answer goes into the evidence."""
 
+import asyncio
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -11,18 +12,23 @@ from urllib.parse import urlencode
 
 from pydantic import SecretStr
 
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_contracts.resolution import Commit, Source, SourceStatus
-from livesmith_kernel.patch import normalise
+from livesmith_kernel.patch import FilePatch, normalise, to_text
 from livesmith_resolver import lore, records
 from livesmith_resolver.evidence import Evidence, as_rejected, describe
 from livesmith_resolver.fetch import Fetcher, Reply, Request, public
 from livesmith_resolver.later_fixes import LaterFix, in_records
+from livesmith_resolver.prerequisites import Origin, Unreadable, look_up
 from livesmith_resolver.settings import OFF, ResolverSettings
 from livesmith_resolver.statement import RecordError, Statement
 from livesmith_resolver.versions import Kernel
+from livesmith_runtime import process
 
 # Requests in 30 s, as NVD publishes them.
 _NVD_RATE, _NVD_RATE_WITH_KEY = 5, 50
+# For one fix's definitions: one window of the default rate.
+_INCLUDE_LEVELS, _MAX_READS = 1, 150
 _SEARCH_FORM = {"z": "results only"}
 _REJECTS = "has a mail that calls the CVE rejected, but its sender is not authenticated"
 T = TypeVar("T")
@@ -130,6 +136,42 @@ class Web:
                 if reply.value:
                     return reply.value, public(url)
         return None
+
+    async def prerequisites(
+        self, patches: Sequence[FilePatch], revision: str, kernel: Kernel
+    ) -> Prerequisites | None:
+        """None if no source of files is set, or it lacks that revision."""
+        template, loop = _base(self._settings.file_url), asyncio.get_running_loop()
+        if template is None:
+            return None
+
+        def read(commit: str, path: str) -> str | None:
+            url = template.replace("{commit}", commit).replace("{path}", path)
+            is_fixed = re.fullmatch(r"[0-9a-f]{12,40}|v[\d.]+", commit)
+            asking = self._fetcher.get(Request(url, to_text, changes=not is_fixed))
+            reply = asyncio.run_coroutine_threadsafe(asking, loop).result()
+            if reply.status is SourceStatus.UNAVAILABLE:
+                raise Unreadable(f"{public(url)} is {reply.detail}")
+            return reply.value
+
+        def work() -> Prerequisites | None:
+            if read(revision, "Makefile") is None:
+                return None
+            release = partial(read, f"v{kernel.version}")
+            origin = Origin(
+                revision,
+                partial(read, revision),
+                release,
+                lambda _: (),
+                _INCLUDE_LEVELS,
+                _MAX_READS,
+            )
+            return look_up(patches, origin)
+
+        try:
+            return await process.in_thread(work)
+        except Unreadable as error:
+            return Prerequisites(gaps=(f"Nothing was searched: {error}.",))
 
     async def posting(self, wanted: Commit, evidence: Evidence) -> tuple[lore.Posting, str] | None:
         base = _base(self._settings.lore_url)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from livesmith_contracts.advice import PlannedEdit, RewritePlan
 from livesmith_contracts.audit import AuditFinding
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import FilePatch
@@ -26,6 +27,8 @@ class RewriteContext:
     original: Sequence[FilePatch] = ()
     # What the audit had against the last attempt.
     blocks: Sequence[AuditFinding] = ()
+    # What the resolver recorded of the kernel that the fix came from.
+    prerequisites: Prerequisites = field(default_factory=Prerequisites)
 
     @property
     def target(self) -> Target:

@@ -9,6 +9,7 @@ from livesmith_patcher.propose.backport.calls.fields import follow_field
 from livesmith_patcher.propose.backport.calls.helpers import rename_helper
 from livesmith_patcher.propose.backport.calls.includes import add_include
 from livesmith_patcher.propose.backport.placing.strategy import follow_file, place_hunks
+from livesmith_patcher.propose.backport.prerequisites import copy_prerequisite
 from livesmith_patcher.propose.context import Proposal, RewriteContext
 from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
@@ -23,6 +24,7 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.ADAPT_API: adapt_api,
     Strategy.RENAME_HELPER: rename_helper,
     Strategy.ADD_INCLUDE: add_include,
+    Strategy.COPY_PREREQUISITE: copy_prerequisite,
     Strategy.ADAPT_CONDITIONAL: adapt_conditional,
     Strategy.FOLLOW_FIELD: follow_field,
     Strategy.HOIST: relocate.hoist,
