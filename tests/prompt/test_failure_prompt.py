@@ -2,9 +2,9 @@ import json
 from dataclasses import replace
 
 import pytest
-from livesmith_advisor.model.replies import read_explanation
 
 from livesmith_advisor.model.boundary import needs_explaining
+from livesmith_advisor.model.explanation import read_explanation
 from livesmith_advisor.model.grounding import Rejected
 from livesmith_advisor.model.prompts import MAX_DOCUMENT_CHARACTERS
 from tests.support.model import LOG, dossier

@@ -61,7 +61,7 @@ def reject(
     as_json: options.Json = False,
     server: options.Server = None,
 ) -> None:
-    """Turn a candidate or a claim down. `livesmith retry --fixes` then takes a patch of your own."""
+    """Turn a candidate or a claim down. `livesmith retry --fixes` then takes your own patch."""
     _review("rejected", run, cve, digest, reason, reviewer, workdir, nats_url, as_json, server)
 
 

@@ -7,6 +7,8 @@ from livesmith_contracts.advice import LookupAnswer, LookupAnswers, Rewrite, Rew
 from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_contracts.case import Case, in_force
 from livesmith_contracts.events import BuildFailed
+from livesmith_contracts.prerequisites import Prerequisites
+from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import parse, to_text
 from livesmith_kernel.target import Target
@@ -24,19 +26,28 @@ class Rewrote(NamedTuple):
 
 async def next_round(job: Job, plan: RewritePlan, target: Target) -> Rewrote:
     """Raises Refused."""
-    last, tried = job.case.attempts[-1], await _tried(job)
+    last, tried, known = job.case.attempts[-1], await _tried(job), await _prerequisites(job)
     if plan.strategy is Strategy.MODEL_PATCH:
-        done = await subprocess_pool.call(_from_the_fix, target, await _fix(job), tried, plan)
+        done = await subprocess_pool.call(
+            _from_the_fix, target, await _fix(job), tried, plan, known
+        )
         review = (*done.record.review, *_failures_of_the_same_change(job.case))
         return Rewrote(done.patch, done.record.model_copy(update={"review": review}))
     log = (await job.blobs.get(last.build.log)).decode(errors="replace") if last.build else ""
     audited = last.build.audit if last.build else None
     blocks = (await job.blobs.get_model(audited, Audit)).blocks if audited else ()
-    return await subprocess_pool.call(_rewrite, target, tried, plan, log, blocks)
+    return await subprocess_pool.call(_rewrite, target, tried, plan, log, blocks, known)
+
+
+async def _prerequisites(job: Job) -> Prerequisites:
+    assert job.case.resolution is not None
+    blob = (await job.blobs.get_model(job.case.resolution, Resolution)).prerequisites
+    return await job.blobs.get_model(blob, Prerequisites) if blob else Prerequisites()
 
 
 async def answers(job: Job, plan: RewritePlan, target: Target) -> LookupAnswers:
-    found = await subprocess_pool.call(_answers, target, await _fix(job), await _tried(job), plan)
+    fix, tried, known = await _fix(job), await _tried(job), await _prerequisites(job)
+    found = await subprocess_pool.call(_answers, target, fix, tried, plan, known)
     return LookupAnswers(answers=tuple(found))
 
 
@@ -56,23 +67,31 @@ def _rewrite(
     plan: RewritePlan,
     log: str,
     blocks: Sequence[AuditFinding],
+    known: Prerequisites,
 ) -> Rewrote:
-    context = RewriteContext(compiled_part(tried[-1], target), plan, log, parse(tried[0]), blocks)
+    context = RewriteContext(
+        compiled_part(tried[-1], target), plan, log, parse(tried[0]), blocks, known
+    )
     done = carry_out(context, tried)
     return Rewrote(done.patch, done.record)
 
 
-def _from_the_fix(target: Target, fix: str, tried: list[str], plan: RewritePlan) -> Rewrote:
-    done = carry_out(RewriteContext(compiled_part(fix, target), plan, original=parse(fix)), tried)
+def _from_the_fix(
+    target: Target, fix: str, tried: list[str], plan: RewritePlan, known: Prerequisites
+) -> Rewrote:
+    tree = compiled_part(fix, target)
+    done = carry_out(RewriteContext(tree, plan, original=parse(fix), prerequisites=known), tried)
     record = done.record.model_copy(update={"replaces_earlier": True, "hunks": plan.hunks})
     return Rewrote(done.patch, record)
 
 
-def _answers(target: Target, fix: str, tried: list[str], plan: RewritePlan) -> list[LookupAnswer]:
+def _answers(
+    target: Target, fix: str, tried: list[str], plan: RewritePlan, known: Prerequisites
+) -> list[LookupAnswer]:
     if plan.decision == "look_up":
         return look_up(plan.lookups, target, {patch.path for patch in parse(fix)})
     try:
-        patch, record = _from_the_fix(target, fix, tried, plan)
+        patch, record = _from_the_fix(target, fix, tried, plan, known)
     except Refused as refusal:
         return [bounded(f"The patch would be refused. {refusal}", "")]
     doubts = "".join(f"{doubt}\n" for doubt in record.review)

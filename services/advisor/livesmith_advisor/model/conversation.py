@@ -14,6 +14,8 @@ from livesmith_contracts.advice import Briefing, LookupAnswers, RewritePlan
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import Attempt, Case, Review
+from livesmith_contracts.prerequisites import Prerequisites
+from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.patch import to_text
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.job import Job
@@ -56,6 +58,7 @@ class Conversation:
         if not self.turns:
             excerpts = (*self.first.excerpts, *dossier.briefing.excerpts)
             parts += messages.the_task(dossier, self.fix, self.hunks, excerpts, situation.concerned)
+            parts += messages.the_prerequisites(await self._prerequisites())
             if self._rejection:
                 parts += messages.the_rejected_claim(self._rejection.reason)
         rounds = self.case.attempts[-1].rounds
@@ -75,6 +78,11 @@ class Conversation:
     def _rejection(self) -> Review | None:
         verdicts = [each.review for each in self.case.earlier if each.claim and each.review]
         return verdicts[-1] if verdicts and verdicts[-1].verdict == "rejected" else None
+
+    async def _prerequisites(self) -> Prerequisites:
+        assert self.case.resolution is not None
+        blob = (await self.blobs.get_model(self.case.resolution, Resolution)).prerequisites
+        return await self.blobs.get_model(blob, Prerequisites) if blob else Prerequisites()
 
     async def _failed_patch(self) -> FailedPatch:
         case, last = self.case, self.case.attempts[-1]

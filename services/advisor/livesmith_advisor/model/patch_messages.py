@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from livesmith_advisor.model.dossier import Dossier, shown_evidence
 from livesmith_contracts.advice import Briefing, Excerpt, HunkFit, LookupAnswers
 from livesmith_contracts.analysis import ChangeUnit, HunkState
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_kernel.patch import hunk_diff, parse
 from livesmith_runtime.text import first_few
 
@@ -95,6 +96,13 @@ def _source(excerpts: Sequence[Excerpt], at_fault: Sequence[ChangeUnit]) -> Iter
     if missing or left_out:
         yield "These are not shown, since they are long or not where the fix has them:"
         yield fenced(first_few([*missing, *left_out], 40))
+
+
+def the_prerequisites(known: Prerequisites) -> Iterator[str]:
+    if known.found:
+        yield "# Definitions that the fix uses, from its own kernel. The target may have them too."
+        texts = (f"// {entry.file}\n{entry.text.rstrip()}\n" for entry in known.found)
+        yield fenced("\n".join(texts), _MAX_MESSAGE)
 
 
 def the_failure(dossier: Dossier, patch: FailedPatch) -> Iterator[str]:
