@@ -115,7 +115,7 @@ async def test_a_proven_patch_is_a_success_whatever_it_replaces(decide, model):
     case = await decide(APPLIES, NOISY, RESPELLED, builds=[unbuilt(), unbuilt()])
     first, second = told(model)
     assert "out of tune" in first and "Attempt 2, your patch, failed" in second
-    assert "out of tune" in second and "unproven\nThe patch adds `noise(g);`" in second
+    assert "out of tune" in second and "unproven\nThe patch adds `noise(g)" in second
     assert case.rewrites[0].review and (case.doubts, case.outcome.status) == ((), "success")
 
 

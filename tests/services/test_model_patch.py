@@ -68,6 +68,11 @@ def test_an_edit_of_another_file_is_for_a_person_to_judge(toy):
     assert any("part" in doubt for doubt in patched(toy, edit(), other).record.review)
 
 
+def test_marking_a_hunk_dropped_excuses_nothing(toy):
+    record = patched(toy, statuses=["dropped", "kept"]).record
+    assert not record.proven and any("len > limit" in doubt for doubt in record.review)
+
+
 def test_nothing_that_a_plan_declares_proves_it(toy):
     precedent = {"cve_id": "CVE-2026-0002", "run_id": "20260101-000000-abcdef"}
     rule = Substitution(
@@ -87,7 +92,6 @@ def test_nothing_that_a_plan_declares_proves_it(toy):
         ([], ["kept", "kept"], "marked kept, and do not apply"),
         ([edit("\treset(id);\n", "", within=None)], ["adapted", "kept"], "change line 31"),
         ([edit(new=CHECK.replace(">", "<=") + USE)], ["adapted", "kept"], "the opposite"),
-        ([], ["dropped", "kept"], "loses"),
     ],
 )
 def test_a_patch_is_refused_with_its_cause(toy, edits, statuses, reason):

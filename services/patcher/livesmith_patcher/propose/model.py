@@ -19,6 +19,7 @@ from livesmith_kernel.c.line_search import places_of, squeezed
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import Hunk, split_lines
 from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_kernel.target import UnitKind
 from livesmith_patcher.propose.context import Proposal, RewriteContext
 from livesmith_runtime.text import first_few, one_line
 
@@ -84,9 +85,14 @@ def _require_editable(path: str, fix: PatchedTree) -> None:
     """A header that the fix does not bring could hide one of the target's, so none is created."""
     if not path.endswith((".c", ".h")) or _OF_THE_BUILD.match(path):
         raise Refused(f"{path} is no C source or header of the kernel itself.")
-    is_new = fix.texts.get(path) is not None and not fix.target.has(path)
-    if not is_new and not (path in fix.target.compiled_files and fix.target.has(path)):
+    if fix.texts.get(path) is not None and not fix.target.has(path):
+        return
+    if path not in fix.target.compiled_files or not fix.target.has(path):
         raise Refused(f"The target compiles no file {path}, and the fix does not create it.")
+    if not any(
+        unit.kind in (UnitKind.PATCHABLE, UnitKind.LIB) for unit in fix.target.reach([path])
+    ):
+        raise Refused(f"{path} is no C source or header of the running kernel.")
 
 
 def _located(edit: Replacement, text: str | None) -> list[_Splice]:
