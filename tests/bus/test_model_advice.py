@@ -12,6 +12,7 @@ from livesmith_contracts.inputs import CaseInputs
 from livesmith_kernel.patch import unified_diff
 from livesmith_reporter.folder import RunFolder
 from livesmith_reporter.verdicts import record_verdict
+from livesmith_reporter.web.export import export_pages
 from livesmith_runtime.errors import InputError
 from tests.support import ledger
 from tests.support.facts import PASSED, WHERE
@@ -86,6 +87,11 @@ async def folder_of(decide, bus, tmp_path):
     return folder.path / CVE
 
 
+async def web_page(decide, bus, tmp_path):
+    await export_pages(decide.last, bus.blobs, tmp_path / "pages")
+    return "".join(path.read_text() for path in (tmp_path / "pages").rglob("*.html"))
+
+
 def told(model):
     return model.asked[-1][1]
 
@@ -109,6 +115,7 @@ async def test_look_ups_and_mistakes_spend_no_attempt(decide, model, bus, tmp_pa
     page = (await folder_of(decide, bus, tmp_path) / "candidate/review.md").read_text()
     assert "In the model's words, unchecked" in page and "By the checker" not in page
     assert "| 1 | net/gone.c | adapted | Hunk 1 is adapted for a reason. |" in page
+    assert "<td>Hunk 1 is adapted for a reason.</td>" in await web_page(decide, bus, tmp_path)
 
 
 async def test_a_proven_patch_is_a_success_whatever_it_replaces(decide, model):
@@ -192,7 +199,8 @@ async def claimed(decide, bus, tmp_path, verdict):
     assert "from line 4:\n\n```text\nstatic int limit = 16;" in page and r"\<b\>" in page
     with pytest.raises(InputError, match="not that of"):
         await record_verdict(decide.last, CVE, "0" * 12, verdict, "I read it.", "ana", TESTER, bus)
-    digest = re.search(r"--digest (\w+)", page)[1]
+    digest, html = re.search(r"--digest (\w+)", page)[1], await web_page(decide, bus, tmp_path)
+    assert "&lt;b&gt;a limit" in html and "limit = 16;" in html and digest[:12] in html
     for is_repeated in (False, True):
         done = await record_verdict(decide.last, CVE, digest, verdict, "So.", "ana", TESTER, bus)
         assert bool(done.note) == is_repeated

@@ -105,12 +105,12 @@ def test_the_models_patch_becomes_the_second_attempt_and_replay_asks_nothing(
     path, use = "fs/proc/version.c", "\tseq_printf(m, linux_proc_banner,\n"
     use += "\t\tutsname()->sysname,\n\t\tutsname()->release,\n"
     check = "\tif (!m->size)\n\t\treturn -EINVAL;\n"
-    fix = stubborn_fix(check, path, "version_proc_show", use)
+    fix = stubborn_fix(check, path)
     model.script = in_turn(
         action("look_up", lookups=[{"tool": "read", "name": "version_proc_show"}]),
         patch_reply(block(use, check + use, path)),
     )
-    # With so little of the fix's context in the target, a person has the last word.
+    # With none of the fix's context in the target, a person has the last word.
     ended = run(real_cli, model, {CVE: fix}, release=DEBIAN)
     assert ended == {CVE: ("manual_required", "review_required")}
     facts = [event["data"] for event in real_cli.events(f"runs/latest/{CVE}")]

@@ -88,11 +88,11 @@ def _asked(messages):
     return "answer" if "question" in document else "explain", document
 
 
-def stubborn_fix(added=CHECK, path="net/core.c", function="gadget_read", use=USE):
-    """From a kernel where the function is too different for any rule to place the hunk."""
-    above, below = "\tfirst();\n\tsecond();\n\tthird();\n", "\tfourth();\n\tfifth();\n"
-    fix = unified_diff(path, above + use + below, above + added + use + below)
-    return re.sub(r"(?m)^(@@ .* @@).*", rf"\1 int {function}(void)", fix)
+def stubborn_fix(added=CHECK, path="net/core.c"):
+    """For a function of which the target has neither the name nor a line, so no rule places it."""
+    above, below = "\tfirst();\n\tsecond();\n\tthird();\n", "\tfourth();\n\tfifth();\n\tsixth();\n"
+    fix = unified_diff(path, above + below, above + added + below)
+    return re.sub(r"(?m)^(@@ .* @@).*", r"\1 int since_renamed(void)", fix)
 
 
 def action(name, **fields):
