@@ -565,9 +565,7 @@ def _after_step(case: Case, step: ev.Step, event: ev.Event) -> Case | None:
         case StepName.APPLY, ev.ApplyFailed(finding=finding) as refused:
             case = replace(case, attempts=(*case.attempts, Attempt(n, refused)))
             return _enter(case, event, Stage.APPLY_FAILED, finding.summary, layout.apply_log(n))
-        case StepName.BUILD, ev.BuildSucceeded() as built if (
-            built.audit or event.schema_version < 2
-        ):
+        case StepName.BUILD, ev.BuildSucceeded() as built if built.audit:
             case = _with_attempt(case, replace(case.attempts[-1], build=built))
             return _enter(case, event, Stage.BUILD_SUCCEEDED, "module built", layout.build_log(n))
         case StepName.BUILD, ev.BuildFailed() as unbuilt:

@@ -21,10 +21,10 @@ from livesmith_contracts.inputs import (
 )
 
 # Raise this with any change that an older worker would misread, and upcast in `decode`.
-# Version 2 adds audits and bundles, version 3 rewrites, review and revoking, and version 4 reason
-# codes, verdicts that hold across runs, and what ran in the VM. Their fields are optional, so
-# earlier versions read as they are.
+# Version 4 adds reason codes, verdicts that hold across runs, and what ran in the VM. Its fields
+# are optional, so version 3 reads as it is.
 SCHEMA_VERSION = 4
+FIRST_RELEASED_VERSION = 3
 # An event's `service`, where a person's command wrote it and no worker.
 BY_HAND = "cli"
 
@@ -387,6 +387,8 @@ def decode(stored: bytes) -> Event:
         raise UnreadableEvent("a stored message is not an event") from error
     if newer:
         raise NewerEvent(f"event schema {version} is newer than this release's {SCHEMA_VERSION}")
+    if version < FIRST_RELEASED_VERSION:
+        raise UnreadableEvent(f"a stored event has schema {version}, which no release wrote")
     try:
         # From the bytes: `json` lets through lone surrogates, which could never be written again.
         return Event.model_validate_json(stored)
