@@ -1,4 +1,7 @@
-"""Merges patches that each apply to the same source at exactly the lines that they state."""
+"""Merges patches that each apply to the same source at exactly the lines that they state.
+
+libgit2 and merge3 need the whole source, take only two sides, and refuse edits to adjacent lines.
+"""
 
 import difflib
 from collections import defaultdict
@@ -17,6 +20,19 @@ class _Edit:
     end: int
     lines: tuple[str, ...]
 
+    @property
+    def is_line_for_line(self) -> bool:
+        return len(self.lines) == self.end - self.start
+
+    def conflicts_with(self, other: "_Edit") -> bool:
+        """Where two edits only meet, their order is open if one of them adds a line.
+
+        If one removes a line, the other may mean the same line, in a run of equal ones.
+        """
+        if self.is_line_for_line and other.is_line_for_line:
+            return self != other and self.start < other.end and other.start < self.end
+        return self != other and self.start <= other.end and other.start <= self.end
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -31,7 +47,7 @@ class Conflicts(Exception):
 
 
 def merge(patches: Mapping[str, str]) -> str:
-    """An edit that several make is made once. Different ones that meet or overlap conflict."""
+    """An edit that several make is made once. Raises Conflicts if they do not fit together."""
     hunks: dict[str, list[tuple[str, Hunk]]] = defaultdict(list)
     created = set()
     for name, text in patches.items():
@@ -68,7 +84,7 @@ def _conflicts(path: str, hunks: Sequence[tuple[str, Hunk]]) -> list[Conflict]:
     edits = [(name, edit) for name, hunk in hunks for edit in _edits(hunk)]
     found: dict[tuple[str, str], Conflict] = {}
     for (one, a), (other, b) in combinations(edits, 2):
-        if one != other and a != b and a.start <= b.end and b.start <= a.end:
+        if one != other and a.conflicts_with(b):
             found.setdefault((one, other), Conflict((one, other), path, max(a.start, b.start) + 1))
     return list(found.values())
 

@@ -47,8 +47,27 @@ def test_an_edit_that_two_fixes_share_is_made_once():
     assert result_of(merged) == edited(shared | {8: []})
 
 
-@pytest.mark.parametrize("other", [{5: ["theirs\n"]}, {6: ["theirs\n"]}, {5: ["x\n", LINES[5]]}])
-def test_edits_that_overlap_or_meet_are_named(other):
+@given(st.dictionaries(st.integers(3, 12), st.sampled_from("abc"), min_size=1))
+def test_adjacent_lines_that_are_each_replaced_by_one_are_merged(owners):
+    edits = {at: [f"new {at}\n"] for at in owners}
+    patches = {
+        name: patch({at: edits[at] for at in owners if owners[at] == name})
+        for name in set(owners.values())
+    }
+    assert result_of(merge(patches)) == edited(edits)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {5: ["theirs\n"]},
+        {4: ["x\n"], 5: ["y\n"]},
+        {5: ["x\n", LINES[5]]},
+        {6: ["x\n", "theirs\n"]},
+        {6: []},
+    ],
+)
+def test_edits_that_overlap_or_add_or_remove_where_they_meet_are_named(other):
     with pytest.raises(Conflicts) as conflicts:
         merge({"a": patch({5: ["ours\n"]}), "b": patch(other), "c": patch({30: []})})
     (conflict,) = conflicts.value.found
