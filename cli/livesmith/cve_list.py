@@ -75,7 +75,7 @@ def _plain(text: str) -> str:
 
 
 def parse_list(data: bytes) -> Manifest:
-    text = _plain(decode_text(data, merit=lambda reading: len(_ID.findall(_plain(reading)))))
+    text = _plain(decode_text(data))
     kind = next((name for magic, name in _NOT_TEXT.items() if data.startswith(magic)), None)
     if kind or "\0" in text:
         raise InputError(
@@ -98,7 +98,7 @@ def parse_list(data: bytes) -> Manifest:
             f"The CVE list has no valid id. Line {first.line} reads: {first.invalid_text}"
             if first
             else "The CVE list is empty.",
-            hint="Put one id on each line, in the form CVE-2026-12345.",
+            hint="Put one id on each line, in the form CVE-2026-12345, and save it as UTF-8.",
         )
     duplicates = tuple(collector.duplicates.values())
     return Manifest(entries=tuple(collector.entries), duplicates=duplicates)

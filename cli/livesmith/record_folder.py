@@ -13,7 +13,7 @@ from livesmith_resolver import records
 from livesmith_resolver.statement import RecordError, Statement, overlap
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.found import File
-from livesmith_runtime.text import decode_text, read_limited, read_plain_file
+from livesmith_runtime.text import decode_record, read_limited, read_plain_file
 
 _SUFFIXES = (".dyad", ".sha1", ".json", ".mbox")
 _VULNS = [
@@ -110,7 +110,7 @@ class RecordFolder:
             index = self._citing[year] = defaultdict(list)
             for name in self._one_for_each_cve(year):
                 try:
-                    for commit in set(_COMMIT_START.findall(decode_text(self._read(name)))):
+                    for commit in set(_COMMIT_START.findall(decode_record(self._read(name)))):
                         index[commit].append(name)
                 except InputError as error:
                     console.say(f"{error} It is not searched for later fixes.", "yellow")

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from unidiff import patch as unidiff
 from unidiff.errors import UnidiffParseError
 
-from livesmith_runtime.text import one_line, unicode_encoding
+from livesmith_runtime.text import decode_unicode, one_line
 
 MAX_PATCH_BYTES = 8 * 2**20
 MAX_FILES = 500
@@ -117,10 +117,10 @@ def read_saved(data: bytes) -> str:
 
 def normalise(data: bytes) -> str:
     """Undo what saving did to a patch: a BOM, UTF-16, colour codes, CRLF, a lost final newline."""
-    encoding = unicode_encoding(data)
-    utf8 = encoding in (None, "utf-8-sig")
-    text = to_text(data) if utf8 else data.decode(str(encoding), errors="replace")
-    text = text.removeprefix("\ufeff")
+    try:
+        text = decode_unicode(data, "surrogateescape")  # every byte of the source must survive
+    except UnicodeDecodeError:  # damaged UTF-16, whose bytes cannot be escaped
+        text = decode_unicode(data)
     if _COLOURED_DIFF.search(text):
         text = _COLOUR.sub("", text)
     # Only where the diff's own headers have CRLF. Elsewhere a CR belongs to the source.
@@ -144,6 +144,8 @@ def parse(text: str) -> list[FilePatch]:
         files = unidiff.PatchSet(counted())
     except (UnidiffParseError, ValueError) as error:
         raise PatchError(f"line {position}: {one_line(str(error), 120)}") from None
+    if not files and "\0" in text:
+        raise PatchError("it is binary, UTF-32, or UTF-16 without a BOM. Save it as UTF-8")
     if not files:
         raise PatchError("it holds no unified diff")
     if len(files) > MAX_FILES:

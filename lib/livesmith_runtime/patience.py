@@ -1,11 +1,11 @@
 """Waits out a bus that is away, has no leader or is full. None of that is a step's fault."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from nats.errors import ConnectionClosedError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_fixed
 
 from livesmith_contracts.base import Blob
 from livesmith_contracts.history import Stored
@@ -20,21 +20,32 @@ T = TypeVar("T")
 _PAUSE_SECONDS = 1.0
 
 
-async def _pause(error: Exception) -> None:
-    if isinstance(error, ConnectionClosedError):  # for good: the client reconnects no more
-        raise error
+def _is_outage(error: BaseException) -> bool:
+    """A connection that is closed stays so: the client reconnects no more."""
+    return isinstance(error, BUS_ERRORS) and not isinstance(error, ConnectionClosedError)
+
+
+def _announce(state: RetryCallState) -> None:
     process.stop_if_cancelled()
+    error = state.outcome and state.outcome.exception()
     logger.warning("waiting for the bus: %s", str(error) or type(error).__name__)
-    await asyncio.sleep(_PAUSE_SECONDS)
+
+
+def _attempts() -> AsyncRetrying:
+    return AsyncRetrying(
+        retry=retry_if_exception(_is_outage),
+        wait=wait_fixed(_PAUSE_SECONDS),
+        before_sleep=_announce,
+    )
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
     """The call must be safe to repeat, also where it took effect and only its answer was lost."""
-    while True:
-        try:
-            return await call()
-        except BUS_ERRORS as error:
-            await _pause(error)
+
+    async def attempt() -> T:  # tenacity does not await what a lambda returns
+        return await call()
+
+    return await _attempts()(attempt)
 
 
 class PatientBlobs(Blobs):
@@ -70,11 +81,8 @@ class PatientReader:
 async def _resuming(
     messages: Callable[[int], AsyncIterator[Stored]], after: int
 ) -> AsyncIterator[Stored]:
-    while True:
-        try:
+    async for attempt in _attempts():
+        with attempt:
             async for stored in messages(after):
                 after = stored.sequence
                 yield stored
-            return
-        except BUS_ERRORS as error:
-            await _pause(error)

@@ -1,21 +1,14 @@
 """Text as people save it, and text that must stay text."""
 
-import codecs
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from livesmith_runtime.errors import InputError
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 # Control characters, bidirectional overrides and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w$./])/(?:[^\s/'\"]+/)+")
@@ -23,37 +16,29 @@ _SPECIAL = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK)
 _PIECE = 2**16
 
 
-def unicode_encoding(data: bytes) -> str | None:
-    """The encoding that a byte order mark, or the NULs of unmarked UTF-16, give away."""
-    head = data[:4096]
-    if head.isascii() and 0 not in head:
-        return None
-    for mark, encoding in _BOMS:
-        if data.startswith(mark):
-            return encoding
-    odd, even = head[1::2].count(0), head[::2].count(0)
-    if max(odd, even) > len(head) // 4 and min(odd, even) < len(head) // 16 + 1:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def decode_text(data: bytes) -> str:
+    """A file that a person saved, in whichever encoding, with LF line ends."""
+    import charset_normalizer  # slow to load, and many commands decode nothing
+
+    best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    # What is text in none of them, the caller names as binary or reads as far as it can.
+    return _with_lf(decode_unicode(data) if best is None else str(best))
 
 
-def decode_text(data: bytes, merit: Callable[[str], int] = lambda reading: 0) -> str:
-    """Decode a saved file, with LF line ends.
+def decode_unicode(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, or what a byte order mark says. Nothing is guessed, and line ends stay."""
+    import webencodings  # every command loads this module, and many decode nothing
 
-    What is not Unicode is GB18030 or Windows-1252. The first accepts most of the second too, so
-    `merit` says which reading makes more sense.
-    """
-    marked = unicode_encoding(data)
-    try:
-        text = data.decode(marked, errors="replace") if marked else data.decode()
-    except UnicodeDecodeError:
-        # Chinese text mostly has high bytes side by side, and Western text hardly ever does.
-        runs = re.findall(rb"[\x80-\xff]+", data)
-        chinese = 2 * sum(len(run) > 1 for run in runs) >= len(runs)
-        encodings = ("gb18030", "cp1252") if chinese else ("cp1252", "gb18030")
-        text = max((data.decode(encoding, errors="replace") for encoding in encodings), key=merit)
-    text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return str(webencodings.decode(data, "utf-8", errors)[0])
+
+
+def decode_record(data: bytes) -> str:
+    """A file that was published as UTF-8, and may have been saved again. With LF line ends."""
+    return _with_lf(decode_unicode(data))
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def one_line(text: str, limit: int = 300) -> str:

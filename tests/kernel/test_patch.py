@@ -95,6 +95,25 @@ def test_a_patch_as_people_save_it_means_the_same(saved):
     assert applied(normalise(saved), CORE) == (["applies"], FIXED)
 
 
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (FIX.encode("utf-16")[:-41], "shorter"),
+        (FIX.encode("utf-16-le"), "without a BOM"),
+        (FIX.encode("utf-32"), "UTF-32"),
+    ],
+)
+def test_an_encoding_that_cannot_be_read_is_named(saved, cause):
+    with pytest.raises(PatchError, match=cause):
+        parse(normalise(saved))
+
+
+@given(st.binary())
+def test_the_bytes_of_an_added_line_survive_beside_a_bom(added):
+    saved = b"+" + added.replace(b"\n", b"") + b"\n"
+    assert to_bytes(normalise(b"\xef\xbb\xbf--- a\n+" + saved)) == b"--- a\n+" + saved
+
+
 def test_bytes_that_are_not_utf8_survive():
     assert to_bytes(to_text(b"\xe9\xff")) == b"\xe9\xff"
 

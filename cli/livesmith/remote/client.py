@@ -1,11 +1,11 @@
 """Requests to the API. One that is safe to repeat outlasts a restart of the server."""
 
-import time
 from functools import partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+import tenacity
 from pydantic import ValidationError
 
 from livesmith import console
@@ -78,23 +78,28 @@ class Client:
         return None
 
     def _send(self, request: httpx.Request, *, repeatable: bool) -> httpx.Response:
-        give_up_at = time.monotonic() + _OUTAGE_SECONDS
-        while True:
-            try:
-                answer = self._http.send(request)
-                if answer.is_success:
-                    self._has_answered = True
-                    return answer
-                problem = _problem(answer)
-                if answer.status_code not in (502, 503, 504):
-                    raise InputError(problem.error, hint=problem.hint)
-            except httpx.TransportError as error:
-                said = str(error) or type(error).__name__
-                problem = Problem(error=f"{self.url} does not answer: {said}.", hint=_CHECK)
-            # A server that has never answered is most likely a wrong address.
-            if not (repeatable and self._has_answered) or time.monotonic() > give_up_at:
-                raise Fault(ReasonCode.BUS_UNAVAILABLE, problem.error, hint=problem.hint)
-            time.sleep(1)
+        # A server that has never answered is most likely a wrong address.
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Fault),
+            stop=tenacity.stop_after_delay(_OUTAGE_SECONDS * (repeatable and self._has_answered)),
+            wait=tenacity.wait_fixed(1),
+            reraise=True,
+        )
+        return retrying(self._send_once, request)
+
+    def _send_once(self, request: httpx.Request) -> httpx.Response:
+        try:
+            answer = self._http.send(request)
+        except httpx.TransportError as error:
+            said = f"{self.url} does not answer: {str(error) or type(error).__name__}."
+            raise Fault(ReasonCode.BUS_UNAVAILABLE, said, hint=_CHECK) from None
+        if answer.is_success:
+            self._has_answered = True
+            return answer
+        problem = _problem(answer)
+        if answer.status_code in (502, 503, 504):
+            raise Fault(ReasonCode.BUS_UNAVAILABLE, problem.error, hint=problem.hint)
+        raise InputError(problem.error, hint=problem.hint)
 
 
 def _as_owner(owner: OwnerToken, request: httpx.Request) -> httpx.Request:

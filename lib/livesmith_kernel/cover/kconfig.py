@@ -1,4 +1,7 @@
-"""Reads what each Kconfig symbol depends on. The tree's own `conf` has the last word on values."""
+"""Reads what each Kconfig symbol depends on. The tree's own `conf` has the last word on values.
+
+Kconfiglib 14.1, its last release, stops at the `modules` line of Linux 6.1's kernel/module/Kconfig.
+"""
 
 import re
 from collections import defaultdict

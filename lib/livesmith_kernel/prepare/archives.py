@@ -1,4 +1,8 @@
-"""Unpacks a tar stream that someone else made, and writes nothing outside the folder."""
+"""Unpacks a tar stream that someone else made, and writes nothing outside the folder.
+
+Debian 12's Python 3.11.2 lacks tarfile's filters. libarchive's secure flags let through a link that
+leads out of the folder, and it unpacks only into the working directory of the whole process.
+"""
 
 import os
 import shutil

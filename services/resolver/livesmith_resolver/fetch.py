@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import httpx
+import tenacity
 
 from livesmith_contracts.base import digest
 from livesmith_contracts.resolution import SourceStatus
@@ -120,25 +121,30 @@ class Fetcher:
     async def _insist(self, request: Request[T], host: str) -> Reply[T]:
         rate = (request.rate or self._settings.source_rate) // self._settings.source_sharers
         throttle = Throttle(self._folder / "rates" / digest(host.encode()), max(rate, 1))
-        attempt = 0
-        while True:
+        backoff = self._settings.source_backoff_seconds
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, _NoAnswer) and e.transient),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            wait=tenacity.wait_exponential(backoff),
+            reraise=True,
+        )
+
+        async def attempt() -> Reply[T]:
             until, why = self._resting.get(host, (0.0, ""))
             if time.monotonic() < until:
                 raise _NoAnswer(f"it kept failing ({why})")
             if not await throttle.take_turn(_PATIENCE_SECONDS):
                 raise _NoAnswer("it has asked for a long pause")
-            attempt += 1
             try:
                 return await self._once(request)
             except _NoAnswer as error:
-                backoff = self._settings.source_backoff_seconds * 2 ** (attempt - 1)
                 if error.unreachable:
                     await throttle.give_back()
                 if error.pause is not None:
                     await throttle.pause(min(error.pause or backoff, _LONGEST_PAUSE_SECONDS))
-                if not error.transient or attempt == ATTEMPTS:
-                    raise
-                await asyncio.sleep(backoff if error.pause is None else 0)
+                raise
+
+        return await retrying(attempt)
 
     async def _once(self, request: Request[T]) -> Reply[T]:
         try:

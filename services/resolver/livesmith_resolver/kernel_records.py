@@ -7,7 +7,7 @@ import re
 from livesmith_contracts.resolution import CveMetadata
 from livesmith_resolver.statement import COMMIT, MAX_LISTED, RecordError, Span, Statement
 from livesmith_resolver.versions import Version
-from livesmith_runtime.text import decode_text, one_line
+from livesmith_runtime.text import decode_record, one_line
 
 _MAX_DESCRIPTION = 20_000
 _PAIR = re.compile(rf"([\w.-]+):(0|{COMMIT}):([\w.-]+):(0|{COMMIT})")
@@ -79,7 +79,7 @@ def read_announcement(cve_id: str, data: bytes) -> Statement:
 
 def _subject_and_body(data: bytes) -> tuple[str, str]:
     # The parser would go through the body line by line, at more cost than all else in a triage.
-    head, *rest = _BLANK_LINE.split(decode_text(data), maxsplit=1)
+    head, *rest = _BLANK_LINE.split(decode_record(data), maxsplit=1)
     message = email.message_from_string(head, policy=email.policy.compat32)
     if message.get_content_maintype() == "text":
         message.set_payload("".join(rest))
@@ -89,12 +89,12 @@ def _subject_and_body(data: bytes) -> tuple[str, str]:
     body = message.get_payload()
     if message.get("Content-Transfer-Encoding", "").lower() in ("quoted-printable", "base64"):
         decoded = message.get_payload(decode=True)
-        body = decode_text(decoded) if isinstance(decoded, bytes) else ""
+        body = decode_record(decoded) if isinstance(decoded, bytes) else ""
     return " ".join(subject.split()), body if isinstance(body, str) else ""
 
 
 def _lines(data: bytes) -> list[tuple[int, str]]:
-    lines = map(str.strip, decode_text(data).split("\n"))
+    lines = map(str.strip, decode_record(data).split("\n"))
     filled = [(number, line) for number, line in enumerate(lines, 1) if line]
     if len(filled) > 5 * MAX_LISTED:
         raise RecordError(f"it has more than {5 * MAX_LISTED} lines")

@@ -13,7 +13,7 @@ from livesmith_resolver import kernel_records
 from livesmith_resolver.pairing import pair
 from livesmith_resolver.statement import COMMIT, MAX_LISTED, RecordError, Span, Statement
 from livesmith_resolver.versions import Version
-from livesmith_runtime.text import decode_text, one_line
+from livesmith_runtime.text import decode_record, one_line
 
 Json = dict[str, Any]
 MAX_RECORD_BYTES = 8 * 2**20
@@ -74,7 +74,7 @@ def _parsed(data: bytes) -> Any:
     try:
         return from_json(data, cache_strings="keys")
     except ValueError:  # the faster parser takes only UTF-8, and no lone surrogate
-        return json.loads(decode_text(data))
+        return json.loads(decode_record(data))
 
 
 def _from_cve_json(cve_id: str, record: Json) -> Statement:

@@ -1,4 +1,8 @@
-"""A rate limit that all processes with the same cache folder keep together."""
+"""A rate limit that all processes with the same cache folder keep together.
+
+limits and aiolimiter share no count between processes without a database server. pyrate-limiter
+does, but can neither give a turn back nor hold all processes for a server's Retry-After.
+"""
 
 import asyncio
 import contextlib

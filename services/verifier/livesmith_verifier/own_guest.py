@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 import asyncssh
+import tenacity
 
 from livesmith_verifier.guest import PRELUDE, START, Answer, Guest, GuestLost, Listener, Machine
 
@@ -67,11 +68,15 @@ class OwnGuest(Guest):
         """A program that answers each line as steps.sh's `serve` does."""
         command = f"exec {shlex.join(argv)} 2>&1"
         try:
-            for _ in range(_START_TRIES - 1):
-                # Dropbear 2022.83 closes a channel that has no program yet if any other one ends.
-                with contextlib.suppress(asyncssh.ChannelOpenError):
-                    return await self.ssh.create_process(command, encoding=None)
-            return await self.ssh.create_process(command, encoding=None)
+            # Dropbear 2022.83 closes a channel that has no program yet if any other one ends.
+            async for attempt in tenacity.AsyncRetrying(
+                retry=tenacity.retry_if_exception_type(asyncssh.ChannelOpenError),
+                stop=tenacity.stop_after_attempt(_START_TRIES),
+                reraise=True,
+            ):
+                with attempt:
+                    session: Session = await self.ssh.create_process(command, encoding=None)
+            return session
         except (asyncssh.Error, OSError) as error:
             raise GuestLost(f"`{argv[-1]}` could not be started") from error
 

@@ -59,7 +59,7 @@ def parse(file_name: str, data: bytes) -> Workload:
         raise refuse("needs a name of at most 48 lower-case letters, digits and dashes")
     if len(data) > _MAX_BYTES:
         raise refuse("is over 1 MiB")
-    source = decode_text(data).replace("\r\n", "\n")
+    source = decode_text(data)
     about, needs = [], {key: list[str]() for key in _WORDS}
     for line in re.sub(r"\A#!.*", "", source).strip().splitlines():
         if not (comment := _COMMENT.match(line)):
