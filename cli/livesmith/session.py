@@ -123,7 +123,7 @@ async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncItera
                 said = "This command uses this machine's own log, and not LIVESMITH_SERVER's."
                 console.say(said, "yellow")
             if not (nats_server := Tools(settings.cache).nats_server).exists():
-                from livesmith_kernel.prepare import host  # it loads pyelftools and PyYAML
+                from livesmith_kernel.prepare import host  # it loads PyYAML
 
                 await host.install_tools(settings, console.Bars(), "nats-server")
             server = embedded.attach(settings.home, nats_server, _build_validators)

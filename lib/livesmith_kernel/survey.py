@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel.binary.elf import ELF_ERRORS
 from livesmith_kernel.binary.inlining import DebugInfo
-from livesmith_kernel.binary.linked import ELF_ERRORS, Function, Linked
+from livesmith_kernel.binary.linked import Function, Linked
 from livesmith_kernel.c.conditionals import Options, compiled_text
 from livesmith_kernel.patch import to_text
 from livesmith_kernel.prepare.finish import effective_config
@@ -80,10 +81,10 @@ class Survey:
 
     @cached_property
     def _vmlinux(self) -> tuple[Linked, DebugInfo]:
-        return (linked := Linked(self._target.vmlinux)), DebugInfo(linked)
+        return (linked := Linked.mapped(self._target.vmlinux)), DebugInfo(linked)
 
     def _open_module(self, parent: str) -> tuple[Linked, DebugInfo]:
-        return (linked := Linked(self._target.debug_modules / parent)), DebugInfo(linked)
+        return (linked := Linked.mapped(self._target.debug_modules / parent)), DebugInfo(linked)
 
     @contextlib.contextmanager
     def _reading(self, parent: str) -> Iterator[tuple[Linked, DebugInfo]]:

@@ -39,8 +39,8 @@ def bundle(on_bus, settings, toy, monkeypatch):
     monkeypatch.setattr(service.Builder, "build", built)
     monkeypatch.setattr(service.Builder, "environment", environment)
     monkeypatch.setattr(service.elf, "modinfo", lambda _: {"vermagic": TOY, "livepatch": "Y"})
-    monkeypatch.setattr(service.elf, "replaced_functions", lambda _: MODULE.functions)
-    monkeypatch.setattr(service.elf, "callback_objects", lambda _: ())
+    monkeypatch.setattr(service.kpatch_tables, "replaced_functions", lambda _: MODULE.functions)
+    monkeypatch.setattr(service.kpatch_tables, "callback_objects", lambda _: ())
 
     async def made(bus, key, embedded, more):
         builder = service.BuilderService(settings.model_copy(update=key))

@@ -86,8 +86,8 @@ def test_a_shape_changes_with_what_a_function_says_and_not_where_it_stands(unit,
 
 
 @pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
-async def test_layouts_have_bit_fields_and_unnamed_members(tmp_path, version):
-    types = dwarf.types_in(await dwarf.listing(compiled(tmp_path, SOURCE, version).file))
+def test_layouts_have_bit_fields_and_unnamed_members(tmp_path, version):
+    types = dwarf.types_in(compiled(tmp_path, SOURCE, version).file.read_bytes())
     assert [str(member) for member in types.layouts["struct thing"].members] == [
         "tag (s8) at byte 0",
         "dead (u32) at byte 1, bit 0, 1 wide",

@@ -6,7 +6,7 @@ import pytest
 
 from livesmith_builder.audit import run as audit_run
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import kpatch_tables
 from livesmith_patcher.analysis import analyze
 from livesmith_patcher.round import carry_out
 from livesmith_patcher.verdict import judge
@@ -99,7 +99,9 @@ async def test_each_hunk_is_accounted_for_and_each_function_traced(debian):
     assert [state for state, _ in hunks] == ["in_module", "in_module", "no_effect", "no_effect"]
     assert "only comments" in hunks[2][1] and "under an #if that is off" in hunks[3][1]
     traces = {trace.name: trace for trace in result.audit.functions}
-    assert {function.name for function in elf.replaced_functions(result.module)} <= traces.keys()
+    assert {
+        function.name for function in kpatch_tables.replaced_functions(result.module)
+    } <= traces.keys()
     assert (traces["fw_get"].cause, traces["fw_get"].detail) == ("inlining", "it inlines fw_hash")
     assert set(traces["fw_get"].hunks) == {f"{FW}#1", f"{FW}#2"}
 
@@ -109,7 +111,9 @@ async def test_a_function_below_a_hunk_keeps_its_line_numbers_and_is_not_replace
     moved = await build(debian, [hunk])
     causes = {trace.name: (trace.cause, trace.hunks) for trace in moved.audit.functions}
     assert causes == {"ext4_encrypted_get_link": ("edited", (f"{SYMLINK}#1",))}
-    assert [function.name for function in elf.replaced_functions(moved.module)] == [*causes]
+    assert [function.name for function in kpatch_tables.replaced_functions(moved.module)] == [
+        *causes
+    ]
 
 
 async def test_a_patch_that_only_moves_lines_is_no_fix(debian):

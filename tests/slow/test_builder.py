@@ -5,7 +5,7 @@ import pytest
 from livesmith_advisor.classify import FailedAttempt, classify
 from livesmith_advisor.rules import library
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_runtime.settings import Settings
 from tests.support.toy import edit
 
@@ -88,7 +88,7 @@ async def test_a_header_change_builds_the_objects_that_use_it_and_no_others(debi
     assert result.objects == ("net/ipv4/raw.o", "net/ipv6/raw.o")
     assert len(debian.reach([header])) > 10
     assert {"raw_v4_match", "raw_v6_match"} <= {
-        f.name for f in elf.replaced_functions(result.module)
+        f.name for f in kpatch_tables.replaced_functions(result.module)
     }
 
 

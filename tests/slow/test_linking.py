@@ -1,6 +1,6 @@
 """What a module needs beyond the functions that kpatch takes: namespaces, modules and names."""
 
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob, verify
 from tests.slow.test_builder import build
@@ -37,7 +37,9 @@ async def test_data_that_is_named_by_its_line_may_move(debian):
     result = await build(debian, patch_of(debian, [check]))
     assert result.module is not None, result.log
     assert "#line keeps" in result.log and "not selected" not in result.log
-    assert [f.name for f in elf.replaced_functions(result.module)] == ["uverbs_free_counters"]
+    assert [f.name for f in kpatch_tables.replaced_functions(result.module)] == [
+        "uverbs_free_counters"
+    ]
 
 
 async def test_data_that_changes_as_it_moves_is_still_refused(debian):

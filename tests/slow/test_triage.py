@@ -48,7 +48,7 @@ def test_inlining_is_read_as_pyelftools_reads_it(debian):
                     outer = outer.get_parent()
                 if {"DW_AT_low_pc", "DW_AT_ranges"} & set(outer.attributes):
                     expected[name(entry)] |= {name(outer)} - {name(entry)}
-    found = DebugInfo(Linked(module)).holders(source)
+    found = DebugInfo(Linked.mapped(module)).holders(source)
     assert len(expected) > 100 and {key: set(value) for key, value in found.items()} == expected
 
 

@@ -12,7 +12,7 @@ from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.signing import Signer
 from livesmith_contracts.base import Blob
 from livesmith_contracts.evidence import Module
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob
 from tests.support.hazards import patch_of
@@ -65,13 +65,13 @@ SLEEPER = [("kernel/kthread.c", 'set_task_comm(tsk, "kthreadd");', 'set_task_com
 
 def described(binary):
     modinfo = elf.modinfo(binary)
-    functions = elf.replaced_functions(binary)
+    functions = kpatch_tables.replaced_functions(binary)
     return Module(
         name=modinfo["name"],
         blob=Blob.of(binary),
         modinfo=modinfo,
         functions=functions,
-        with_callbacks=elf.callback_objects(binary),
+        with_callbacks=kpatch_tables.callback_objects(binary),
     )
 
 

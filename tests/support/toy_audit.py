@@ -3,13 +3,11 @@
 In their text, a line that starts with `-` is only in the original, and one with `+` only after.
 """
 
-import asyncio
 import subprocess
 from types import SimpleNamespace
 
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_kernel.apply import Application
-from livesmith_kernel.binary import dwarf
 from livesmith_kernel.binary.compiled import DUMP_FLAGS, Compiled
 from livesmith_kernel.c.line_numbers import LineMap, line_map
 
@@ -40,8 +38,7 @@ def subject_of(folder, old, new, others=None, keep_numbers=True):
         built.append(Compiled(folder / name / "toy.o", lines))
     files = {PATH: old, **(others or {})}
     units = [SimpleNamespace(path=p, object=f"{p[:-1]}o", parents=["vmlinux"]) for p in files]
-    listings = tuple(asyncio.run(dwarf.listing(side.file)) for side in built)
-    pair = Pair(units[0], *built, listings, built[1].file)
+    pair = Pair(units[0], *built, built[1].file)
     pair.carried = {symbol.name: symbol for symbol in _changed(*built)}
     target = SimpleNamespace(units=units, config={}, compiled_files=set(files), read=files.get)
     return Subject(target, fix, [pair], b"")

@@ -13,7 +13,7 @@ from livesmith_builder.build import Builder, BuildJob
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_kernel import kbuild
 from livesmith_kernel.apply import apply
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_kernel.c.line_numbers import line_map
 from livesmith_kernel.patch import parse, to_bytes, to_text
 from livesmith_kernel.target import Target, Unit
@@ -126,7 +126,7 @@ def difference(ours: bytes | None, stock: bytes | None) -> tuple[str | None, tup
     """
     if ours is None or stock is None:
         return "at least one of the two was not built", ()
-    if elf.replaced_functions(ours) != elf.replaced_functions(stock):
+    if kpatch_tables.replaced_functions(ours) != kpatch_tables.replaced_functions(stock):
         return "they replace different functions", ()
     mine, theirs = (elf.ObjectFile(module).function_code() for module in (ours, stock))
     carried = set()

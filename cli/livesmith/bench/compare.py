@@ -8,7 +8,7 @@ from livesmith import console
 from livesmith.bench import builds
 from livesmith_builder.build import Builder
 from livesmith_contracts.base import Model
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import kpatch_tables
 from livesmith_kernel.prepare.source import COMPILE_STAGE
 from livesmith_kernel.target import Target
 from livesmith_runtime.files import write_atomically
@@ -63,7 +63,7 @@ async def beside_stock(
             stock_seconds=round(theirs.seconds, 2),
             ours_objects=ours.objects,
             stock_objects=theirs.objects,
-            functions=len(elf.replaced_functions(ours.module)) if ours.module else 0,
+            functions=len(kpatch_tables.replaced_functions(ours.module)) if ours.module else 0,
             difference=difference,
             cold_parts_carried=carried,
         )

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from elftools.common.exceptions import ELFError
-
 from livesmith_contracts.base import Model, digest
 from livesmith_contracts.events import CaseRef
 from livesmith_contracts.history import History
@@ -61,7 +59,7 @@ async def _of_file(bus: Bus, data: bytes) -> Timeline:
         return await _of_module(bus, digest(data), found)
     try:
         name = elf.modinfo(data).get("name", "")
-    except (ELFError, ValueError, OverflowError, AssertionError):
+    except elf.ElfError:
         name = ""
     if not _MODULE.fullmatch(name):
         raise InputError(

@@ -2,19 +2,13 @@
 
 import bisect
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from elftools.elf.constants import SH_FLAGS
+from livesmith_kernel.binary import elf
 
-from livesmith_kernel.binary.elf import SHT_RELA, sections_of
-
-_RELA = struct.Struct("<QIIq")
-_SYMBOL = struct.Struct("<IBBHQQ")
-_OBJECT, _FUNCTION, _SECTION, _FILE = 1, 2, 3, 4
 _RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32, which count from the end of the field
 
 
@@ -59,29 +53,25 @@ class Destination:
 class Symbols:
     def __init__(self, data: bytes) -> None:
         self._data = data
-        sections = self._headers = sections_of(data)
+        self._file = elf.ObjectFile(data)
+        sections = self._headers = self._file.sections
         self.section_names = [section.name for section in sections]
-        # A livepatch has several for one section, some of which the kernel applies late.
-        self._tables: dict[int, list[int]] = defaultdict(list)
-        for index, header in enumerate(self._headers):
-            if header.kind == SHT_RELA:
-                self._tables[header.info].append(index)
-        table = self.section_names.index(".symtab")
-        names = self.section_data(self._headers[table].link)
+        if not self._file.symbols:
+            raise elf.ElfError("it has no table of symbols")
         self._entries = [
-            (names[at : names.index(b"\0", at)].decode(errors="replace"), info, home, value, size)
-            for at, info, _, home, value, size in _SYMBOL.iter_unpack(self.section_data(table))
+            (elf.string_in(self._file.strings, at), info, home, value, size)
+            for at, info, home, value, size in self._file.symbols
         ]
         self.undefined = {name for name, _, home, _, _ in self._entries if name and not home}
         files = [""]
         for name, info, *_ in self._entries:
-            files.append(name if info & 15 == _FILE else files[-1])
+            files.append(name if info & 15 == elf.STT_FILE else files[-1])
         self.all = [
             Symbol(
                 name,
-                is_function=info & 15 == _FUNCTION,
+                is_function=info & 15 == elf.STT_FUNC,
                 is_global=info >> 4 != 0,
-                writable=bool(self._headers[home].flags & SH_FLAGS.SHF_WRITE),
+                writable=bool(self._headers[home].flags & elf.SHF_WRITE),
                 section=self.section_names[home],
                 index=home,
                 start=value,
@@ -89,7 +79,7 @@ class Symbols:
                 file="" if info >> 4 else file,
             )
             for (name, info, home, value, size), file in zip(self._entries, files[1:], strict=True)
-            if info & 15 in (_OBJECT, _FUNCTION)
+            if info & 15 in (elf.STT_OBJECT, elf.STT_FUNC)
             and 0 < home < len(sections)
             and not name.startswith("__pfx_")
         ]
@@ -110,10 +100,9 @@ class Symbols:
 
     def references(self, symbol: Symbol) -> list[Reference]:
         if symbol not in self._references:
-            table = b"".join(map(self.section_data, self._tables.get(symbol.index, ())))
             self._references[symbol] = [
                 self._reference(symbol, offset - symbol.start, kind, index, addend)
-                for offset, kind, index, addend in sorted(_RELA.iter_unpack(table))
+                for offset, kind, index, addend in self._file.relocation_table(symbol.index)
                 if symbol.start <= offset < symbol.start + symbol.size
             ]
         return self._references[symbol]
@@ -165,16 +154,15 @@ class Symbols:
 
     def relocations(self, index: int) -> Iterator[tuple[int, Destination]]:
         """Each offset in a section that the linker fills in, in order, with where it leads."""
-        table = b"".join(map(self.section_data, self._tables.get(index, ())))
-        for offset, _, number, addend in sorted(_RELA.iter_unpack(table)):
+        for offset, _, number, addend in self._file.relocation_table(index):
             name, info, home, value, _ = self._entries[number]
             if not 0 < home < len(self._headers):
                 yield offset, Destination(None, None, addend, name)
-            elif self._headers[home].flags & SH_FLAGS.SHF_STRINGS:
+            elif self._headers[home].flags & elf.SHF_STRINGS:
                 string = self.section_data(home)[value + addend :].partition(b"\0")[0]
                 yield offset, Destination(None, None, 0, repr(string))
             else:
-                named = self.by_name.get(name) if info & 15 != _SECTION else None
+                named = self.by_name.get(name) if info & 15 != elf.STT_SECTION else None
                 owner = named or self.covering(home, value + addend)
                 place = value + addend - (owner.start if owner else 0)
                 label = owner.name if owner else self.section_names[home]
@@ -188,7 +176,7 @@ class Symbols:
         return last if last and offset < last.start + last.size + last.is_function else None
 
     def section_data(self, index: int) -> bytes:
-        return self._headers[index].stored_in(self._data)
+        return self._file.data_of(index)
 
     def _reference(
         self, user: Symbol, offset: int, kind: int, index: int, addend: int
@@ -201,10 +189,10 @@ class Symbols:
         if relative and user.is_function:
             start = self._headers[user.index].offset + user.start
             place += _immediate_size(self._data[start + max(offset - 4, 0) : start + offset])
-        if self._headers[home].flags & SH_FLAGS.SHF_STRINGS:
+        if self._headers[home].flags & elf.SHF_STRINGS:
             string = self.section_data(home)[place:].partition(b"\0")[0]
             return Reference(offset, self.section_names[home], 0, relative, string)
-        if info & 15 == _SECTION:
+        if info & 15 == elf.STT_SECTION:
             neighbours = self._in_section.get(home)
             if not neighbours:
                 return Reference(offset, self.section_names[home], place, relative)

@@ -9,8 +9,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from livesmith_contracts.exercise import Span
+from livesmith_kernel.binary.debug_lines import DebugLines, InlinedCall, Row
+from livesmith_kernel.binary.places import Relocatable, place
 from livesmith_kernel.binary.symbols import Symbol, source_name
-from livesmith_kernel.line_code.debug_lines import DebugLines, InlinedCall, Row
 from livesmith_kernel.line_code.machine_flow import (
     Block,
     Disassembly,
@@ -19,7 +20,6 @@ from livesmith_kernel.line_code.machine_flow import (
     blocks_of,
 )
 from livesmith_kernel.line_code.placement import Placed
-from livesmith_kernel.line_code.places import Relocatable, place
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
 from livesmith_kernel.line_code.walk import Sign
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from livesmith_kernel.line_code.places import Relocatable, offset_of, place, section_of
+from livesmith_kernel.binary.places import Relocatable, offset_of, place, section_of
 from livesmith_runtime import confinement, process
 
 _PREFIXES = r"(?:(?:lock|rep[nez]*|[cd]s|data16|notrack|bnd|rex[.\w]*) +)*"
@@ -113,7 +113,7 @@ class HiddenJumps:
         self.alternatives = built.index(".altinstr_aux")
 
     def _pairs(self, section: str, size: int) -> Iterator[tuple[int, int]]:
-        fields = dict(self.built.relocations(self.built.index(section)))
+        fields = dict(self.built.targets(self.built.index(section)))
         yield from (
             (to, fields[at + 4]) for at, to in fields.items() if not at % size and at + 4 in fields
         )
@@ -124,7 +124,7 @@ class HiddenJumps:
         table, sections = self.built.data("__bug_table"), self.built.sections
         sites = [
             (at, to)
-            for at, to in self.built.relocations(self.built.index("__bug_table"))
+            for at, to in self.built.targets(self.built.index("__bug_table"))
             if ".text" in sections[section_of(to)].name
             and "rodata" not in sections[section_of(to)].name
         ]
@@ -135,7 +135,7 @@ class HiddenJumps:
     def in_tables(self) -> set[int]:
         """Where an indirect jump may lead."""
         tables = (i for i, s in enumerate(self.built.sections) if s.name.startswith(".rodata"))
-        return {to for index in tables for _, to in self.built.relocations(index)}
+        return {to for index in tables for _, to in self.built.targets(index)}
 
     def ways(self, instruction: Instruction) -> list[int]:
         """Where it may lead, perhaps in another function. Exceptions are left out."""
@@ -157,13 +157,13 @@ class HiddenJumps:
         return [] if mnemonic.startswith(("ret", "int3")) else [end]
 
     def _target(self, at: int) -> int | None:
-        return self.built.relocations(section_of(at)).target(offset_of(at))
+        return self.built.target(section_of(at), offset_of(at))
 
     def _feature_test(self, start: int) -> list[int]:
         """static_cpu_has() jumps to a test outside the function, which jumps back either way."""
         jumps = (
             to + 4
-            for at, to in self.built.relocations(self.alternatives)
+            for at, to in self.built.targets(self.alternatives)
             if place(self.alternatives, at) > start and section_of(to + 4)
         )
         return list(jumps)[:2]

@@ -34,7 +34,6 @@ _ABOUT_TOOLS = re.compile(
 )
 # The verifier needs a static C library, which a vendor's build machine may not have had.
 _ABOUT_LIBC = {"CONFIG_CC_CAN_LINK_STATIC"}
-_MODULES_A_BATCH = 100
 
 
 def effective_config(text: str) -> dict[str, str]:
@@ -94,30 +93,18 @@ async def read_debug_information(shop: Workshop, advance: Advance) -> None:
     modules = sorted(
         path for path in shop.debug_modules.rglob("*") if path.suffix in (".ko", ".so")
     )
-    batches = [[shop.vmlinux]] + [
-        modules[start : start + _MODULES_A_BATCH]
-        for start in range(0, len(modules), _MODULES_A_BATCH)
-    ]
-    pending = iter(batches)
-    listed: dict[Path, list[str]] = {}
-
-    async def work() -> None:
-        for batch in pending:
-            listed.update(await units.compile_units(batch))
-            advance(100 * len(listed) // (len(modules) + 1))
-
-    await process.together(*(work() for _ in range(shop.settings.build_jobs)))
     names = {}
-    for path in (shop.vmlinux, *modules):
+    for done, path in enumerate((shop.vmlinux, *modules), 1):
         parent = VMLINUX if path == shop.vmlinux else str(path.relative_to(shop.debug_modules))
-        if not listed[path]:
+        names[parent] = await process.in_thread(units.compile_units, path)
+        if not names[parent]:
             # Its sources would pass for not compiled, and their CVEs would be skipped.
             raise Fault(
                 ReasonCode.MISSING_VMLINUX,
                 f"{parent} has no debug information.",
                 hint="Use the kernel's unstripped debug package, or build it with DWARF.",
             )
-        names[parent] = listed[path]
+        advance(100 * done // (len(modules) + 1))
     files.write_atomically(shop.unpacked / "units.json", json.dumps(names).encode())
 
 

@@ -3,13 +3,15 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from livesmith_contracts.codes import ReasonCode
+from livesmith_kernel.binary.dwarf_entries import Units
+from livesmith_kernel.binary.elf import ELF_ERRORS, ObjectFile
 from livesmith_kernel.target import Unit, UnitKind
-from livesmith_runtime import process
+from livesmith_runtime.errors import Fault
 
-_FILE_OR_UNIT = re.compile(r"^File: (.+)$|^ +<\w+> +DW_AT_name +:.*?(\S+)$", re.MULTILINE)
 # These are compiled, but not linked into vmlinux or a module, so their debug information is lost.
 _OFFSETS = ("kernel/bounds.c", "arch/x86/kernel/asm-offsets.c")
 _BOOT = (
@@ -21,19 +23,16 @@ _BOOT = (
 )
 
 
-async def compile_units(objects: Sequence[Path]) -> dict[Path, list[str]]:
-    """The names of each object's compilation units, as the compiler was given them."""
-    done = await process.run(
-        ["readelf", "--debug-dump=info,no-follow-links", "--dwarf-depth=1", *objects], timeout=1800
-    )
-    names: dict[Path, list[str]] = {path: [] for path in objects}
-    current = objects[0]  # readelf names the file only when it is given several
-    for file, unit in _FILE_OR_UNIT.findall(done.text):
-        if file:
-            current = Path(file)
-        else:
-            names[current].append(unit)
-    return names
+def compile_units(file: Path) -> list[str]:
+    """The names of an object's compilation units, as the compiler was given them."""
+    try:
+        return [name for name, _ in Units(ObjectFile.mapped(file)).named()]
+    except ELF_ERRORS as error:
+        raise Fault(
+            ReasonCode.MISSING_VMLINUX,
+            f"The debug information of {file.name} cannot be read: {error!r}.",
+            hint="It must be gcc's DWARF, whole, and either uncompressed or compressed with zlib.",
+        ) from error
 
 
 def in_tree(name: str, tree: Path) -> str | None:

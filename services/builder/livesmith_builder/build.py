@@ -18,7 +18,6 @@ from livesmith_contracts.evidence import Environment, Finding
 from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
-from livesmith_kernel.binary import dwarf
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.c.changes import changes
 from livesmith_kernel.c.line_numbers import LineMap, line_map
@@ -191,7 +190,7 @@ async def _judge(
     if run.module is not None or run.nothing_extracted:
         checks.confirm_complete(space, units)
     activity.report("auditing the objects")
-    pairs = [await _pair(space, unit, lines) for unit in units]
+    pairs = [_pair(space, unit, lines) for unit in units]
     subject = Subject(
         space.target,
         application,
@@ -241,11 +240,10 @@ def _pointless(verdict: Audit) -> Finding | None:
     return _identical("Only line numbers differ in the objects")
 
 
-async def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
+def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
     old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
-    before, after = await process.together(dwarf.listing(old), dwarf.listing(new))
     extract = kpatch.extract_of(space, unit)
-    return Pair(unit, Compiled(old), Compiled(new, lines), (before, after), extract)
+    return Pair(unit, Compiled(old), Compiled(new, lines), extract)
 
 
 def _identical(evidence: str) -> Finding:

@@ -8,30 +8,24 @@ So the original's copy is marked as different, by swapping its relocations' type
 That object is only compared, and never linked. hooks.sh runs this file as a script.
 """
 
-import io
-import struct
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
+from livesmith_kernel.binary.elf import RELA, ObjectFile
 
 _SYNONYM = {2: 4, 4: 2}  # R_X86_64_PC32 and R_X86_64_PLT32
-_RELA_SIZE, _TYPE_OFFSET = 24, 8
 
 
 def mark_as_changed(original: bytes, names: Collection[str]) -> bytes:
-    elf, marked = ELFFile(io.BytesIO(original)), bytearray(original)
-    symbols = elf.get_section_by_name(".symtab")
-    assert isinstance(symbols, SymbolTableSection)
-    homes = {symbol["st_shndx"] for symbol in symbols.iter_symbols() if symbol.name in names}
-    for table in elf.iter_sections("SHT_RELA"):
-        if table["sh_info"] in homes:
-            start = table["sh_offset"] + _TYPE_OFFSET
-            for place in range(start, start + table["sh_size"], _RELA_SIZE):
-                (kind,) = struct.unpack_from("<I", marked, place)
-                struct.pack_into("<I", marked, place, _SYNONYM.get(kind, kind))
+    elf, marked = ObjectFile(original), bytearray(original)
+    symbols = zip(elf.symbol_names(), elf.symbols, strict=True)
+    for home in {home for name, (_, _, home, _, _) in symbols if name in names}:
+        for table in elf.relocation_sections.get(home, ()):
+            marked[table.offset : table.offset + table.size] = b"".join(
+                RELA.pack(offset, _SYNONYM.get(kind, kind), symbol, addend)
+                for offset, kind, symbol, addend in RELA.iter_unpack(table.stored_in(original))
+            )
     return bytes(marked)
 
 

@@ -13,17 +13,12 @@ import struct
 from collections import Counter
 from collections.abc import Collection
 from functools import lru_cache
-from typing import NamedTuple
 
 from livesmith_kernel.binary import elf
 from livesmith_kernel.target import Target
 
-_HEADER = struct.Struct("<IIQQQQIIQQ")
-_RELA = struct.Struct("<QIIq")  # offset, type, symbol, addend
-_SYMBOL = struct.Struct("<I20x")  # its name
-_TABLE_OFFSET, _SECTION_COUNT, _NAMES_INDEX = 0x28, 0x3C, 0x3E  # in the ELF header
-_SHT_SYMTAB = 2
-_SHF_ALLOC, _SHF_EXECINSTR, _SHF_RELA_LIVEPATCH = 2, 4, 0x100000
+_TABLE_OFFSET, _SECTION_COUNT = 0x28, 0x3C  # in the ELF header
+_SHF_RELA_LIVEPATCH = 0x100000
 _ANY_POSITION = re.compile(rb"\.klp\.sym\.vmlinux\.([^,]+),0")
 # Since Linux 5.8, one loop applies both kinds of relocation, in the order of their sections.
 _ONE_LOOP = re.compile(
@@ -31,19 +26,6 @@ _ONE_LOOP = re.compile(
     r"(?:(?!^}).)*klp_apply_section_relocs\((?:(?!^}).)*apply_relocate_add\(",
     re.MULTILINE | re.DOTALL,
 )
-
-
-class _Section(NamedTuple):
-    name: int
-    kind: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
 
 
 def quicker_to_load(module: bytes, target: Target) -> bytes:
@@ -65,10 +47,9 @@ def walks_kallsyms(target: Target) -> bool:
 
 def with_positions(module: bytes, ambiguous: Collection[bytes]) -> bytes:
     """Position 1 for a name that vmlinux has only once, so that the walk ends where it is found."""
-    sections, edited = _sections(module), bytearray(module)
-    symbols = next(section for section in sections if section.kind == _SHT_SYMTAB)
-    for (name,) in _SYMBOL.iter_unpack(module[symbols.offset : symbols.offset + symbols.size]):
-        start = sections[symbols.link].offset + name
+    file, edited = elf.ObjectFile(module), bytearray(module)
+    for name, *_ in file.symbols:
+        start = file.sections[file.index(".strtab")].offset + name
         found = _ANY_POSITION.fullmatch(module, start, module.index(b"\0", start))
         if found and found[1] not in ambiguous:
             edited[found.end() - 1] = ord("1")
@@ -81,23 +62,22 @@ def resolved_once(module: bytes) -> bytes:
     That leaves the address in the symbol's st_value. The other references move to ordinary
     relocation sections at the end of the table, which the loader applies later, from that value.
     """
-    sections, edited = _sections(module), bytearray(module)
-    names = sections[struct.unpack_from("<H", module, _NAMES_INDEX)[0]].offset
+    sections, edited = elf.ObjectFile(module).sections, bytearray(module)
     resolved: set[int] = set()
     ordinary = []
     for index, section in enumerate(sections):
         # The loader skips the relocations of some other sections, and so resolves nothing there.
         if not (
             section.flags & _SHF_RELA_LIVEPATCH
-            and module.startswith(b".klp.rela.vmlinux..text", names + section.name)
-            and ~sections[section.info].flags & (_SHF_ALLOC | _SHF_EXECINSTR) == 0
+            and section.name.startswith(".klp.rela.vmlinux..text")
+            and ~sections[section.info].flags & (elf.SHF_ALLOC | elf.SHF_EXECINSTR) == 0
         ):
             continue
         first, repeated = bytearray(), bytearray()
         start, end = section.offset, section.offset + section.size
-        for offset, kind, symbol, addend in _RELA.iter_unpack(module[start:end]):
+        for offset, kind, symbol, addend in elf.RELA.iter_unpack(module[start:end]):
             (repeated if symbol in resolved else first).extend(
-                _RELA.pack(offset, kind, symbol, addend)
+                elf.RELA.pack(offset, kind, symbol, addend)
             )
             resolved.add(symbol)
         if repeated:
@@ -105,8 +85,8 @@ def resolved_once(module: bytes) -> bytes:
             sections[index] = section._replace(size=len(first))
             ordinary.append(
                 section._replace(
-                    name=section.name + len(".klp"),
-                    flags=section.flags & ~(_SHF_ALLOC | _SHF_RELA_LIVEPATCH),
+                    name_offset=section.name_offset + len(".klp"),
+                    flags=section.flags & ~(elf.SHF_ALLOC | _SHF_RELA_LIVEPATCH),
                     offset=start + len(first),
                     size=len(repeated),
                 )
@@ -116,23 +96,14 @@ def resolved_once(module: bytes) -> bytes:
     edited += bytes(-len(edited) % 8)
     struct.pack_into("<Q", edited, _TABLE_OFFSET, len(edited))
     struct.pack_into("<H", edited, _SECTION_COUNT, len(sections) + len(ordinary))
-    return bytes(edited) + b"".join(_HEADER.pack(*section) for section in (*sections, *ordinary))
-
-
-def _sections(module: bytes) -> list[_Section]:
-    (start,) = struct.unpack_from("<Q", module, _TABLE_OFFSET)
-    (count,) = struct.unpack_from("<H", module, _SECTION_COUNT)
-    table = module[start : start + count * _HEADER.size]
-    return [_Section(*fields) for fields in _HEADER.iter_unpack(table)]
+    return bytes(edited) + b"".join(elf.SECTION_HEADER.pack(*s[1:]) for s in (*sections, *ordinary))
 
 
 @lru_cache(maxsize=8)
 def _ambiguous_names(target: Target) -> frozenset[bytes]:
-    names = elf.section_data(target.vmlinux, ".strtab")
-    counts = Counter(
-        names[name : names.index(b"\0", name)]
-        for (name,) in _SYMBOL.iter_unpack(elf.section_data(target.vmlinux, ".symtab"))
-    )
+    vmlinux = elf.ObjectFile.mapped(target.vmlinux)
+    names = vmlinux.strings
+    counts = Counter(names[at : names.index(b"\0", at)] for at, _, _, _, _ in vmlinux.symbols)
     if not counts:
         raise ValueError(f"{target.vmlinux} has no symbols")
     return frozenset(name for name, count in counts.items() if count > 1)

@@ -14,7 +14,7 @@ from livesmith_contracts.events import AttemptPrepared, BuildFailed, BuildSuccee
 from livesmith_contracts.evidence import Module
 from livesmith_contracts.inputs import Bundle, InputFile, TargetPin
 from livesmith_contracts.resolution import Resolution
-from livesmith_kernel.binary import elf
+from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_kernel.target import Target, Targets
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.job import Job
@@ -73,9 +73,9 @@ class BuilderService:
                 name=name,
                 blob=await job.blobs.put(binary),
                 modinfo=elf.modinfo(result.module),
-                functions=elf.replaced_functions(result.module),
+                functions=kpatch_tables.replaced_functions(result.module),
                 pinned=result.audit.pinned,
-                with_callbacks=elf.callback_objects(result.module),
+                with_callbacks=kpatch_tables.callback_objects(result.module),
                 switched=result.audit.switched,
             )
             _confirm_is_for(module, target)

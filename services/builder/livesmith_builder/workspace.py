@@ -78,7 +78,7 @@ class Workspace:
 
     @property
     def python(self) -> Python:
-        return self._toolchain.python_with("livesmith_builder", "elftools")
+        return self._toolchain.python_with("livesmith_builder", "livesmith_kernel")
 
     @property
     def limits(self) -> str:

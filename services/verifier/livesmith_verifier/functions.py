@@ -1,16 +1,13 @@
 """The functions that a livepatch replaces, and what the kernel says of each."""
 
-import io
 import re
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
-from livesmith_kernel.binary.elf import ObjectFile
+from livesmith_kernel.binary.elf import ObjectFile, Section
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_runtime import process
 
@@ -19,7 +16,6 @@ Name = tuple[str, str]  # the object's and the function's
 _TABLE = ".kpatch.funcs"
 # struct kpatch_patch_func: new_addr, new_size, old_addr, old_size, sympos, name, objname.
 _ENTRY_SIZE, _POSITION, _NAME, _OBJECT = 56, 32, 40, 48
-_RELA = struct.Struct("<QIIq")  # offset, type, symbol, addend
 # ftrace marks with I the functions whose calls it may redirect.
 _REDIRECTED = re.compile(r"^(\S+)(?: \[(\w+)\])? \(\d+\) R? +I\b", re.MULTILINE)
 
@@ -42,20 +38,19 @@ class Function:
 
 def replaced_by(module: bytes) -> list[Function]:
     elf = ObjectFile(module)
-    symbols = ELFFile(io.BytesIO(module)).get_section_by_name(".symtab")
-    assert isinstance(symbols, SymbolTableSection)
     names, table = Counter(elf.symbol_names()), elf.data(_TABLE)
     found = []
-    for start, _, index, addend in _RELA.iter_unpack(elf.data(f".rela{_TABLE}")):
+    for start, _, index, addend in elf.relocation_table(elf.index(_TABLE)):
         if start % _ENTRY_SIZE == 0:
-            new, name = symbols.get_symbol(index), elf.string_at(_TABLE, start + _NAME)
+            _, _, home, value, _ = elf.symbols[index]
+            name = elf.string_at(_TABLE, start + _NAME)
             found.append(
                 Function(
                     object=elf.string_at(_TABLE, start + _OBJECT),
                     name=name,
                     position=struct.unpack_from("<Q", table, start + _POSITION)[0] or 1,
-                    section=elf.sections[new["st_shndx"]].name,
-                    offset=new["st_value"] + addend,
+                    section=elf.sections[home].name,
+                    offset=value + addend,
                     symbol=name if names[name] == 1 else "",
                 )
             )
@@ -92,14 +87,17 @@ async def aliases_of(target: Target, functions: Sequence[Function]) -> dict[Name
     files[VMLINUX] = target.vmlinux
     aliases: dict[Name, set[str]] = defaultdict(set)
     for home in {function.object for function in functions} & files.keys():
-        table = await process.run(["readelf", "--syms", "--wide", files[home]], timeout=300)
         places = defaultdict(set)
-        for value, section, name in re.findall(r": (\w+) +\w+ FUNC .* (\d+) (\S+)", table.text):
+        for name, section, value, _ in await process.in_thread(_defined_in, files[home]):
             places[section, value].add(name)
         for names in places.values():
             for name in names if len(names) > 1 else ():
                 aliases[home, name] |= names - {name}
     return aliases
+
+
+def _defined_in(file: Path) -> list[tuple[str, Section, int, int]]:
+    return list(ObjectFile.mapped(file).defined_functions())
 
 
 def event_name(index: int) -> str:

@@ -8,7 +8,8 @@ from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import Module
 from livesmith_contracts.exercise import Span
-from livesmith_kernel.binary.elf import ObjectFile, callback_objects
+from livesmith_kernel.binary.elf import ObjectFile
+from livesmith_kernel.binary.kpatch_tables import callback_objects
 from livesmith_kernel.target import Target
 from livesmith_verifier import functions, transition
 from livesmith_verifier.executed import Executed

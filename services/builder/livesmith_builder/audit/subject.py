@@ -26,16 +26,16 @@ class Pair:
     unit: Unit
     old: Compiled
     new: Compiled
-    # readelf's listings of the two objects' DWARF.
-    listings: tuple[str, str]
     # create-diff-object's output, which does not exist if it took nothing.
     extract: Path
 
     @cached_property
     def types(self) -> tuple[dwarf.Types, dwarf.Types]:
-        if self.new.symbols.functions and "DW_TAG_compile_unit" not in self.listings[1]:
+        if self.new.symbols.functions and ".debug_info" not in self.new.symbols.section_names:
             raise ValueError(f"{self.unit.object} has no debug information")
-        return dwarf.types_in(self.listings[0]), dwarf.types_in(self.listings[1])
+        return dwarf.types_in(self.old.file.read_bytes()), dwarf.types_in(
+            self.new.file.read_bytes()
+        )
 
     @cached_property
     def carried(self) -> dict[str, Symbol]:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from livesmith_kernel.binary.elf import ObjectFile
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_runtime import process
 from livesmith_verifier import programs
@@ -18,7 +19,6 @@ from livesmith_verifier.functions import Name
 from livesmith_verifier.guest import Guest
 
 _KERNEL_BLOCK = re.compile(rb"translate_block .*pc:0x(ffffffff[0-9a-f]{8})")
-_SYMBOL = re.compile(r"^([0-9a-f]{16}) .{6}F (\S+)\t([0-9a-f]{16}) (?:\.\w+ )?(\S+)$", re.MULTILINE)
 _SECTION = re.compile(r"^/sys/module/(\w+)/sections/(\S+):0x(\w+)$", re.MULTILINE)
 _LANDMARK = "secondary_startup_64"  # near the top of kallsyms, which is slow to read
 _tables: dict[str, list["Symbol"]] = {}
@@ -51,11 +51,16 @@ def object_files(target: Target) -> dict[str, Path]:
 async def symbols_of(file: Path) -> list[Symbol]:
     """Its functions, and any other symbol that marks where the kernel's code begins."""
     if (key := programs.stamp(file)) not in _tables:
-        table = (await process.run(["objdump", "--syms", file], timeout=600)).text
-        found = [Symbol(int(v, 16), s, int(z, 16), n) for v, s, z, n in _SYMBOL.findall(table)]
-        marks = re.findall(rf"^(\w{{16}}) .* {_LANDMARK}$", table, re.MULTILINE)
-        _tables[key] = found + [Symbol(int(mark, 16), ".text", 0, _LANDMARK) for mark in marks]
+        _tables[key] = await process.in_thread(_read_symbols, file)
     return _tables[key]
+
+
+def _read_symbols(file: Path) -> list[Symbol]:
+    elf = ObjectFile.mapped(file)
+    found = [Symbol(at, home.name, size, name) for name, home, at, size in elf.defined_functions()]
+    named = zip(elf.symbol_names(), elf.symbols, strict=True)
+    marks = (value for name, (_, _, _, value, _) in named if name == _LANDMARK)
+    return found + [Symbol(mark, ".text", 0, _LANDMARK) for mark in marks]
 
 
 async def record(guest: Guest, target: Target, log: Path) -> bytes:

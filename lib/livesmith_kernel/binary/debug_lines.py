@@ -6,11 +6,12 @@ relocations say where. So nearly all of a large unit is never decoded.
 
 import posixpath
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from livesmith_kernel.binary import dwarf_entries as entries
 from livesmith_kernel.binary.dwarf_entries import constant_at, end_of, entry_at, number_at
-from livesmith_kernel.line_code.places import Relocatable, offset_of, section_of
+from livesmith_kernel.binary.places import Relocatable, offset_of, section_of
 
 _WANTED = (
     *(entries.SIBLING, entries.LOW_PC, entries.HIGH_PC, entries.RANGES),
@@ -42,12 +43,12 @@ class InlinedCall(NamedTuple):
 
 
 class DebugLines:
-    """Files are named from the folder of the compilation. Raises one of linked.ELF_ERRORS."""
+    """Files are named from the folder of the compilation. Raises one of elf.ELF_ERRORS."""
 
     def __init__(self, built: Relocatable) -> None:
         self._built = built
         data = self._table = built.data(".debug_line")
-        self._relocations = built.relocations(built.index(".debug_line"))
+        self._target = partial(built.target, built.index(".debug_line"))
         self._version = int.from_bytes(data[4:6], "little")
         if self._version not in (3, 4, 5) or int.from_bytes(data[:4], "little") + 4 != len(data):
             raise ValueError("it does not have one line table of 32-bit DWARF 4 or 5")
@@ -99,14 +100,14 @@ class DebugLines:
         data = self._table
         if form != entries.STRING:
             data = self._built.data(".debug_str" if form == entries.STRP else ".debug_line_str")
-            at = offset_of(_relocated(self._relocations.target(at)))
+            at = offset_of(_relocated(self._target(at)))
         return data[at : data.index(0, at)].decode(errors="replace")
 
     def rows(self, sections: Collection[int]) -> list[Row]:
         """In order. Each sequence ends with a row that has no file."""
         found: list[Row] = []
         done = self._program
-        for offset, target in self._relocations:
+        for offset, target in self._built.targets(self._built.index(".debug_line")):
             if offset >= done and section_of(target) in sections:
                 ending = self._table.rfind(b"\0\1\1", done, offset)
                 done = self._sequence(ending + 3 if ending >= 0 else done, found)
@@ -131,7 +132,7 @@ class DebugLines:
                     found.append(Row(address, "", 0, False, False))
                     return at + length
                 if data[at] == _SET_ADDRESS:
-                    address = _relocated(self._relocations.target(at + 1))
+                    address = _relocated(self._target(at + 1))
                 elif data[at] == _SET_DISCRIMINATOR:
                     discriminator = number_at(data, at + 1)[0]
                 at += length
@@ -148,7 +149,7 @@ class DebugLines:
                 if code == _ADVANCE_PC:
                     address += value
                 elif code == _ADVANCE_LINE:
-                    line += value - ((data[at - 1] >> 6 & 1) << 7 * (at - start))
+                    line += entries.signed_at(data, start)[0]
                 elif code == _SET_FILE:
                     file = value
                 elif code == _SET_COLUMN:
@@ -158,7 +159,7 @@ class DebugLines:
         """The code that took the place of calls in these files. An outer call comes first."""
         built, found = self._built, list[InlinedCall]()
         data = built.data(".debug_info")
-        relocations = built.relocations(built.index(".debug_info"))
+        target = partial(built.target, built.index(".debug_info"))
         if data[4] not in (4, 5) or int.from_bytes(data[:4], "little") + 4 != len(data):
             raise ValueError("it does not have one unit of 32-bit DWARF 4 or 5")
         shapes = dict(entries.shapes_at(built.data(".debug_abbrev"), 0, _WANTED))
@@ -174,9 +175,9 @@ class DebugLines:
 
         def ranges() -> list[tuple[int, int]]:
             if entries.RANGES in attributes:
-                start = _relocated(relocations.target(attributes[entries.RANGES][1]))
+                start = _relocated(target(attributes[entries.RANGES][1]))
                 return list(read(offset_of(start)))
-            start = _relocated(relocations.target(attributes[entries.LOW_PC][1]))
+            start = _relocated(target(attributes[entries.LOW_PC][1]))
             return [(start, start + value(entries.HIGH_PC))]
 
         at, depth, wanted = 12 if data[4] == 5 else 11, 0, False
@@ -207,7 +208,7 @@ class DebugLines:
 class _RangeLists:
     def __init__(self, built: Relocatable, section: str) -> None:
         self._data = built.data(section)
-        self._target = built.relocations(built.index(section)).target
+        self._target = partial(built.target, built.index(section))
 
     def read_5(self, at: int) -> Iterator[tuple[int, int]]:
         data, base = self._data, None
