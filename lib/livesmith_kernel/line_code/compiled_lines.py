@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from livesmith_contracts.exercise import Span
 from livesmith_kernel.binary.debug_lines import DebugLines, InlinedCall, Row
-from livesmith_kernel.binary.places import Relocatable, place
+from livesmith_kernel.binary.section_offsets import Relocatable, place
 from livesmith_kernel.binary.symbols import Symbol, source_name
 from livesmith_kernel.line_code.machine_flow import (
     Block,
