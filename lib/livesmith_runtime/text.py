@@ -1,5 +1,6 @@
 """Text as people save it, and text that must stay text."""
 
+import contextlib
 import os
 import re
 import stat
@@ -18,7 +19,11 @@ _PIECE = 2**16
 
 def decode_text(data: bytes) -> str:
     """A file that a person saved, in whichever encoding, with LF line ends."""
-    import charset_normalizer  # slow to load, and many commands decode nothing
+    # charset-normalizer 3.5 takes some valid UTF-8 for another encoding, so it is not asked then.
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data:  # as there is in UTF-16
+            return _with_lf(data.decode("utf-8-sig"))
+    import charset_normalizer  # slow to load, and seldom needed
 
     best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
     # What is text in none of them, the caller names as binary or reads as far as it can.

@@ -177,3 +177,7 @@ def test_any_bytes_are_read_or_refused(saved):
     with contextlib.suppress(InputError):
         names = [entry.name for entry in read(saved).entries]
         assert len(set(names)) == len(names)
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding():
+    assert [entry.name for entry in read(f"\u200b{A}\n").entries] == [A]
