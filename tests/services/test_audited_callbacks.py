@@ -76,7 +76,6 @@ def switched(tmp_path_factory):
     pair = Pair(
         SimpleNamespace(path="new.c", object="new.o", parents=["vmlinux"]),
         *units,
-        ("", ""),
         folder / "none",
     )
     return Subject(None, Application([], {"new.c": TABLE}, {"new.c": text}), [pair], b"")
