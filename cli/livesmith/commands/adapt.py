@@ -14,6 +14,7 @@ from livesmith_kernel import prepared_targets
 from livesmith_kernel.patch import to_bytes
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_patcher import adapt as adapting
+from livesmith_resolver import batch_queries
 from livesmith_resolver.fixes import Fix
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.settings import Settings, load_settings
@@ -60,5 +61,5 @@ def adapt(
 async def _prerequisites(
     fix: Fix, kernel: Kernel, settings: Settings, clone: Path | None
 ) -> Prerequisites | None:
-    async with asking.open_resolver(settings, clone) as resolver:
+    async with batch_queries.open_resolver(settings, clone) as resolver:
         return await resolver.prerequisites(fix.text, kernel, fix.commits)
