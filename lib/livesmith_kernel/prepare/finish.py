@@ -34,7 +34,6 @@ _ABOUT_TOOLS = re.compile(
 )
 # The verifier needs a static C library, which a vendor's build machine may not have had.
 _ABOUT_LIBC = {"CONFIG_CC_CAN_LINK_STATIC"}
-_MODULES_A_BATCH = 100
 
 
 def effective_config(text: str) -> dict[str, str]:
@@ -94,32 +93,20 @@ async def read_debug_information(staging: StagingFolder, advance: Advance) -> No
     modules = sorted(
         path for path in staging.debug_modules.rglob("*") if path.suffix in (".ko", ".so")
     )
-    batches = [[staging.vmlinux]] + [
-        modules[start : start + _MODULES_A_BATCH]
-        for start in range(0, len(modules), _MODULES_A_BATCH)
-    ]
-    pending = iter(batches)
-    listed: dict[Path, list[str]] = {}
-
-    async def work() -> None:
-        for batch in pending:
-            listed.update(await units.compile_units(batch))
-            advance(100 * len(listed) // (len(modules) + 1))
-
-    await process.together(*(work() for _ in range(staging.settings.build_jobs)))
     names = {}
-    for path in (staging.vmlinux, *modules):
+    for done, path in enumerate((staging.vmlinux, *modules), 1):
         parent = (
             VMLINUX if path == staging.vmlinux else str(path.relative_to(staging.debug_modules))
         )
-        if not listed[path]:
+        names[parent] = await process.in_thread(units.compile_units, path)
+        if not names[parent]:
             # Its sources would pass for not compiled, and their CVEs would be skipped.
             raise Fault(
                 ReasonCode.MISSING_VMLINUX,
                 f"{parent} has no debug information.",
                 hint="Use the kernel's unstripped debug package, or build it with DWARF.",
             )
-        names[parent] = listed[path]
+        advance(100 * done // (len(modules) + 1))
     files.write_atomically(staging.unpacked / "units.json", json.dumps(names).encode())
 
 
