@@ -88,7 +88,7 @@ async def folder_of(decide, bus, tmp_path):
 
 
 async def web_page(decide, bus, tmp_path):
-    await export_pages(decide.last, bus.blobs, tmp_path / "pages")
+    await export_pages(bus, decide.last, tmp_path / "pages")
     return "".join(path.read_text() for path in (tmp_path / "pages").rglob("*.html"))
 
 
