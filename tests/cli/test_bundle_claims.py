@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from livesmith import bundling
 from livesmith.session import Session
 from livesmith_builder import service
 from livesmith_builder.build import BuildResult
+from livesmith_builder.bundles import bundling
 from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_contracts.evidence import Environment
 from livesmith_runtime.errors import Fault, InputError
@@ -39,8 +39,8 @@ def bundle(on_bus, settings, toy, monkeypatch):
     monkeypatch.setattr(service.Builder, "build", built)
     monkeypatch.setattr(service.Builder, "environment", environment)
     monkeypatch.setattr(service.elf, "modinfo", lambda _: {"vermagic": TOY, "livepatch": "Y"})
-    monkeypatch.setattr(service.elf, "replaced_functions", lambda _: MODULE.functions)
-    monkeypatch.setattr(service.elf, "callback_objects", lambda _: ())
+    monkeypatch.setattr(service.kpatch_tables, "replaced_functions", lambda _: MODULE.functions)
+    monkeypatch.setattr(service.kpatch_tables, "callback_objects", lambda _: ())
 
     async def made(bus, key, embedded, more):
         builder = service.BuilderService(settings.model_copy(update=key))
@@ -48,7 +48,7 @@ def bundle(on_bus, settings, toy, monkeypatch):
         await decided(bus, settings, {GOOD: FIXES[GOOD]})
         client = settings if embedded else settings.model_copy(update={"nats_url": "a cluster"})
         session = Session(client, bus, TESTER)
-        planned = await bundling.plan(session, bundling.Order([GOOD], **more))
+        planned = await bundling.plan(session, bundling.BundleOrder([GOOD], **more))
         return await carried_on(bus, settings, await bundling.request(session, planned, "normal"))
 
     def make(*, key=None, embedded=True, findings=(), **more):

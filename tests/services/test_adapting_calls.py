@@ -11,11 +11,11 @@ from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.adapt import adapt
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.outlook import of_analysis
 from livesmith_patcher.propose.backport.compiling.errors import errors_of
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.registry import ERROR_REWRITES, STRATEGIES
 from livesmith_patcher.round import carry_out
+from livesmith_patcher.triage import of_analysis
 from livesmith_patcher.verdict import judge
 from tests.support.toy import edit
 from tests.support.widgets import CODE, SOURCE, added, adding, make_widgets, task_for
@@ -143,6 +143,12 @@ def test_a_backport_in_a_file_that_nothing_compiles_is_doubted(tmp_path):
     upstream = CODE.replace("/* here */", "/* at this place */")
     fixed = upstream.replace("\t/* at", "\tnewer(w);\n\t/* at")
     assert "Nothing has compiled" in adapt(unified_diff(path, upstream, fixed), target).doubts[-1]
+
+
+def test_a_file_that_libclang_cannot_read_to_its_end_is_named(tmp_path):
+    target = make_widgets(tmp_path)
+    (target.tree / "include/linux/base.h").write_text("#include <generated/absent.h>\n")
+    assert adapt(adding("newer(w);"), target).unread == (SOURCE,)
 
 
 def test_a_call_keeps_its_layout(target):

@@ -27,6 +27,8 @@ helpers:
   - {upstream: "vmalloc_array($1, $2)", target: "vmalloc(array_size($1, $2))"}
   - {upstream: "vcalloc($1, $2)", target: "vzalloc(array_size($1, $2))"}
   - {upstream: "kmemdup_array($1, $2, $3, $4)", target: "kmemdup($1, array_size($2, $3), $4)"}
+  - {upstream: "kfree_rcu_mightsleep($1)", target: "kfree_rcu($1)"}
+  - {upstream: "kvfree_rcu_mightsleep($1)", target: "kvfree_rcu($1)"}
   - {upstream: "struct_size_t($1, $2, $3)", target: "struct_size(($1 *)NULL, $2, $3)"}
   - upstream: MAX_PAGE_ORDER
     target: (MAX_ORDER - 1)
@@ -101,6 +103,13 @@ helpers:
   - {upstream: "inode_get_atime($1)", target: "($1)->i_atime"}
   - {upstream: "inode_get_mtime($1)", target: "($1)->i_mtime"}
   - {upstream: "inode_get_ctime($1)", target: "($1)->i_ctime"}
+  - {upstream: "inode_get_atime_sec($1)", target: "($1)->i_atime.tv_sec"}
+  - {upstream: "inode_get_mtime_sec($1)", target: "($1)->i_mtime.tv_sec"}
+  - {upstream: "inode_get_ctime_sec($1)", target: "($1)->i_ctime.tv_sec"}
+  - {upstream: "inode_set_atime_to_ts($1, $2)", target: "(($1)->i_atime = $2)"}
+  - {upstream: "inode_set_mtime_to_ts($1, $2)", target: "(($1)->i_mtime = $2)"}
+  - {upstream: "inode_set_ctime_to_ts($1, $2)", target: "(($1)->i_ctime = $2)"}
+  - {upstream: "inode_set_ctime_current($1)", target: "(($1)->i_ctime = current_time($1))"}
   - {upstream: "locks_inode_context($1)", target: "smp_load_acquire(&($1)->i_flctx)"}
   - {upstream: pde_data, target: PDE_DATA}
   - {upstream: ITER_SOURCE, target: WRITE}

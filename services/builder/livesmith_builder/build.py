@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from livesmith_builder import cache, checks, gcc_messages, klp_relocations, kpatch, untrusted
+from livesmith_builder import allowed_files, cache, checks, gcc_messages, klp_relocations, kpatch
+from livesmith_builder.affected_objects import reach_of
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.changed_code import changed_code_in
-from livesmith_builder.reach import reach_of
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import Audit, TraceCause
@@ -18,7 +18,6 @@ from livesmith_contracts.evidence import Environment, Finding
 from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
-from livesmith_kernel.binary import dwarf
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.c.changes import changes
 from livesmith_kernel.c.line_numbers import LineMap, line_map
@@ -110,7 +109,7 @@ class Builder:
         if self._settings.result_cache and (cached := _recall(entry)):
             return cached
         parsed = patches.parse(patches.to_text(job.patch))
-        if finding := untrusted.refusal(parsed):
+        if finding := allowed_files.refusal(parsed):
             return BuildResult(_said(finding), finding=finding)
         application = await process.in_thread(apply, parsed, job.target.read)
         if not application.clean:
@@ -191,7 +190,7 @@ async def _judge(
     if run.module is not None or run.nothing_extracted:
         checks.confirm_complete(space, units)
     activity.report("auditing the objects")
-    pairs = [await _pair(space, unit, lines) for unit in units]
+    pairs = [_pair(space, unit, lines) for unit in units]
     subject = Subject(
         space.target,
         application,
@@ -241,11 +240,10 @@ def _pointless(verdict: Audit) -> Finding | None:
     return _identical("Only line numbers differ in the objects")
 
 
-async def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
+def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
     old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
-    before, after = await process.together(dwarf.listing(old), dwarf.listing(new))
     extract = kpatch.extract_of(space, unit)
-    return Pair(unit, Compiled(old), Compiled(new, lines), (before, after), extract)
+    return Pair(unit, Compiled(old), Compiled(new, lines), extract)
 
 
 def _identical(evidence: str) -> Finding:

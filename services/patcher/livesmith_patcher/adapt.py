@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from livesmith_contracts.advice import Rewrite, RewritePlan, Strategy
 from livesmith_contracts.analysis import HunkState
-from livesmith_kernel.c.changes import C_SUFFIXES
+from livesmith_contracts.prerequisites import Prerequisites
 from livesmith_kernel.c.refusal import Refused
-from livesmith_kernel.c.types.diagnostics import unit_for
+from livesmith_kernel.c.types.diagnostics import unread_files
 from livesmith_kernel.patch import FilePatch, parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import Target
@@ -21,6 +21,7 @@ from livesmith_patcher.round import Round, carry_out
 _MAX_ROUNDS = 12
 _NO_KERNEL_CODE = re.compile(r"Documentation/|tools/testing/|samples/|MAINTAINERS$")
 _PLACING = (Strategy.PLACE_HUNKS, Strategy.FOLLOW_FILE)
+_COMPILING = (*dict(ERROR_REWRITES), Strategy.COPY_PREREQUISITE)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Adaptation:
         return tuple(dict.fromkeys(found))
 
 
-def adapt(patch: str, target: Target) -> Adaptation:
+def adapt(patch: str, target: Target, *, prerequisites: Prerequisites | None = None) -> Adaptation:
     """Raises PatchError for a damaged patch. libclang stands in for the builds of a run."""
     original = parse(patch)
     tree = PatchedTree.of(original, target)
@@ -56,34 +57,42 @@ def adapt(patch: str, target: Target) -> Adaptation:
         while tree.rejected or errors_of(tree):
             if len(rounds) == _MAX_ROUNDS:
                 raise Refused(f"It still does not fit after {_MAX_ROUNDS} rounds.")
-            rounds.append(_first_that_works(tree, rounds, original))
+            rounds.append(
+                _first_that_works(tree, rounds, original, prerequisites or Prerequisites())
+            )
             tree = rounds[-1].tree
+        unread = tuple(unread_files(tree))
     except Refused as refusal:
         return Adaptation(None, tuple(entry.record for entry in rounds), str(refusal))
     return Adaptation(
         tree.diff(),
         tuple(entry.record for entry in rounds),
         left_out=tuple(dict.fromkeys(rejected.path for rejected in aside)),
-        unread=tuple(p for p in tree.changed if p.endswith(C_SUFFIXES) and not unit_for(target, p)),
+        unread=unread,
     )
 
 
 def _first_that_works(
-    tree: PatchedTree, rounds: Sequence[Round], original: Sequence[FilePatch]
+    tree: PatchedTree,
+    rounds: Sequence[Round],
+    original: Sequence[FilePatch],
+    prerequisites: Prerequisites,
 ) -> Round:
-    refusals = []
-    for strategy in _PLACING if tree.rejected else dict(ERROR_REWRITES):
+    refusals, symbol = [], None if tree.rejected else errors_of(tree)[0].symbol
+    for strategy in _PLACING if tree.rejected else _COMPILING:
         plan = RewritePlan(
             attempt_index=len(rounds) + 2,
             input_failure="",
             target_change_id=None,
             strategy=strategy,
+            symbol=symbol,
             reason="The source shows that the fix does not fit.",
             semantic_must_keep=("every statement of the fix, on its path",),
         )
-        context = RewriteContext(tree, plan, original=original)
+        context = RewriteContext(tree, plan, original=original, prerequisites=prerequisites)
         try:
             return carry_out(context, [entry.patch for entry in rounds])
         except Refused as refusal:
             refusals.append(refusal)
-    raise min(refusals, key=lambda refusal: isinstance(refusal, NotApplicable))
+    telling = [str(refusal) for refusal in refusals if not isinstance(refusal, NotApplicable)]
+    raise Refused(" ".join(dict.fromkeys(telling))) if telling else refusals[0]

@@ -1,10 +1,12 @@
 """The errors that a patch brings into the files that it changes, as libclang finds them."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import lru_cache
 
+from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.c.types.flags import flags
 from livesmith_kernel.c.types.parsing import ask
 from livesmith_kernel.c.types.written import written
@@ -71,7 +73,7 @@ class Diagnostic:
         return self.path, self.owner, self.symbol
 
 
-def unit_for(target: Target, path: str) -> Unit | None:
+def _unit_for(target: Target, path: str) -> Unit | None:
     """One that has this file. A C file that the target leaves out is read as a module's."""
     if path.startswith("arch/") and not path.startswith("arch/x86/"):
         return None
@@ -84,20 +86,39 @@ def unit_for(target: Target, path: str) -> Unit | None:
 
 def new_errors(tree: PatchedTree) -> list[Diagnostic]:
     """Those that the unpatched files do not have. Raises Refused if libclang cannot be run."""
-    target, paths = tree.target, [path for path in tree.changed if path.endswith((".c", ".h"))]
-    texts = tuple((path, tree.read(path) or "") for path in sorted(paths))
-    found, seen = list[Diagnostic](), set[str]()
-    for path in sorted(paths, key=lambda path: path.endswith(".h")):
-        if path in seen or not tree.read(path) or not (unit := unit_for(target, path)):
-            continue
-        errors, files = _errors(target, unit, texts)
-        seen |= files
-        is_old = errors and target.has(unit.path)
-        before = Counter(e.subject for e in (_errors(target, unit, ())[0] if is_old else ()))
+    found = []
+    for _, errors, old in _parses(tree):
+        before = Counter(error.subject for error in old)
         for error in errors:
             before[error.subject] -= 1
             found += [error] * (before[error.subject] < 0)
     return list(dict.fromkeys(found))
+
+
+def unread_files(tree: PatchedTree) -> list[str]:
+    """The changed C files of which `new_errors` knows nothing. A missing header ends a parse."""
+    whole = (
+        f
+        for f, errors, _ in _parses(tree)
+        if all(e.problem is not Problem.NO_HEADER for e in errors)
+    )
+    return sorted(set(_c_files(tree)).difference(*whole))
+
+
+def _c_files(tree: PatchedTree) -> list[str]:
+    return sorted(path for path in tree.changed if path.endswith(C_SUFFIXES) and tree.read(path))
+
+
+def _parses(tree: PatchedTree) -> Iterator[tuple[set[str], list[Diagnostic], list[Diagnostic]]]:
+    """The files and errors of each unit and, if it has any, its errors without the patch."""
+    target, paths, seen = tree.target, _c_files(tree), set[str]()
+    texts = tuple((path, tree.read(path) or "") for path in paths)
+    for path in sorted(paths, key=lambda path: path.endswith(".h")):
+        if path not in seen and (unit := _unit_for(target, path)):
+            errors, files = _errors(target, unit, texts)
+            seen |= files
+            is_old = errors and target.has(unit.path)
+            yield files, errors, _errors(target, unit, ())[0] if is_old else []
 
 
 @lru_cache(maxsize=128)

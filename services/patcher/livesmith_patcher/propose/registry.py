@@ -13,13 +13,14 @@ from livesmith_patcher.propose.backport.compiling import (
 )
 from livesmith_patcher.propose.backport.compiling.errors import Rewrite
 from livesmith_patcher.propose.backport.placing.hunks import follow_file, place_hunks
+from livesmith_patcher.propose.backport.prerequisites import copy_prerequisite
 from livesmith_patcher.propose.backport.strategies import and_then, fixing
 from livesmith_patcher.propose.context import Proposal, RewriteContext
 from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
 from livesmith_patcher.propose.kpatch.keys import plain_key
 from livesmith_patcher.propose.kpatch.static_locals import keep_static_local
-from livesmith_patcher.propose.model import model_candidate, model_edit
+from livesmith_patcher.propose.model import model_patch
 from livesmith_patcher.propose.state.strategy import restructure
 
 # For each compile error these are tried from the top, so the guesses come last.
@@ -48,8 +49,9 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.RENAME_HELPER: and_then(fixing(_rewrites(Strategy.RENAME_HELPER)), _ALL),
     Strategy.ADAPT_CONDITIONAL: and_then(fixing(_rewrites(Strategy.ADAPT_CONDITIONAL)), _ALL),
     Strategy.FOLLOW_FIELD: and_then(fixing(_rewrites(Strategy.FOLLOW_FIELD)), _ALL),
-    # A case relies on it that this one adds nothing but declarations.
+    # This one must add nothing but declarations: see `Case.is_rewritten`.
     Strategy.ADD_INCLUDE: fixing(_rewrites(Strategy.ADD_INCLUDE)),
+    Strategy.COPY_PREREQUISITE: copy_prerequisite,
     Strategy.HOIST: relocate.hoist,
     Strategy.CONFINE_HEADER: relocate.confine_header,
     Strategy.LOCALISE_EXPORT: localise_export,
@@ -58,6 +60,5 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.COPY_TABLE: relocate.copy_table,
     Strategy.COPY_LIB_FUNCTION: relocate.copy_lib_function,
     Strategy.RESTRUCTURE: restructure,
-    Strategy.MODEL_EDIT: model_edit,
-    Strategy.MODEL_CANDIDATE: model_candidate,
+    Strategy.MODEL_PATCH: model_patch,
 }

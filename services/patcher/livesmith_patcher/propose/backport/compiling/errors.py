@@ -15,8 +15,8 @@ from livesmith_kernel.c.tokens import spans, tokens_of
 from livesmith_kernel.c.types.diagnostics import Diagnostic, Problem, new_errors
 from livesmith_kernel.c.types.written import written
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_patcher.options import unknown_options
 from livesmith_patcher.propose.context import Proposal, RewriteContext
+from livesmith_patcher.unknown_options import unknown_options
 
 # Each trial is a parse of the file, which takes a second or two.
 MAX_TRIALS, MAX_TRIALS_FOR_ONE = 40, 8

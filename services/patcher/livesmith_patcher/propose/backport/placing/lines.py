@@ -142,7 +142,7 @@ def _grouped(text: str) -> Iterator[Line]:
     for token, number in tokenize(code):
         tokens[number - 1].append(token)
     starting, continued = {}, set[int]()
-    for statement in statements(code):
+    for statement in statements(text):
         starting[statement.first_line - 1] = statement
         continued.update(range(statement.first_line, statement.last_line))
     number = seen = 0
