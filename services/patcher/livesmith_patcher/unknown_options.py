@@ -70,7 +70,7 @@ def has_option(target: Target, name: str) -> bool:
     stated = _configured(target)
     if stated is None or not stated.isdisjoint(names := {name, name.removesuffix("_MODULE")}):
         return True
-    return not all_options(target).isdisjoint(names)
+    return not _all_options(target).isdisjoint(names)
 
 
 @lru_cache(maxsize=16)
@@ -80,7 +80,7 @@ def _configured(target: Target) -> frozenset[str] | None:
 
 
 @lru_cache(maxsize=16)
-def all_options(target: Target) -> frozenset[str]:
+def _all_options(target: Target) -> frozenset[str]:
     return frozenset(
         f"CONFIG_{option}"
         for folder, _, names in walk(target.tree)

@@ -49,7 +49,7 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.RENAME_HELPER: and_then(fixing(_rewrites(Strategy.RENAME_HELPER)), _ALL),
     Strategy.ADAPT_CONDITIONAL: and_then(fixing(_rewrites(Strategy.ADAPT_CONDITIONAL)), _ALL),
     Strategy.FOLLOW_FIELD: and_then(fixing(_rewrites(Strategy.FOLLOW_FIELD)), _ALL),
-    # This one must add nothing but declarations: see `Case.is_rewritten`.
+    # `Case.has_rewritten_statements` relies on this one adding nothing but declarations.
     Strategy.ADD_INCLUDE: fixing(_rewrites(Strategy.ADD_INCLUDE)),
     Strategy.COPY_PREREQUISITE: copy_prerequisite,
     Strategy.HOIST: relocate.hoist,

@@ -77,7 +77,7 @@ def _objections(added: Sequence[Line], lines: Sequence[Line], at: int, shift: in
     found += is_dead and added[0].form is not Form.LABEL
     if all(line.declares for line in added):
         return found + (not last.declares and last.balance <= 0)
-    return found + bool(below and below.declares and not added[-1].declares)
+    return found + bool(first.is_code and below and below.declares and not added[-1].declares)
 
 
 def _levels(code: Sequence[Line]) -> range:
