@@ -35,6 +35,7 @@ CASES = [
         "type_mismatch",
         ("adapt_api",),
         "nla_ok(attr, nla_total_size(sizeof(u8)))",
+        candidate=True,
     ),
     Case(
         "newer_helper",

@@ -16,6 +16,8 @@ _GAP, _GAP_LINE = 0.25, 0.02
 _CHANGED, _ELSEWHERE = 2.5, 0.3
 # Between twins, the one that is nearer to the hunk's own line number wins.
 _NEARNESS = 1e-6
+# How alike a line must be to be followed without its context.
+_SURE = 0.75
 _Gains = dict[int, dict[int, float]]
 
 
@@ -54,6 +56,7 @@ def best_match(hunk: Hunk, steps: Sequence[Step], lines: Sequence[Line]) -> Matc
     found = chain(None).items()
     shifts = Counter(lines[at].indent - old[n].indent for n, at in found if old[n].names)
     places = chain(max(shifts, key=lambda shift: (shifts[shift], -abs(shift)), default=0))
+    places |= _moved(steps, lines, alike, places)
     changed = {step.line.owner for step in steps if step.changes_code}
     code = [n for n in old if old[n].tokens]
     code = [n for n in code if old[n].owner in changed] or code
@@ -98,13 +101,28 @@ def _chain(gains: _Gains) -> dict[int, int]:
     return dict(max(ending.values(), default=(0, ()))[1])
 
 
+def _moved(
+    steps: Sequence[Step], lines: Sequence[Line], alike: _Gains, places: dict[int, int]
+) -> dict[int, int]:
+    """A statement that the fix changes may have moved in its function, away from its context."""
+    found = {}
+    for n in (n for n in alike if n not in places and steps[n].changes_code):
+        ours, beside = steps[n].line, (k for k in (n - 1, n + 1) if k in places)
+        if not ours.names or ours.is_head or any(steps[k].changes_code for k in beside):
+            continue
+        free = (at for at in alike[n] if at not in places.values() and alike[n][at] > _SURE)
+        if len(there := [at for at in free if lines[at].owner == ours.owner]) == 1:
+            found[n] = there[0]
+    return found
+
+
 def _between_neighbours(
     old: dict[int, Line], lines: Sequence[Line], places: dict[int, int]
 ) -> dict[int, int]:
     """However unlike, as many lines between the same two neighbours are the target's forms."""
     found: dict[int, int] = {}
     pending: list[int] = []
-    above = None
+    above: int | None = None
     for n in (n for n in old if old[n].tokens):
         if n not in places:
             pending.append(n)

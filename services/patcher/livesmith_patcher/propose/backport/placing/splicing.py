@@ -43,8 +43,8 @@ class Splice:
             lines += filter(None, (*self._inserted.get(at, ()), self._replaced.get(at, line)))
         beside = {line for at in self._replaced for line in self._lines[max(at - 1, 0) : at + 2]}
         lines = with_braces(lines, set(lines) - set(self._lines) | beside)
-        old, new = ([line for line in side if line] for side in zip(*self._steps, strict=True))
-        if _balance(lines) - _balance(self._lines) not in (0, _balance(new) - _balance(old)):
+        was, now = ([line for line in side if line] for side in zip(*self._steps, strict=True))
+        if _balance(lines) - _balance(self._lines) not in (0, _balance(now) - _balance(was)):
             raise Refused("the target's blocks are not those that it opens and closes")
         return lines
 
