@@ -111,12 +111,15 @@ class _Function:
 
     def puts_what_others_took(self, node: Node) -> Iterator[str]:
         """Who owns a reference is a rule between functions, which may differ in the target."""
-        for name, given in calls(node.tokens):
+        for name, given in calls(node.tokens) if node.parent else ():
             if primitives.operation(name) != (Resource.REFERENCE, False) or not (
                 given and given[0]
             ):
                 continue
-            held = Held(False, given[0][given[0][:1] == ("&",) :])
+            is_member = given[0][0] == "&"
+            if is_member and "release" in name:
+                continue  # it empties a part of an object, and drops no reference to that
+            held = Held(False, given[0][is_member:])
             own = self._definition.target
             is_usual = any((held, False) in effects.held_by(other) for other in own)
             is_made_here = any(held.what[0] in effects.assigned(n.tokens) for n in self.flow.nodes)
