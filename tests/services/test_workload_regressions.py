@@ -63,6 +63,12 @@ def expects_the_refusal(plan):
     return replace(plan, expected={"queue": {"use": REFUSED.text}})
 
 
+def printing(*texts):
+    """VMs without the livepatch that print these in turn."""
+    left = list(texts)
+    return lambda plan: replace(plan, expected={"queue": {"use": left.pop(0)}})
+
+
 @pytest.mark.parametrize(
     ("vms", "outcome"),
     [
@@ -73,6 +79,12 @@ def expects_the_refusal(plan):
         (Vms(EARLY, EARLY), (None, "set_aside", 0)),
         (Vms(REFUSED, SAME, control=unsteady), (None, "set_aside", 0)),
         (Vms(REFUSED, REFUSED, control=expects_the_refusal), (None, "same", 0)),
+        (Vms(REFUSED, SAME, SAME, control=expects_the_refusal), (None, "set_aside", 0)),
+        (Vms(REFUSED, REFUSED, control=printing("1 of 4", "2 of 4")), (None, "set_aside", 0)),
+        (
+            Vms(REFUSED, REFUSED, control=printing("1 of 4", "1 of 4")),
+            ("workload_failed", "different", 0),
+        ),
         (Vms(HANG, HANG, check=CheckOutcome.HELD), ("workload_failed", "different", 0)),
         (Vms(WARNING), ("kernel_warning", "unfinished", 0)),
         (Vms(WARNING, control=unsteady), ("kernel_warning", "unfinished", 0)),

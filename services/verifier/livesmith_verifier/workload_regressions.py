@@ -1,7 +1,8 @@
 """Decides whether the livepatch is to blame for what went wrong in a workload, by repeating it."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -76,16 +77,16 @@ async def settle(vms: Vms, plan: Plan, job: VerifyJob) -> Verdict:
         if run.finding and complained and run.seen.taint_before is None:
             raise UnpatchedKernelComplains(run.finding.summary)
         vms.transcript.append("\nThe same workloads are run in another VM, without the livepatch.")
-        plan = await vms.unpatched(plan)
+        control = await vms.unpatched(plan)
     except UnpatchedKernelComplains as complaint:
         why = f"The kernel complained beside it without the livepatch too: {complaint}"
         return await _without(vms, plan, {each.name: why for each in plan.workloads}, job)
     if complained:  # even once is too often
-        return _verdict(run, run.differences(plan), job)
-    return await _repeated(vms, run, plan, job)
+        return _verdict(run, run.differences(control), job)
+    return await _repeated(vms, run, plan, control, job)
 
 
-async def _repeated(vms: Vms, run: Run, plan: Plan, job: VerifyJob) -> Verdict:
+async def _repeated(vms: Vms, run: Run, measured: Plan, plan: Plan, job: VerifyJob) -> Verdict:
     """`plan` expects what the VM without the livepatch has just printed."""
     so_far = run.differences(plan)
     times = Counter([*so_far])
@@ -101,6 +102,8 @@ async def _repeated(vms: Vms, run: Run, plan: Plan, job: VerifyJob) -> Verdict:
         for name, found in run.differences(plan).items()
         if times[name] >= _TO_BLAME and found[0].moment != outputs.BEFORE_LOADING
     }
+    for name in await _with_unsure_reference(vms, run, measured, plan, blamed):
+        del blamed[name]
     unsteady = {
         name: f"It is not steady. {_described(plan, name, found)}"
         for name, found in so_far.items()
@@ -109,6 +112,23 @@ async def _repeated(vms: Vms, run: Run, plan: Plan, job: VerifyJob) -> Verdict:
     if run.finding and not (run.has_own_finding or blamed):  # a hang has cut the last run short
         return await _without(vms, plan, unsteady, job)
     return _verdict(run, blamed, job, unsteady)
+
+
+async def _with_unsure_reference(
+    vms: Vms, run: Run, measured: Plan, control: Plan, names: Iterable[str]
+) -> list[str]:
+    """Where the VM without the livepatch departed from the measurement, it may be the odd one."""
+    departed = [name for name in names if control.expected[name] != measured.expected[name]]
+    unsure = [name for name in departed if name not in run.differences(measured)]
+    if unsure != departed:
+        vms.transcript.append("\nThe workloads are run without the livepatch a second time.")
+        with contextlib.suppress(UnpatchedKernelComplains):  # which leaves the first VM's word
+            again = await vms.unpatched(control)
+            varies = (
+                name for name in departed if again.expected.get(name) != control.expected[name]
+            )
+            return list(dict.fromkeys((*unsure, *varies)))
+    return unsure
 
 
 async def _without(vms: Vms, plan: Plan, reasons: Mapping[str, str], job: VerifyJob) -> Verdict:
