@@ -9,7 +9,7 @@ from livesmith_kernel.merge import merge
 from livesmith_kernel.patch import parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.propose.state import callbacks
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
 from tests.support.toy import make_toy_target
 
 A, B, OTHER = "net/a.c", "net/b.c", "net/other.c"
@@ -47,7 +47,7 @@ HEADERS = {
 def work(tmp_path):
     files = {A: 'static char *own = "a";\n', B: 'static char *own = "b";\n', OTHER: "", "x.h": ""}
     compiled = {"net/one.ko": [A, B], "net/other.ko": [OTHER]}
-    return Work(PatchedTree(make_toy_target(tmp_path, files=files, compiled=compiled), {}))
+    return Candidate(PatchedTree(make_toy_target(tmp_path, files=files, compiled=compiled), {}))
 
 
 def a_round(work):
@@ -74,7 +74,7 @@ def program(tree, folder):
 
 
 def candidate(target, path, statements, undo):
-    work = Work(PatchedTree(target, {}))
+    work = Candidate(PatchedTree(target, {}))
     callbacks.on(work, path, "pre_patch", statements, undo=undo)
     callbacks.hold(work, path)
     callbacks.dispatch(work)
@@ -114,7 +114,7 @@ def test_steps_are_undone_in_reverse_also_after_a_failure(work, tmp_path):
 
 def test_a_second_round_changes_nothing_and_can_add_a_step(work):
     a_round(work)
-    again = Work(work.tree)
+    again = Candidate(work.tree)
     a_round(again)
     assert again.tree.texts == work.tree.texts
 

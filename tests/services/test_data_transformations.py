@@ -1,31 +1,26 @@
 """Tables, init code and pointers, on a toy driver."""
 
 import random
-import re
 
 import pytest
 
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
-from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.c.items import outline
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.check.judge import judge
 from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data import (
     drains,
-    forwarding,
     init_code,
     new_globals,
     pinning,
-    slot_types,
-    strings,
     tables,
-    uncopying,
 )
 from livesmith_patcher.propose.state.data.initializers import definition, differences
-from livesmith_patcher.propose.state.work import Work
+from tests.support.miniature import declared
 from tests.support.toy import make_toy_target
 
 MODULE, BUILT_IN = "net/dial.c", "mm/dial.c"
@@ -104,16 +99,12 @@ def target(tmp_path_factory):
 
 
 def one_round(tree, blocks=()):
-    work = Work(tree, blocks)
+    work = Candidate(tree, blocks)
     for transform in (
-        uncopying.take_back_copies,
-        slot_types.fit_slots,
         tables.switch_tables,
         init_code.replay_init_code,
         new_globals.settle_globals,
-        forwarding.of_stored_functions,
         drains.drain_pointers,
-        strings.copy_kept_strings,
         pinning.pin_what_is_left,
         callbacks.dispatch,
     ):
@@ -122,16 +113,14 @@ def one_round(tree, blocks=()):
 
 
 def transformed(target, *edits, path=MODULE, blocks=()):
-    """The text and the doubts. The guard must pass it, and a second round leave it alone."""
+    """The text and the doubts. The checker must pass it, and a second round leave it alone."""
     text = DIAL
     for old, new in edits:
         assert old in text
         text = text.replace(old, new)
     tree = PatchedTree(target, {path: text})
     work = one_round(tree, blocks)
-    assert not (
-        judge(tree, work.tree, Correspondence(superseded=frozenset(work.superseded))).faults
-    )
+    assert not (judge(tree, work.tree, declared(work)).faults)
     again = one_round(work.tree)
     assert (again.edits, again.read(path)) == ([], work.read(path))
     return work.read(path), " ".join(work.review)
@@ -179,25 +168,11 @@ def test_objects_that_a_new_validator_has_not_seen_are_said_to_keep_the_flaw(tar
     assert "ops.validate checks an object when that is made" in doubts
 
 
-def test_a_new_function_takes_the_parameters_of_the_targets_slot(target):
-    slot = ("\t.open = dial_open,\n", "\t.open = dial_open,\n\t.tune = dial_peek,\n")
-    text, doubts = transformed(target, on_top(PEEK), slot)
-    assert "dial_peek(struct dial *d, const struct key **key, int unused_1)" in text
-    assert "dial_peek ignores that" in doubts
-
-
 def test_a_slot_of_a_table_that_is_copied_pins_the_module(target):
     slot = ("\t.close = dial_shut,\n", "\t.close = dial_shut,\n\t.peek = dial_peek,\n")
     text, doubts = transformed(target, on_top(PEEK), slot)
     assert "dial_probe in net/dial.c seems to copy spare" in doubts
     assert "livesmith_pre_patch_pin_" in text and "livesmith_post_unpatch_pin_" not in text
-
-
-def test_a_function_that_takes_a_removed_ones_place_needs_no_callback(target):
-    text, _ = transformed(target, ("dial_shut", "dial_close"))
-    assert "static void dial_shut(struct dial *d)\n{\n\tdial_close(d);\n}" in text
-    assert ".close = dial_shut" in text and "d->end = dial_shut" in text
-    assert "CALLBACK" not in text
 
 
 @pytest.mark.parametrize(
@@ -219,7 +194,6 @@ def test_what_may_be_compiled_in_is_copied_for_its_readers(target, edit, kept, u
         ((".hooks = 2", ".hooks = 6"), "if (live->hooks == 2)\n\t\tlive->hooks = 6;"),
         (("int turns;", "int turns = 5;"), "if (*live == 0)\n\t\t*live = 5;"),
         (("STEP 4", "STEP 2"), "if (*live == ((4)))\n\t\t*live = STEP;"),
-        (("int turns;", "u64 turns;"), "livesmith_fixed_turns = turns;"),
     ],
 )
 def test_a_value_that_may_have_changed_since_boot_is_not_overwritten(target, edit, written):
@@ -229,6 +203,8 @@ def test_a_value_that_may_have_changed_since_boot_is_not_overwritten(target, edi
 @pytest.mark.parametrize(
     ("edit", "why"),
     [
+        (("int turns;", "u64 turns;"), "would lose what it holds"),
+        (on_top("static DEFINE_PER_CPU(int, spins);\n"), "per-CPU variable spins"),
         ((".family = 1", ".family = 2"), "which register_kind has used in registering"),
         (("make_table(8)", "make_table(16)"), r"changes or drops `make_table\(8\)`"),
         (("\tmake_table(8);\n", "\tmake_table(8);\n\tgrow(&kind);\n"), "cannot be done late"),
@@ -267,62 +243,43 @@ def test_a_module_whose_exit_function_is_unfixed_is_kept_loaded(target):
     assert transformed(target, edit, path=BUILT_IN)[0] == DIAL
 
 
+def test_an_rcu_callback_is_waited_for(target):
+    callback = "static void gone(struct rcu_head *h)\n{\n\tdrop(h);\n}\n\n"
+    text, _ = transformed(target, on_top(callback), ("stop(d);", "call_rcu(&d->rcu, gone);"))
+    assert "rcu_barrier();" in text
+
+
 @pytest.mark.parametrize(
-    ("body", "shows", "hides"),
+    ("in_slot", "edit", "is_shared"),
     [
-        ("kfree(container_of(h, struct dial, rcu));", "kfree_rcu(d, rcu);", "rcu_barrier"),
-        ("drop(container_of(h, struct dial, rcu));", "rcu_barrier();", "kfree_rcu"),
+        ("stop(d);", ("\tstop(d);\n", ""), True),
+        ("dial_put(d);", ("\tturns++;", "\tdial_get(d);"), True),
+        ("dial_get(d); dial_put(d);", ("\tturns++;", "\tline_get(d);"), False),
+        ("stop(d);", ("\tturns++;", "\tturns += 2;"), False),
     ],
 )
-def test_an_rcu_callback_is_avoided_or_waited_for(target, body, shows, hides):
-    callback = f"static void gone(struct rcu_head *h)\n{{\n\t{body}\n}}\n\n"
-    text, _ = transformed(target, on_top(callback), ("stop(d);", "call_rcu(&d->rcu, gone);"))
-    assert shows in text and hides not in text
+def test_a_slot_that_shares_a_duty_with_a_replaced_function_is_refused(
+    target, in_slot, edit, is_shared
+):
+    slot = ("\t.open = dial_open,\n", "\t.open = dial_open,\n\t.peek = dial_peek,\n")
+    edits = edit, on_top(PEEK.replace("return ask(d);", in_slot)), slot
+    if is_shared:
+        with pytest.raises(Refused, match=r"and ops\.peek share the work of"):
+            transformed(target, *edits)
+    else:
+        assert "live->peek = dial_peek;" in transformed(target, *edits)[0]
 
 
-def kept(symbol, summary="", *evidence):
+def kept(symbol):
     return AuditFinding(
         check=AuditCheck.POINTERS,
         severity="block",
         code=ReasonCode.POINTER_INTO_MODULE,
-        summary=summary,
-        evidence=evidence,
+        summary="",
+        evidence=(),
         file=MODULE,
         symbol=symbol,
     )
-
-
-def test_a_copy_whose_address_is_kept_gives_way_to_a_switch(target):
-    copy = "static const int livesmith_sizes[] = { 1, 3 };\n"
-    edits = on_top(copy), ("sizes[d->n] + ARRAY_SIZE(sizes)", "keep(livesmith_sizes)")
-    text, _ = transformed(target, *edits, blocks=[kept("livesmith_sizes")])
-    assert "keep(sizes)" in text and "sizes[] = { 1, 2 }" in text and "live[1] = 3;" in text
-    assert "livesmith_sizes" not in text and "_pin_" not in text
-
-
-@pytest.mark.parametrize(
-    ("statement", "copied"),
-    [
-        ('d->state = "shut";', "d->state = COPY;"),
-        ('d->states[1] = d->n ? "shut" : "open";', 'd->states[1] = d->n ? COPY : "open";'),
-        ('request_irq(f(d), "shut", d); pr_info("shut");', '(f(d), COPY, d); pr_info("shut");'),
-        ('char own[] = "shut"; d->state = "shut";', 'char own[] = "shut"; d->state = COPY;'),
-        ('d->state = "shut" SUFFIX;', None),
-        ('static char *own = "shut"; d->state = own;', None),
-    ],
-)
-def test_a_string_that_is_kept_is_copied_where_a_variable_can_stand(target, statement, copied):
-    block = kept(
-        "dial_shut",
-        'The string "shut" is inside the module and is stored in struct dial.state',
-        f"{MODULE}:20, in dial_shut: it is passed to request_irq",
-    )
-    text, doubts = transformed(target, ("stop(d);", statement), blocks=[block])
-    assert ("_pin_" in text) == (copied is None)
-    if copied:
-        text = re.sub(r"livesmith_string_\w+", "COPY", text)
-        assert copied in text and 'COPY = kstrdup("shut", GFP_KERNEL);' in text
-        assert "leaks about 5 bytes" in doubts and "unpatch" not in text
 
 
 def test_a_pointer_that_the_audit_still_finds_pins_the_module(target):

@@ -4,8 +4,8 @@ import pytest
 
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data.tables import switch_tables
-from livesmith_patcher.propose.state.work import Work
 from tests.support.toy import make_toy_target
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def switched(folder, body, old=WITHOUT, new=WITH):
     core = f"#include <linux/dev.h>\n\nint use(struct dev *d)\n{{\n\t{body}\n}}\n"
     files = {DRIVER: old, CORE: core, "include/linux/dev.h": HEADER}
     target = make_toy_target(folder, files=files, compiled={"vmlinux": [DRIVER, CORE]})
-    work = Work(PatchedTree(target, {DRIVER: new}))
+    work = Candidate(PatchedTree(target, {DRIVER: new}))
     switch_tables(work)
     return work
 
@@ -60,7 +60,7 @@ def switched(folder, body, old=WITHOUT, new=WITH):
 def test_a_slot_that_is_read_once_is_switched(tmp_path, body):
     work = switched(tmp_path, body)
     assert "live->peek = saved->peek;" in work.read(DRIVER)
-    assert any("ops.peek would become NULL on unloading" in said for said in work.proven)
+    assert any("ops.peek would become NULL on unloading" in said for said in work.reasons)
 
 
 @pytest.mark.parametrize(

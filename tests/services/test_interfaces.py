@@ -2,13 +2,12 @@
 
 import pytest
 
-from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.check.judge import judge
-from livesmith_patcher.propose.state.interfaces.keep import keep_interfaces
-from livesmith_patcher.propose.state.layouts.signatures import keep_signatures
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.interfaces import events, exports, linkage
+from tests.support.miniature import declared
 from tests.support.toy import make_toy_target
 
 HEADER, TRACE, CORE, USER = "include/linux/bell.h", "net/trace.h", "net/bell.c", "net/door.c"
@@ -43,9 +42,10 @@ def target(tmp_path_factory):
 
 
 def one_round(tree):
-    work = Work(tree)
-    keep_interfaces(work)
-    keep_signatures(work)
+    work = Candidate(tree)
+    events.silence_events(work)
+    linkage.keep_linkage(work)
+    exports.keep_exports(work)
     return work
 
 
@@ -57,7 +57,7 @@ def transformed(target, *edits):
         texts[path] = texts[path].replace(old, new)
     tree = PatchedTree(target, texts)
     work = one_round(tree)
-    assert not judge(tree, work.tree, Correspondence(superseded=frozenset(work.superseded))).faults
+    assert not judge(tree, work.tree, declared(work)).faults
     assert one_round(work.tree).tree.diff() == work.tree.diff()
     return work
 
@@ -66,50 +66,21 @@ def before_return(text):
     return USER, "\treturn bell_ring", f"{text}\treturn bell_ring"
 
 
-def test_a_removed_export_stays_and_its_lost_calls_are_a_doubt(target):
+def test_a_removed_export_stays(target):
     work = transformed(target, REMOVED, (HEADER, PROTOTYPE, ""), (USER, "bell_ring(b)", "0"))
     assert work.tree.changed == [USER]
-    assert "removes bell_ring, and its calls in door_open" in " ".join(work.review)
+    assert "calls the old bell_ring any more" in " ".join(work.review)
+
+
+def test_an_export_that_becomes_inline_is_refused(target):
+    with pytest.raises(Refused, match="moves the exported bell_ring"):
+        transformed(target, REMOVED, (HEADER, PROTOTYPE, f"static inline {RING}"))
 
 
 def test_an_export_keeps_its_kind(target):
     work = transformed(target, (CORE, "EXPORT_SYMBOL(", "EXPORT_SYMBOL_GPL("))
     assert work.tree.changed == []
     assert "which modules may link with bell_ring" in work.review[0]
-
-
-def test_a_function_made_inline_stays_and_new_helpers_go_to_their_users(target):
-    helper = "static inline int bell_twice(struct bell *b)\n{\n\treturn TIMES * bell_ring(b);\n}\n"
-    added = f"#define TIMES 2\nstatic inline {RING}{helper}"
-    work = transformed(
-        target, REMOVED, (HEADER, PROTOTYPE, added), (USER, "bell_ring", "bell_twice")
-    )
-    text = work.read(USER)
-    assert work.tree.changed == [USER]
-    assert text.endswith(helper)
-    assert text.index("#define TIMES") < text.index("int bell_twice(") < text.index("door_open")
-
-
-def test_a_fix_in_the_inline_body_goes_to_the_exported_function(target):
-    fixed = RING.replace("b->mute", "!b || b->mute")
-    work = transformed(target, REMOVED, (HEADER, PROTOTYPE, f"static inline {fixed}"))
-    assert work.tree.changed == [CORE]
-    assert fixed + EXPORT in work.read(CORE)
-
-
-def test_an_inline_form_of_another_type_stands_beside_the_old_function(target):
-    fixed = RING.replace("*b)", "*b, int n)")
-    inline = HEADER, PROTOTYPE, f"static inline {fixed}"
-    work = transformed(target, REMOVED, inline, (USER, "ring(b)", "ring(b, 1)"))
-    assert work.read(HEADER) == FILES[HEADER]
-    assert RING in work.read(CORE)
-    assert fixed.replace("bell_ring", "livesmith_bell_ring") in work.read(CORE)
-    assert "return livesmith_bell_ring(b, 1);" in work.read(USER)
-
-
-def test_a_header_is_not_spared_for_its_own_sake(target):
-    added = HEADER, PROTOTYPE, f"{PROTOTYPE}#define TIMES 2\n"
-    assert not transformed(target, added, before_return("\twait(TIMES);\n")).edits
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,7 @@ import pytest
 from livesmith_builder.audit import locks, run_time
 from livesmith_builder.audit.statements.account import Account
 from livesmith_kernel.c.changes import changes
-from livesmith_patcher.propose.state import dropped_waits
-from tests.support import layouts
-from tests.support.miniature import restructured
+from livesmith_patcher.propose.state import transitions
 from tests.support.toy_audit import subject_of
 
 STOPS = "void stop(void)\n{\n\tflush_workqueue(queue);\n}\n\nvoid handler(void)\n{\n\tact();\n}\n"
@@ -25,53 +23,6 @@ void put(struct item *), resume(struct item *);
 void start(struct cursor *c) { }
 void dump(struct cursor *c, struct item *i) { if (c->at == i->id) resume(i); c->at = i->id; }
 """
-POINTS = """struct thing {
-	long id;
-+	struct thing *state;
-};
-
-void thing_init(struct thing *t, struct thing *state)
-{
-	might_sleep();
-+	t->state = state;
-}
-
-long blind(struct thing *t)
-{
-+	if (t->id &&
-+	    t->state->id)
-+		return 1;
-	return 0;
-}
-
-long careful(struct thing *t)
-{
-+	if (t->state)
-+		return t->state->id;
-	return 0;
-}
-"""
-LIMITS = """struct thing {
-	long id;
-+	long room;
-+	long seen;
-};
-
-void thing_init(struct thing *t, long room)
-{
-	might_sleep();
-+	t->room = room;
-+	t->seen = room;
-}
-
-int thing_put(struct thing *t, long len)
-{
-+	if (len > t->room || t->seen != 0)
-+		return -1;
-	return 0;
-}
-"""
-FREES = "\nvoid thing_free(struct thing *t)\n{\n\tkfree(t);\n}\n"
 GUARDED = """struct mutex { int owner; };
 struct share { struct mutex own; int users, other; };
 struct mutex all;
@@ -102,9 +53,9 @@ int reading(struct share *s)
 
 def test_a_wait_that_gives_way_to_a_check_elsewhere_is_named():
     hasty = STOPS.replace("\tflush_workqueue(queue);\n", "")
-    [doubt] = dropped_waits.dropped(changes(STOPS, hasty.replace("act()", "if (live) act()")))
+    [doubt] = transitions.dropped_waits(changes(STOPS, hasty.replace("act()", "if (live) act()")))
     assert "stop no longer calls flush_workqueue, and may count on what handler gains" in doubt
-    assert not list(dropped_waits.dropped(changes(STOPS, hasty)))
+    assert not list(transitions.dropped_waits(changes(STOPS, hasty)))
 
 
 def test_a_removed_callback_is_named_among_the_readers_of_a_changed_value(tmp_path):
@@ -144,26 +95,3 @@ def test_a_lock_that_only_some_calls_take_keeps_its_order_too(tmp_path, second, 
 def test_a_field_that_stays_under_its_lock_leaves_no_writer_behind(tmp_path):
     both = GUARDED.replace("s->users++;", "mutex_lock(&s->own); s->users++; mutex_unlock(&s->own);")
     assert not list(locks.check(subject_of(tmp_path, GUARDED, both)))
-
-
-@pytest.mark.slow
-def test_a_new_limit_that_old_objects_lack_is_said_to_be_an_outage(tmp_path):
-    review = restructured(tmp_path, LIMITS + FREES).review
-    [doubt] = [doubt for doubt in review if "outage" in doubt]
-    assert "in thing_put compares room" in doubt
-    assert any("takes that table's one lock" in doubt for doubt in review)
-
-
-@pytest.mark.slow
-def test_a_new_pointer_that_is_followed_untested_is_said_to_crash(tmp_path):
-    review = restructured(tmp_path, POINTS + FREES).review
-    assert any(doubt.startswith("blind reads state and does not test") for doubt in review)
-    assert any("`if (t->id && t->state->id) return 1;` in blind" in doubt for doubt in review)
-
-
-@pytest.mark.slow
-def test_a_pointer_that_becomes_an_array_is_said_to_start_empty(tmp_path):
-    source = "int first(struct box *box)\n{\n\treturn box->banks[0];\n}\n"
-    target = layouts.toy(tmp_path, "struct box {\n\tint *banks;\n};\n", source)
-    review = layouts.kept(layouts.fixed(target, ("*banks", "banks[8]"))).review
-    assert "it is empty for first" in review[0]

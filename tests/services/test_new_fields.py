@@ -4,8 +4,8 @@ import pytest
 
 from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.refusal import Refused
-from livesmith_patcher.propose.state.fields.moving import move_fields
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.fields.placement import move_fields
 from tests.support.miniature import SOURCE, restructured, run
 
 SHADOWED = """\
@@ -67,29 +67,9 @@ int thing_swap(struct thing *a, struct thing *b)
 +	b->peer = a;
 +	mutex_unlock(&b->lock);
 +	mutex_unlock(&a->lock);
-+	return a->peer->peer->started;
--	return 0;
-}
-
-long sum(void)
-{
-	long total = 0;
-+	struct thing *t;
-+
-+	list_for_each_entry(t, &all, node)
-+		total += t->id;
-	return total;
-}
-
-int on_stack(struct other *o)
-{
-	struct thing t = {
-		.id = 1,
-+		.left = 1,
-	};
-
-	might_sleep();
-	return thing_take(&t, o) + thing_take(&t, o);
++	if (b->started)
++		return 1;
+	return 0;
 }
 
 void thing_copy(struct thing *to, struct thing *from)
@@ -117,10 +97,6 @@ struct zeroed {
 +	struct mutex lock;
 +	struct rcu_head rcu;
 +	int unused;
-	struct {
-		int hits;
-+		int misses;
-	} stats;
 };
 
 struct ops {
@@ -134,12 +110,9 @@ struct ops {
 +}
 +
 static const struct ops plain = { .send = NULL };
-static const struct ops several[] = {
-	{ .send = NULL },
-	{
-+		.check = check,
-		.send = NULL,
-	},
+static const struct ops checked = {
++	.check = check,
+	.send = NULL,
 };
 
 int refuses(const struct ops *ops, int len)
@@ -162,7 +135,7 @@ struct zeroed *make(void)
 long use(struct zeroed *z)
 {
 +	mutex_lock(&z->lock);
-+	z->count += TOGGLE(z) + ++z->stats.misses;
++	z->count += TOGGLE(z) + 1;
 +	mutex_unlock(&z->lock);
 +	return z->count;
 -	return 0;
@@ -187,7 +160,7 @@ def says(sentences, *parts):
 
 
 def leaves_types_alone(work):
-    again = Work(work.tree)
+    again = Candidate(work.tree)
     move_fields(again)
     types = [c for _, c in work.changes() if c.old and c.item.kind is Kind.TYPE]
     return not types and again.tree == work.tree and not again.edits
@@ -207,26 +180,26 @@ def test_a_shadow_variable_follows_its_object(tmp_path):
         load();
         new = thing_new(2);
         expect(thing_take(old, &o) + thing_take(old, &o) + thing_take(old, &o) == 2);
-        expect(thing_take(new, &o) && thing_take(&crate->inner, &o) && on_stack(&o) == 1);
+        expect(thing_take(new, &o) && thing_take(&crate->inner, &o));
         thing_start(old), thing_start(new);
-        expect(sum() == 42 && thing_swap(new, old) && blocks == 8);
+        expect(all.next != &all && thing_swap(new, old) && blocks == 8);
         thing_free(new);
-        expect(blocks == 6 && thing_new(3) == new && !thing_swap(new, old));
+        expect(blocks == 6 && thing_new(3) == new && !thing_swap(old, new));
         expect(thing_take(&crate->spare, &o) && blocks == 9);
         crate_free(crate);
 
         starved = 1;
         expect(thing_take(poor, &o) + thing_take(poor, &o) + thing_take(poor, &o) == 2);
-        expect(!thing_swap(poor, old) && blocks == 7);
+        expect(!thing_swap(old, poor) && blocks == 7);
         unload();
         expect(blocks == 3);
         """,
     )
-    assert says(work.review, "`t->started = true;` in thing_start", "has already run", "thing_swap")
+    assert says(work.review, "started starts as zero", "`if (b->started)` in thing_swap")
     assert says(work.review, "thing_copy copies it with memcpy()")
     assert says(work.review, "Unloading frees node without unlinking it")
-    assert says(work.proven, "allocated only where the code may sleep")
-    assert says(work.proven, "is freed in crate_free, on_stack, thing_free")
+    assert says(work.reasons, "allocated only where the code may sleep")
+    assert says(work.reasons, "is freed in crate_free, thing_free")
 
 
 def test_fields_that_need_no_shadow_variable_get_none(tmp_path):
@@ -240,19 +213,18 @@ def test_fields_that_need_no_shadow_variable_get_none(tmp_path):
         old->kind = 7, old->id = -1;
         load();
         new = make();
-        expect(use(old) == 2 && use(old) == 4 && use(new) == 2);
-        expect(old->kind == 7 && old->id == -1 && old->ck_reserved1 == 4 && !old->stats.hits);
-        expect(refuses(&several[1], 10) && !refuses(&several[1], 9));
-        expect(!refuses(&several[0], 10) && !refuses(&plain, 10));
+        expect(use(old) == 2 && use(old) == 3 && use(new) == 2);
+        expect(old->kind == 7 && old->id == -1 && old->ck_reserved1 == 3);
+        expect(refuses(&checked, 10) && !refuses(&checked, 9) && !refuses(&plain, 10));
         starved = 1;
         drop(old), drop(new);
         expect(blocks == 7);
         unload();
-        expect(!blocks && !refuses(&several[1], 10));
+        expect(!blocks && !refuses(&checked, 10));
         """,
     )
-    assert says(work.proven, "busy at offset 1, count at offset 16", "make allocates it")
-    assert says(work.proven, "uses the new unused")
+    assert says(work.reasons, "busy at offset 1, count at offset 16", "make allocates it")
+    assert says(work.reasons, "uses the new unused")
     assert says(work.review, "If the patch is loaded again", "count")
     assert says(work.review, "the old use runs beside")
 
@@ -286,7 +258,6 @@ void *make(struct t *from)
     "other",
     [
         "void f(struct t *t)\n{\n\tt = kmalloc(16, GFP_KERNEL);\n}\n",
-        "void f(void)\n{\n\tstruct t mine;\n\n\tuse(&mine);\n}\n",
         "void f(struct t *t, void *out)\n{\n\tmemcpy(out, t, sizeof(*t));\n}\n",
         "void f(struct t *t, struct t *u)\n{\n\t*t = *u;\n}\n",
         "union u {\n\tstruct t t;\n\tchar raw[16];\n};\n",
@@ -301,8 +272,24 @@ def test_padding_is_not_used_where_it_may_hold_something(tmp_path, other):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [
+        (
+            "void f(void)\n{\n\tstruct t mine;\n\n\tuse(&mine);\n}\n",
+            "f has a struct t on its stack",
+        ),
+        ("struct t first = {\n+\t.seen = true,\n};\n", "sets it in another way"),
+    ],
+)
+def test_an_object_that_no_allocator_makes_is_refused(tmp_path, other, why):
+    with pytest.raises(Refused, match=why):
+        restructured(tmp_path, FLAGGED + other)
+
+
+@pytest.mark.slow
 def test_a_field_whose_offset_matters_is_refused(tmp_path):
-    assert "livesmith_padding_" in restructured(tmp_path / "a", FLAGGED).read(SOURCE)
+    assert "livesmith_padding_t_seen(t)" in restructured(tmp_path / "a", FLAGGED).read(SOURCE)
     measuring = "+long where(void)\n+{\n+\treturn offsetof(struct t, seen);\n+}\n"
     with pytest.raises(Refused, match="needs the place of the new seen within struct t"):
         restructured(tmp_path / "b", FLAGGED + measuring)

@@ -8,8 +8,8 @@ import pytest
 from livesmith_builder.build import Builder, BuildJob
 from livesmith_contracts.evidence import SwitchedTable
 from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data.pinning import pin
-from livesmith_patcher.propose.state.work import Work
 from livesmith_patcher.round import carry_out, compiled_part
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob, verify
@@ -94,7 +94,7 @@ async def test_the_audit_misses_each_drain_that_is_taken_out(debian, recorded):
 
 async def test_a_pin_and_a_reference_that_is_kept_are_left_to_a_review(debian, recorded):
     fix = patch_of(debian, HAZARDS["a work item is in the module"].harmful)
-    work = Work(compiled_part(fix, debian))
+    work = Candidate(compiled_part(fix, debian))
     pin(work, FW, "old code queues the item")
     callbacks.on(work, FW, "post_patch", "get_net(&init_net);")
     callbacks.dispatch(work)

@@ -4,6 +4,9 @@ import pytest
 
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patched_tree import PatchedTree
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.interfaces.exports import keep_exports
+from livesmith_patcher.propose.state.interfaces.linkage import keep_linkage
 from tests.support.layouts import HEADER, OTHER, SOURCE, fixed, kept, output, toy
 
 pytestmark = pytest.mark.slow
@@ -22,169 +25,71 @@ def raised(work, words):
     return any(words in sentence for sentence in work.review)
 
 
-QUEUE = """static int runs;
-
-static void step(struct box *b)
-{
-	runs += b->id;
-}
-
-static void handler(struct work_struct *w)
-{
-	step(container_of(w, struct box, work));
-}
-
-int box_init(struct box *b, char *name)
-{
-	b->id = 3;
-	b->buffer = kmalloc(8);
-	if (!b->buffer)
-		return -1;
-	b->name = name;
-	INIT_WORK(&b->work, handler);
-	mutex_init(&b->lock);
-	return 0;
-}
-
-void box_kick(struct box *b)
-{
-	step(b);
-}
-
-void box_free(struct box *b)
-{
-	kfree(b->name);
-	b->id = 0;
-	kfree(b->buffer);
-}
+BOX = """enum state { IDLE, BUSY, STATE_MAX };
+#define SLOTS 2
+#define BOX_F_A BIT(0)
+#define BOX_F_B BIT(1)
+struct box {
+	int seen[SLOTS];
+	u16 len;
+	int made;
+	char *name;
+	struct mutex lock;
+	union { int size; int parent; };
+};
 """
-
-
-def test_removed_members_are_still_set_up_with_the_old_functions_that_they_name(tmp_path):
-    members = "\tstruct work_struct work;\n\tchar *buffer, *name;\n"
-    target = toy(tmp_path, f"struct box {{\n{members}\tstruct mutex lock;\n\tint id;\n}};\n", QUEUE)
-    work = kept(
-        fixed(
-            target,
-            (members, "\tchar *title;\n"),
-            ("struct mutex lock", "spinlock_t lock"),
-            ("mutex_init(&b", "spin_lock_init(&b"),
-            (QUEUE[QUEUE.index("static void handler") : QUEUE.index("int box_init")], ""),
-            (QUEUE[QUEUE.index("\tb->buffer = ") : QUEUE.index("\tb->name")], ""),
-            ("\tINIT_WORK(&b->work, handler);\n", ""),
-            ("\tkfree(b->buffer);\n", ""),
-            ("b->name", "b->title"),
-            ("step(struct box *b)\n{\n\truns += b->id;", "step(int id)\n{\n\truns += 100 * id;"),
-            ("step(b);", "step(b->id);"),
-        )
-    )
-    main = """struct box b = {}; box_init(&b, kmalloc(1)); b.work.func(&b.work); box_kick(&b);
-        say(runs); say(b.lock.owner); say(b.livesmith_lock.held); say(b.buffer && b.name);
-        box_free(&b);"""
-    assert output(work.tree, tmp_path, main) == [303, 7, 9, 1]
-    assert in_old_places(work, tmp_path, "work", "name", "lock", "id")
-    assert work.read(SOURCE).count("kfree(") == 2
-    assert raised(work, "takes that for a new name") and raised(work, "does not keep out")
-    assert raised(work, "The old handler, step stay unfixed")
-
-
-def test_a_pointer_that_changes_owner_is_not_freed_twice(tmp_path):
-    source = (
-        "void box_init(struct box *b, char *p)\n{\n\tb->name = p;\n}\n\n"
-        "void box_free(struct box *b)\n{\n\tkfree(b->name);\n}\n"
-    )
-    header = "struct lid { char *name; };\nstruct box {\n\tchar *name;\n\tint id;\n};\n"
-    edits = ("\tchar *name;\n\tint id;", "\tint id;\n\tstruct lid lid;"), ("b->", "b->lid.")
-    work = kept(fixed(toy(tmp_path, header, source), *edits))
-    assert work.read(SOURCE).count("kfree(") == 1 and "b->name = p;" in work.read(SOURCE)
-    assert raised(work, "what that links to or owns is not released")
-
-
-BANKS = """#define kcalloc(n, size, flags) __builtin_calloc(n, size)
-#define kzalloc(size, flags) (say(size), __builtin_calloc(1, size))
-
-int box_init(struct box *b, int n)
+USES = """void box_init(struct box *b, char *name)
 {
-	b->bank = kcalloc(n, sizeof(*b->bank), 0);
-	if (!b->bank)
-		return -1;
-	b->bank[0] = n;
-	return 0;
+	b->made++;
+	b->name = name;
+	b->len = 3;
 }
 
 int box_first(struct box *b)
 {
-	return b->bank[0];
-}
-
-void box_free(struct box *b)
-{
-	b->id = 0;
-	kfree(b->bank);
+	return b->name[0] + b->len;
 }
 """
 
 
-def test_a_pointer_that_becomes_an_array_still_finds_what_older_objects_hold(tmp_path):
-    target = toy(tmp_path, "struct box {\n\tint *bank;\n\tint id;\n};\n", BANKS)
+def test_removed_moved_and_annotated_members_keep_their_places(tmp_path):
     edits = (
-        ("int *bank;", "int bank[8];"),
-        ("\tb->bank = kcalloc(n, sizeof(*b->bank), 0);\n\tif (!b->bank)", "\tif (n > 8)"),
-        ("\tkfree(b->bank);\n", ""),
+        ("\tint made;\n", ""),
+        ("\tb->made++;\n", ""),
+        ("\tu16 len;\n", ""),
+        ("\tchar *name;\n", "\tchar __rcu *name;\n\tu16 len;\n"),
     )
-    work = kept(fixed(target, *edits))
-    main = """int five = 5; struct box old = { &five }, b = {}; say(box_first(&old));
-        say(box_init(&b, 2)); say(box_first(&b)); box_free(&b); say(box_init(&b, 9));"""
-    assert output(work.tree, tmp_path, main) == [5, 32, 0, 2, 32, -1]
-    assert "kfree(b->bank);" in work.read(SOURCE)
-    assert raised(work, "has the size that old code gave it")
-
-    sized = kept(fixed(target, *edits, ("return b->bank[0];", "return sizeof(b->bank);")))
-    assert "sizeof(b->livesmith_bank)" in sized.read(SOURCE)
+    work = kept(fixed(toy(tmp_path, BOX, USES), *edits))
+    main = 'static struct box b; box_init(&b, "a"); say(box_first(&b));'
+    assert output(work.tree, tmp_path, main) == [100]
+    assert in_old_places(work, tmp_path, "len", "made", "name", "lock")
+    assert raised(work, "reorders struct box") and raised(work, "no longer keeps up made")
 
 
-COUNTS = """long count(struct box *b, int n)
-{
-	b->len = 65530;
-	b->len += n;
-	say(b->len++);
-	WRITE_ONCE(b->len, READ_ONCE(b->len) * 2);
-	b->sign = -2;
-	say(b->sign / 2 > 0);
-	b->small = n + 501;
-	say(b->small);
-	for (n = 0; n < sizeof(b->slot) / sizeof(b->slot[0]); n++)
-		b->slot[n] = n + 1;
-	say(b->slot[b->slot[SLOTS - 2]]);
-	b->more = n & 1;
-	return b->len + sizeof(b->len);
-}
-"""
-
-
-def test_retyped_moved_and_grown_members_compute_what_the_fix_does(tmp_path):
-    header = (
-        "#define SLOTS 2\nstruct box {\n\tu16 len;\n\tint sign, small;\n\tbool more;\n"
-        "\tint slot[SLOTS];\n\tchar *p;\n\tu8 rest[];\n};\n"
-    )
-    fix = fixed(
-        toy(tmp_path, header, COUNTS),
-        ("SLOTS 2", "SLOTS 5"),
-        ("\tchar *p;\n", ""),
-        ("\tu16 len;", "\tchar __rcu *p;\n\tu64 len;"),
-        ("int sign, small;\n\tbool more;", "u32 sign;\n\tu8 small, more:1, busy:1;"),
-    )
-    work, main = kept(fix), "static struct box b; say(count(&b, 10));"
-    assert output(work.tree, tmp_path, main) == output(fix, tmp_path, main)
-    old_view = "say(b.len); say(b.slot[1]); b.busy = 1;"
-    assert output(work.tree, tmp_path, main + old_view)[-2:] == [65541 * 2 % 65536, 2]
-    assert in_old_places(work, tmp_path, "len", "sign", "small", "more", "slot", "p")
-    assert raised(work, "The fix moves p") and raised(work, "cut short on unloading")
+@pytest.mark.parametrize(
+    ("edits", "why"),
+    [
+        ([("u16 len", "u32 len")], "makes len of struct box a u32"),
+        ([("char *name;", "long *name;")], "makes name of struct box a long"),
+        ([("struct mutex lock", "spinlock_t lock")], "makes lock of struct box a spinlock_t"),
+        ([("seen[SLOTS]", "seen[9]")], "makes seen of struct box a int"),
+        ([("SLOTS 2", "SLOTS 5")], "changes SLOTS, and with it the size of struct box"),
+        ([("union { int", "struct { int")], "whether size and parent of struct box share"),
+        ([("IDLE, ", "IDLE, WAKING, ")], "renumbers BUSY"),
+        ([("B BIT(1)", "NEW BIT(1)\n#define BOX_F_B BIT(2)")], "renumbers BOX_F_B"),
+        ([("name;", "title;"), ("b->name", "b->title")], "box_first would use it in objects where"),
+    ],
+)
+def test_what_live_objects_cannot_hold_is_refused(tmp_path, edits, why):
+    with pytest.raises(Refused, match=why):
+        kept(fixed(toy(tmp_path, BOX, USES), *edits))
 
 
 def test_bits_that_the_fix_parts_are_all_written_atomically(tmp_path):
     header = "struct box {\n\tint id;\n\tu32 a:1, b:1, level:9;\n};\n"
-    source = "void set(struct box *x, int v)\n{\n\tx->a = x->b = v;\n\tx->level += 300;\n}\n"
+    source = (
+        "void set(struct box *x, int v)\n{\n\tx->a = x->b = v;\n\tx->level = x->level + 300;\n}\n"
+    )
     other = "void clear(struct box *x)\n{\n\t(*x).b = 0;\n}\n"
     target = toy(tmp_path, header, source, other)
     fix = fixed(target, ("u32 a:1, b:1, level", "bool a, b;\n\tu32 level"))
@@ -194,53 +99,8 @@ def test_bits_that_the_fix_parts_are_all_written_atomically(tmp_path):
     assert output(work.tree, tmp_path, main) == output(fix, tmp_path, main) == [1, 1, 0, 88, 0]
     assert HEADER not in work.tree.changed
     assert " = " not in work.read(SOURCE) + work.read(OTHER)
-    with pytest.raises(Refused, match="needs the address of b"):
+    with pytest.raises(Refused, match="cannot be made atomic"):
         kept(fix.edited({OTHER: fix.read(OTHER).replace("(*x).b = 0", "memset(&x->b, 0, 1)")}))
-
-
-def test_a_member_that_is_laid_over_another_shares_its_storage(tmp_path):
-    source = "long get(struct box *b)\n{\n\treturn b->key;\n}\n"
-    target = toy(tmp_path, "struct box {\n\tlong key;\n\tint id;\n};\n", source)
-    union = "union {\n\t\tlong key;\n\t\tu8 bytes[8];\n\t};"
-    work = kept(fixed(target, ("long key;", union), ("b->key", "b->bytes[1]")))
-    assert output(work.tree, tmp_path, "struct box b = { 0x500 }; say(get(&b));") == [5]
-    assert HEADER not in work.tree.changed
-
-
-CONSTANTS = """enum state {
-	IDLE,
-	BUSY,
-	GONE,
-	STATE_MAX
-};
-enum { LIMIT = 4 };
-#define BOX_F_A BIT(0)
-#define BOX_F_B BIT(1)
-#define BOX_F_C BIT(2)
-struct box {
-	int seen[STATE_MAX];
-	int id;
-};
-"""
-
-
-def test_enumerators_and_flags_keep_their_values(tmp_path):
-    source = "int late(struct box *b, int s)\n{\n\treturn b->seen[s]++ + (s > BUSY) + LIMIT;\n}\n"
-    work = kept(
-        fixed(
-            toy(tmp_path, CONSTANTS, source),
-            ("\tBUSY,", "\tWAKING,\n\tBUSY,"),
-            ("LIMIT = 4", "LIMIT = 40"),
-            ("BOX_F_C BIT(2)", "BOX_F_C BIT(3)"),
-            ("BOX_F_B BIT(1)", "BOX_F_NEW BIT(1)\n#define BOX_F_B BIT(2)"),
-            ("(s > BUSY)", "(s > BUSY && s != WAKING && BOX_F_NEW)"),
-        )
-    )
-    names = "BUSY GONE WAKING STATE_MAX BOX_F_B BOX_F_C BOX_F_NEW late(&b,3) late(&b,3) b.id"
-    main = "static struct box b;" + "".join(f"say({name});" for name in names.split())
-    assert output(work.tree, tmp_path, main) == [1, 2, 3, 4, 2, 4, 8, 40, 41, 0]
-    assert in_old_places(work, tmp_path, "id")
-    assert raised(work, "late compare these values by size") and raised(work, "give LIMIT other")
 
 
 WALK = """struct walk {
@@ -304,7 +164,7 @@ EXPORT_SYMBOL(scale);
 def test_functions_that_others_know_keep_their_type_and_linkage(tmp_path):
     header = "int inner(void);\nint peek(const int *p);\nint scale(int n);\n"
     target = toy(tmp_path, header, FUNCTIONS, "int far(int n)\n{\n\treturn scale(n);\n}\n")
-    work = kept(
+    work = Candidate(
         fixed(
             target,
             ("int inner(void);", "int helper(int n);"),
@@ -317,7 +177,9 @@ def test_functions_that_others_know_keep_their_type_and_linkage(tmp_path):
             ("return scale(n);", "return scale(n, 5) + helper(peek(&n));"),
         )
     )
+    keep_linkage(work)
+    keep_exports(work)
     assert output(work.tree, tmp_path, "int far(int); say(far(9)); say(scale(9));") == [16, 18]
     assert set(header.splitlines()) <= set(work.read(HEADER).splitlines())
     assert "static int helper" in work.read(SOURCE) and "static int inner" not in work.read(SOURCE)
-    assert raised(work, "calls the old scale") and raised(work, "peek may now write")
+    assert raised(work, "calls the old scale") and raised(work, "calls the old peek")

@@ -33,7 +33,6 @@ struct fw_note {
 static struct kmem_cache *fw_notes __read_mostly;
 static spinlock_t fw_lock;
 static LIST_HEAD(fw_list);
-static DEFINE_PER_CPU(int, fw_events);
 
 static void fw_note_free(struct rcu_head *head)
 {
@@ -55,7 +54,6 @@ static int fw_event(struct notifier_block *block, unsigned long event, void *dat
 {
 	struct fw_note *note = kmem_cache_alloc(fw_notes, GFP_KERNEL);
 
-	this_cpu_inc(fw_events);
 	if (!note)
 		return NOTIFY_DONE;
 	spin_lock(&fw_lock);

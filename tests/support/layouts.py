@@ -3,8 +3,8 @@
 import subprocess
 
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_patcher.propose.state.layouts.keep import keep_layouts
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.layouts.old_layout import keep_layouts
 from tests.support.toy import make_toy_target
 
 HEADER, SOURCE, OTHER = "include/linux/box.h", "net/box.c", "net/other.c"
@@ -61,9 +61,9 @@ def fixed(target, *edits):
 
 
 def kept(tree):
-    work = Work(tree)
+    work = Candidate(tree)
     keep_layouts(work)
-    again = Work(work.tree)
+    again = Candidate(work.tree)
     keep_layouts(again)
     assert not again.edits
     return work

@@ -2,10 +2,11 @@
 
 import subprocess
 
+from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.propose.state import callbacks
-from livesmith_patcher.propose.state.fields.moving import move_fields
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.fields.placement import move_fields
 from tests.support.toy import make_toy_target
 
 KERNEL = """\
@@ -29,15 +30,12 @@ void *memcpy(void *to, const void *from, size_t size);
 void kfree(const void *p);
 #define kvfree kfree
 struct mutex { int held; };
-#define __MUTEX_INITIALIZER(name) { 0 }
 void mutex_init(struct mutex *m), mutex_lock(struct mutex *m), mutex_unlock(struct mutex *m);
 typedef struct { int held; } spinlock_t;
 void spin_lock_init(spinlock_t *l), spin_lock(spinlock_t *l), spin_unlock(spinlock_t *l);
 void might_sleep(void);
 struct list_head { struct list_head *next, *prev; };
 void INIT_LIST_HEAD(struct list_head *l), list_add(struct list_head *l, struct list_head *head);
-#define list_for_each_entry(pos, head, m) for (pos = container_of((head)->next, typeof(*pos), m); \\
-\t&pos->m != (head); pos = container_of(pos->m.next, typeof(*pos), m))
 struct rcu_head { struct rcu_head *next; void (*func)(struct rcu_head *); };
 typedef void (*rcu_callback_t)(struct rcu_head *);
 void call_rcu(struct rcu_head *head, rcu_callback_t func), rcu_barrier(void);
@@ -121,7 +119,11 @@ _EMPTY = ("gfp", "slab", "hash", "livepatch")
 _MACROS = "#define KPATCH_PRE_PATCH_CALLBACK(f)\n#define KPATCH_POST_UNPATCH_CALLBACK(f)\n"
 
 
-def restructured(folder, marked):
+def declared(work):
+    return Correspondence(tuple(work.mappings), superseded=frozenset(work.superseded))
+
+
+def fix_of(folder, marked):
     """`marked` is a source file, in which a `+` or `-` starts each line of only one version."""
     lines = ["#include <linux/kernel.h>", "", *marked.splitlines()]
     old, new = (
@@ -131,7 +133,11 @@ def restructured(folder, marked):
     files = {f"include/linux/{name}.h": "" for name in _EMPTY}
     files |= {SOURCE: old, "include/linux/kernel.h": KERNEL, "net/kpatch-macros.h": _MACROS}
     target = make_toy_target(folder, files=files, compiled={"vmlinux": [SOURCE]})
-    work = Work(PatchedTree(target, {SOURCE: new}))
+    return PatchedTree(target, {SOURCE: new})
+
+
+def restructured(folder, marked):
+    work = Candidate(fix_of(folder, marked))
     move_fields(work)
     callbacks.dispatch(work)
     return work

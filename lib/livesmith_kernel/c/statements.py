@@ -12,7 +12,7 @@ from enum import StrEnum, auto
 from functools import lru_cache
 
 from livesmith_kernel.c.items import classify, declared_name, unnested
-from livesmith_kernel.c.tokens import KEYWORD, blank, is_name, tokenize
+from livesmith_kernel.c.tokens import KEYWORD, LITERAL, blank, is_name, tokenize
 
 MAX_NESTING = 200
 _LOOP_MACRO = re.compile(r"for_?each|for_all|^scoped_|^while_each|^do_each|_walk_frags$")
@@ -57,6 +57,14 @@ def spelled(tokens: Sequence[str]) -> str:
     text = re.sub(r" (?=[,;)\]]|\[|\+\+|--)|(?<=[(\[!~]) | ?(->|\.) ?", r"\1", text)
     text = re.sub(r"(return |[=(,] ?)([-&*]) ", r"\1\2", text)
     return re.sub(r"\b(?!(?:if|for|while|switch|return)\b)(\w+) \(", r"\1(", text)
+
+
+def code_of(tokens: Sequence[str]) -> str:
+    """As `spelled`, but with every string as it is, so that it can be compiled."""
+    literals = iter([token for token in tokens if re.fullmatch(LITERAL, token)])
+    hidden = ("\0" if re.fullmatch(LITERAL, token) else token for token in tokens)
+    text = spelled(["(", *hidden, ")"])[1:-1]
+    return re.sub("\0", lambda _: next(literals), re.sub(r"(?<=[{,])\.", " .", text))
 
 
 @lru_cache(maxsize=32)

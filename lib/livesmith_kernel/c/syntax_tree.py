@@ -42,6 +42,8 @@ class Node:
     # The text that it was read from begins or ends inside it.
     cut: bool = False
     in_bare_block: bool = False
+    # The lines that it stands on, counted from 1 in the text that it was read from.
+    lines: range = range(0)
 
     def __str__(self) -> str:
         text = "{ ... }" if self.tokens == (ENTRY,) else spelled(self.tokens)
@@ -99,6 +101,7 @@ def nodes_of(text: str, *, is_code: bool) -> list[Node]:
         indent = len(line) - len(line.lstrip())
         whole = Node(statement.form, statement.tokens, parent, indent, cut=statement.cut)
         whole.in_bare_block, heads[index] = statement.in_bare_block, whole
+        whole.lines = range(statement.first_line, statement.last_line + 1)
         nodes += (is_code and _declarations(statement, whole)) or [whole]
     return nodes
 

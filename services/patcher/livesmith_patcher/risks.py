@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from livesmith_contracts.analysis import RiskTag, SemanticRole
 from livesmith_kernel.binary.dwarf import COUNTING_ENUMERATOR
+from livesmith_kernel.c import primitives
 from livesmith_kernel.c.changes import Change
 from livesmith_kernel.c.items import Item, Kind
+from livesmith_kernel.c.primitives import Resource
 from livesmith_kernel.c.tokens import is_name
 
 # Not __net_init, which runs again for every new network namespace. The builder's audit judges that.
@@ -16,11 +18,6 @@ _INIT_CALL = re.compile(r"(module_init|module_\w+_driver|\w+_initcall\w*|__setup
 _EXPORT = re.compile(r"EXPORT_\w*SYMBOL\w*\((\w+)")
 _NO_STORAGE = re.compile(r"(_?[Ss]tatic_assert|MODULE_(AUTHOR|DESCRIPTION|LICENSE))\(")
 _PERMISSION = re.compile(r"\b(\w*capable\w*|security_\w+|\w*_permission|EPERM|EACCES)\b")
-LOCKING = re.compile(r"\b(\w*_(un|try)?lock(_\w+)?|(un)?lock_\w+|release_sock|(down|up)_\w+) ?\(")
-LIFETIME = re.compile(
-    r"\b(refcount_\w+|kref_\w+|\w+_(put|hold)|(get|put)_(net|device|page|task_struct|file|cred)"
-    r"|k[vz]?free\w*|call_rcu|synchronize_\w+|cancel_\w+|(del_timer|timer_delete)\w*) ?\("
-)
 _CHECK = re.compile(r"\b(if|min|max|min_t|max_t|clamp\w*|check_\w+_overflow) ?\(|&&|\|\|")
 _LOGGING = re.compile(r"\s*(printk|pr_\w+|(net)?dev_(err|warn|info|dbg)\w*) ?\(.*\);\s*$")
 
@@ -132,6 +129,18 @@ def _is_plain_constant(variable: Item, siblings: Sequence[Item]) -> bool:
     return qualifiers[-1:] == ["const"] and not functions.intersection(variable.tokens)
 
 
+def is_locking(callee: str) -> bool:
+    found = primitives.operation(callee)
+    return found is not None and found.resource is Resource.LOCK
+
+
+def affects_lifetime(callee: str) -> bool:
+    """It counts a reference, frees, or waits for an object's users. An allocation is no risk."""
+    if found := primitives.operation(callee):
+        return found.resource is not Resource.LOCK and found != (Resource.MEMORY, True)
+    return callee in primitives.RCU_BARRIERS or primitives.waits(callee)
+
+
 def semantic_role(
     tags: Sequence[RiskTag], added: Sequence[str], removed: Sequence[str]
 ) -> SemanticRole:
@@ -147,9 +156,10 @@ def semantic_role(
     # A check that is added usually brings an unlock or a free along, on its new error path.
     adds_check = _CHECK.search(new) and re.search(r"\b(return|goto)\b", new)
     elsewhere = "\n".join(removed) if adds_check else both
-    if LOCKING.search(elsewhere):
+    called = re.findall(r"(\w+) ?\(", elsewhere)
+    if any(map(is_locking, called)):
         return SemanticRole.LOCKING_ORDER
-    if LIFETIME.search(elsewhere):
+    if any(map(affects_lifetime, called)):
         return SemanticRole.REFCOUNT_LIFETIME
     if _CHECK.search(new):
         permission = _PERMISSION.search(new)

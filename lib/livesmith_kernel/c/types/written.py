@@ -2,10 +2,12 @@
 
 import bisect
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from livesmith_kernel.c.items import Item, outline
-from livesmith_kernel.c.tokens import KEYWORD, directives, is_name, spans
+from livesmith_kernel.c.tokens import KEYWORD, directives, is_name, spans, without_comments
 from livesmith_kernel.c.types.model import Span
 
 _PAIRS = {")": "(", "]": "[", "}": "{"}
@@ -48,6 +50,22 @@ class Written:
         items = outline(self.text)
         at = bisect.bisect_right(items, self.line(offset), key=lambda item: item.first_line)
         return items[at - 1] if at else None
+
+    def tokens_of(self, item: Item) -> range:
+        first, stop = (
+            bisect.bisect_left(self.spans, line, key=lambda span: self.line(span[0]))
+            for line in (item.first_line, item.last_line + 1)
+        )
+        return range(first, stop)
+
+    def code(self, span: Span) -> str:
+        """On one line, and without comments."""
+        return " ".join(without_comments(self.text[slice(*span)]).replace("\\\n", " ").split())
+
+    def calls(self, tokens: range) -> Iterator["WrittenCall"]:
+        for at in tokens:
+            if self.word(at + 1) == "(" and is_callee(self.words[at]):
+                yield WrittenCall(self, at)
 
     @cached_property
     def partner(self) -> dict[int, int]:
@@ -110,6 +128,40 @@ class Written:
                 first = at + 1
             at = max(at, self.partner.get(at, at)) + 1
         return found
+
+
+@dataclass(frozen=True)
+class WrittenCall:
+    """Of a function or a macro."""
+
+    text: Written
+    at: int  # the token of its name
+
+    @property
+    def name(self) -> str:
+        return self.text.words[self.at]
+
+    @property
+    def last(self) -> int:
+        return self.text.partner.get(self.at + 1, self.at + 1)
+
+    @property
+    def span(self) -> Span:
+        return self.text.span(self.at, self.last)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return self.text.arguments(self.at + 1)
+
+    @cached_property
+    def arguments(self) -> list[str]:
+        return [self.text.code(span) for span in self.spans]
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is a whole statement, and not the only one of a branch or a label."""
+        before = self.text.word(self.at - 1)
+        return before in (";", "{", "}") and self.text.word(self.last + 1) == ";"
 
 
 def is_callee(word: str) -> bool:

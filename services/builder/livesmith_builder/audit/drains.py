@@ -12,23 +12,11 @@ from livesmith_builder.audit.callbacks import PATCHING, UNPATCHING, Act, Callbac
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.audit.values import Body, Program
 from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.c.primitives import CANCELS_AND_WAITS, QUEUES, RCU_BARRIERS, UNDOES
 from livesmith_kernel.c.table_uses import TableUses
 
 _LAST = "post_unpatch"
-_BARRIERS = {
-    "call_rcu": "rcu_barrier",
-    "call_rcu_hurry": "rcu_barrier",
-    "call_rcu_tasks": "rcu_barrier_tasks",
-    "call_rcu_tasks_trace": "rcu_barrier_tasks_trace",
-    "call_srcu": "srcu_barrier",
-}
-_QUEUES = (
-    r"(schedule|queue|mod)_(delayed_|rcu_)?work(_on|_node)?|(mod|add)_timer(_on)?|timer_reduce"
-    r"|hrtimer_start\w*"
-)
-_STOPS = r"cancel_(delayed_)?work_sync|(del_timer|timer_delete|timer_shutdown)_sync|hrtimer_cancel"
 _HANDLER = re.compile(r"(.*?)(\.work)?\.(func|function)")
-_UNDOES = r"\w*(unregister|deregister|destroy|remove|release|free|stop|exit|cleanup|fini)\w*"
 _LINKS = re.compile(r"\.(next|prev|first|pprev)$")
 
 
@@ -58,7 +46,7 @@ class Drains:
         return next(filter(None, (way(site) for way in ways)), None)
 
     def _rcu(self, site: Site) -> str | None:
-        barrier = _BARRIERS.get(site.keeping.callee)
+        barrier = RCU_BARRIERS.get(site.keeping.callee)
         found = self._callbacks.calls(barrier, _LAST) if barrier else []
         if barrier == "srcu_barrier":
             domain = site.keeper.form(site.keeping.arguments[0])
@@ -66,7 +54,7 @@ class Drains:
         reached = self._program.reached(self._pair.new, site.name)
         requeues = site.taker.name in {site.name, *reached}
         chained = any(
-            call.callee in _BARRIERS and call.arguments[-1] in self._pair.carried
+            call.callee in RCU_BARRIERS and call.arguments[-1] in self._pair.carried
             for body in self._bodies
             if body.name in {site.name, *reached}
             for call in body.statements
@@ -142,7 +130,7 @@ class Drains:
         item = self._item(site)
         if not item:
             return None
-        stops = self._callbacks.calls(_STOPS, _LAST)
+        stops = self._callbacks.calls(CANCELS_AND_WAITS.pattern, _LAST)
         if item in self._pair.carried:
             stopped = any(variable_in(a.body, a.statement.arguments[0]) == item for a in stops)
             return f"unloading cancels {item} and waits for it" if stopped else None
@@ -163,7 +151,8 @@ class Drains:
         keeping, keeper = site.keeping, site.keeper
         if not site.is_function:
             queued = re.fullmatch(
-                rf"{_QUEUES}|{_STOPS}|init_timer_key|flush_\w*work", keeping.callee
+                rf"{QUEUES.pattern}|{CANCELS_AND_WAITS.pattern}|init_timer_key|flush_\w*work",
+                keeping.callee,
             )
             place = keeper.place(keeping.target) if keeping.target else None
             itself = place and place.key.partition(".")[0] == site.name
@@ -185,7 +174,7 @@ class Drains:
             for call in (statement for statement in body.statements if statement.callee):
                 if call.callee == "atomic_inc":
                     counted = {variable_in(body, call.arguments[0])}
-                elif re.fullmatch(_QUEUES, call.callee):
+                elif QUEUES.fullmatch(call.callee):
                     if any(f"{body.form(a)}.".startswith(f"&{item}.") for a in call.arguments):
                         found.append(counted)
                     counted = set()
@@ -217,7 +206,7 @@ class Drains:
             handles |= set(kept)
         made = [act for act in self._callbacks.during(*PATCHING) if act.statement is taking]
         phases = UNPATCHING if once and all(a.phase == "post_patch" for a in made) else (_LAST,)
-        for act in self._callbacks.calls(_UNDOES, *phases):
+        for act in self._callbacks.calls(UNDOES.pattern, *phases):
             if handles.intersection(act.forms) and _are_opposites(taking.callee, act.callee):
                 return f"unloading calls {act.callee}(), which is taken to wait for its users"
         return None

@@ -5,7 +5,6 @@ the get was always there, and a get that it adds only leaves older objects unfix
 change to both sides: then new code gives up what old code never took, or the reverse on unloading.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,9 +19,9 @@ from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.c import primitives
 
 _OWNERSHIP = Findings(AuditCheck.OWNERSHIP)
-_HOLDS = re.compile(r"hold|get|grab|pin|refcount_inc")
 _MOST = 3  # a loop would count for ever
 # For each resource: the fewest and the most that a function may hold on returning.
 Balance = dict[Resource, tuple[int, int]]
@@ -154,7 +153,7 @@ def _put_into_slots(subject: Subject, program: Program) -> list[tuple[Pair, str]
 def _takes_a_new_reference(shift: _Shift, old: _Ledger, new: _Ledger) -> bool:
     before, after = (
         sum(
-            done.resource == shift.resource and bool(_HOLDS.search(done.statement.callee))
+            done.resource == shift.resource and bool(primitives.HOLDS.match(done.statement.callee))
             for _, done in ledger.operations(unit, shift.function)
         )
         for ledger, unit in ((old, shift.pair.old), (new, shift.pair.new))

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from functools import lru_cache
 
 from livesmith_builder.audit.values import Body
 from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.c import primitives
 
 
 class Family(StrEnum):
@@ -15,25 +15,12 @@ class Family(StrEnum):
     REGISTRATION = auto()
 
 
-_VERBS = (
-    (Family.LOCK, -1, r"unlock|^up$|^up_(read|write)$|^release_sock$"),
-    (Family.LOCK, +1, r"(^|_)(try)?lock(_|$)|^down(_|$)"),
-    (Family.REFERENCE, -1, r"(^|_)(put|release|dec|unref|unpin|uncharge|ungrab|drop)(_|$)"),
-    (Family.REFERENCE, -1, r"free|^consume_skb$|^(i|d|f|mnt|dq|mm)put$|^brelse$|^mmdrop$"),
-    (Family.REFERENCE, -1, r"^(atomic\w*|refcount)_sub"),
-    (Family.REFERENCE, +1, r"(^|_)(try)?(get|hold|grab|inc|ref|pin|charge|acquire)(_|$)"),
-    (Family.REFERENCE, +1, r"^(i|d|f|mnt|dq|mm)(get|hold|grab)$|^(atomic\w*|refcount)_add"),
-    (Family.REFERENCE, +1, r"alloc|^k(mem|str)dup"),
-    (Family.REGISTRATION, -1, r"(^|_)(unregister|deregister|del|remove|erase|unlink|unhash)(_|$)"),
-    (Family.REGISTRATION, +1, r"(^|_)(register|add|insert|link)(_|$)"),
-)
-_RULES = [(family, sign, re.compile(pattern)) for family, sign, pattern in _VERBS]
-# They have such a verb in their names, and only read, or write into a message.
-_NEITHER = re.compile(
-    r"_*(builtin|nla|nlmsg|seq|skb_put|(get|put)_(unaligned|user|random|current|cmsg)|ktime|trace"
-    r"|klp_shadow|instrument|kasan|kcsan|kmsan|lockdep|check|preempt|local_bh|raw_cpu|this_cpu|size)|\w*_is_"
-    r"|\w*_(held|locked|empty|valid)$"
-)
+_FAMILIES = {
+    primitives.Resource.LOCK: Family.LOCK,
+    primitives.Resource.REFERENCE: Family.REFERENCE,
+    primitives.Resource.MEMORY: Family.REFERENCE,
+    primitives.Resource.REGISTRATION: Family.REGISTRATION,
+}
 # Types that are part of an object, and say nothing about which one.
 _PART = re.compile(
     r"(struct|union) (atomic\w*|refcount\w*|kref|percpu_ref|\w*list_(head|node)|rb_node|mutex"
@@ -77,14 +64,10 @@ def is_part(type_name: str) -> bool:
 def operation(body: Body, statement: Statement) -> Operation | None:
     if not statement.callee:
         return _counting(body, statement)
-    verb = None if body.is_value(statement.callee) else _verb(statement.callee.lstrip("_"))
-    return verb and _called(body, statement, *verb)
-
-
-@lru_cache(maxsize=4096)
-def _verb(name: str) -> tuple[Family, int] | None:
-    found = ((family, sign) for family, sign, pattern in _RULES if pattern.search(name))
-    return None if _NEITHER.match(name) else next(found, None)
+    found = primitives.likely_operation(statement.callee)
+    if found is None or body.is_value(statement.callee):
+        return None
+    return _called(body, statement, _FAMILIES[found.resource], 1 if found.takes else -1)
 
 
 def _called(body: Body, call: Statement, family: Family, sign: int) -> Operation | None:

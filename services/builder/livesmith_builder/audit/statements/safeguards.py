@@ -14,14 +14,9 @@ from livesmith_builder.audit.statements.nodes import Guard, Node
 from livesmith_builder.audit.statements.state import shared
 from livesmith_builder.audit.subject import listed
 from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.c.primitives import SAFEGUARDS
 
 _LIMIT = re.compile(r"_ < (\d+)|(\d+) < _")
-# Any of a kind does the work of any other.
-_WAITS = (
-    ("an RCU grace period", re.compile(r"synchronize_\w+|\w*call_s?rcu\w*|s?rcu_barrier")),
-    ("an RCU read lock", re.compile(r"_*s?rcu_read_lock\w*")),
-    ("a wait for a timer or work", re.compile(r"(cancel|del|timer)_\w+_sync|_*flush_\w*work\w*")),
-)
 
 
 def conflicts(
@@ -79,7 +74,9 @@ def _safeguards(side: Side) -> dict[str, Statement]:
         for _, body in filter(None, (program.find(frame.unit, name) for name in names)):
             for call in (statement for statement in body.statements if statement.callee):
                 done = operation(body, call)
-                waits = [name for name, pattern in _WAITS if pattern.fullmatch(call.callee)]
+                waits = [
+                    name for name, pattern in SAFEGUARDS.items() if pattern.fullmatch(call.callee)
+                ]
                 if done and done.resource.family is Family.LOCK and done.sign > 0 and not waits:
                     waits = [f"the lock {done.resource.key}"] * ("rcu" not in call.callee)
                 found = dict.fromkeys(waits, call) | found

@@ -20,7 +20,7 @@ from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import parse
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import Target, UnitKind
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
 
 Phase = Literal["pre_patch", "post_patch", "pre_unpatch", "post_unpatch"]
 PHASES: tuple[Phase, ...] = ("pre_patch", "post_patch", "pre_unpatch", "post_unpatch")
@@ -28,7 +28,7 @@ PHASES: tuple[Phase, ...] = ("pre_patch", "post_patch", "pre_unpatch", "post_unp
 # A C expression for a step. THIS_MODULE would be the patched module, or NULL in vmlinux.
 LIVEPATCH = "container_of(obj->kobj.parent, struct klp_patch, kobj)->mod"
 
-# Names of steps that have their place in the order, with all others between the first two. So
+# Kinds of steps that have their place in the order, with all others between the first two. So
 # unloading cuts off what leads into the module, waits until it is idle, and only then frees.
 # A DRAIN in post_unpatch may return an error, and then nothing more is undone.
 _HOLD, EMPTY, BARRIER, DRAIN = "hold", "empty", "rcu_barrier", "drain"
@@ -57,17 +57,25 @@ _DISPATCHER = re.compile(rf"{re.escape(_BEGIN)}.*^KPATCH_\w+_CALLBACK\(\w+\);\n"
 
 
 def on(
-    work: Work, path: str, phase: Phase, statements: str, *, undo: str = "", name: str = "step"
+    candidate: Candidate,
+    path: str,
+    phase: Phase,
+    statements: str,
+    *,
+    undo: str = "",
+    name: str = "step",
 ) -> None:
     """Adds a step, unless the file has this very one. What it names must be in the file by now.
+
+    `name` says what it is for. Its start gives the step its rank.
 
     The statements see `struct klp_object *obj`. Those of pre_patch may return an error, which
     stops the load. Their `undo` runs in post_unpatch, and also when a later step fails.
     """
     assert not undo or phase == "pre_patch"
-    object_of(work, path)
+    object_of(candidate, path)
     label = f"{name}_{digest(f'{path} {phase} {statements.strip()}'.encode())[:6]}"
-    text = work.read(path)
+    text = candidate.read(path)
     if _signature(phase, label) in text:
         return
     if not _STEP.search(text):
@@ -75,7 +83,7 @@ def on(
     text += _function(phase, label, _indented(statements))
     if undo:
         text += _function("post_unpatch", label, _indented(undo))
-    work.write(path, text)
+    candidate.write(path, text)
 
 
 def joining(thing: str, use: str, size: str = "0") -> str:
@@ -83,74 +91,76 @@ def joining(thing: str, use: str, size: str = "0") -> str:
     return f"int err = livesmith_join({thing}, {use}, {size});\n\nif (err)\n\treturn err;"
 
 
-def hold(work: Work, path: str) -> None:
+def hold(candidate: Candidate, path: str) -> None:
     """Keeps the livepatch in memory until every other step of this object has been undone."""
-    if not any(step.name == _HOLD for step in _steps(work)[object_of(work, path)]):
+    if not any(step.kind == _HOLD for step in _steps(candidate)[object_of(candidate, path)]):
         why = "/* Kept for good if something in the livepatch is still in use after unloading. */"
         taking, giving = f"{why}\n__module_get({LIVEPATCH});", f"module_put({LIVEPATCH});"
-        on(work, path, "pre_patch", taking, undo=giving, name=_HOLD)
+        on(candidate, path, "pre_patch", taking, undo=giving, name=_HOLD)
 
 
-def object_of(work: Work, path: str) -> str:
+def object_of(candidate: Candidate, path: str) -> str:
     """vmlinux, or the path of the module that a source file is linked into."""
-    units = [unit for unit in work.target.reach([path]) if unit.kind is UnitKind.PATCHABLE]
+    units = [unit for unit in candidate.target.reach([path]) if unit.kind is UnitKind.PATCHABLE]
     parents = {parent for unit in units for parent in unit.parents}
     if len(units) != 1 or len(parents) != 1 or not path.endswith(".c"):
         raise Refused(f"{path} needs a callback, and is not the source of exactly one object.")
     return parents.pop()
 
 
-def dispatch(work: Work) -> None:
-    for steps in _steps(work).values():
+def dispatch(candidate: Candidate) -> None:
+    for steps in _steps(candidate).values():
         for path in dict.fromkeys(step.path for step in steps):
-            work.write(path, _DISPATCHER.sub("", work.read(path)))
-        _refuse_other_callbacks(work, object_of(work, steps[0].path))
+            candidate.write(path, _DISPATCHER.sub("", candidate.read(path)))
+        _refuse_other_callbacks(candidate, object_of(candidate, steps[0].path))
         # A file that another includes ends before the other's steps are declared.
-        built = {unit.path for unit in work.target.reach(step.path for step in steps)}
+        built = {unit.path for unit in candidate.target.reach(step.path for step in steps)}
         host = min((step.path for step in steps), key=lambda path: (path not in built, path))
         foreign = [step for step in steps if step.path != host]
         for step in foreign:
             private = f"static {step.signature}\n"
             shared = f"{step.signature};\n{step.signature}\n"
-            work.write(step.path, work.read(step.path).replace(private, shared))
+            candidate.write(step.path, candidate.read(step.path).replace(private, shared))
         declarations = "".join(f"{step.signature};\n" for step in foreign)
         # A stored candidate's steps that know nothing of successors would undo those too.
-        heeds = all(_REPLACING in work.read(step.path) for step in steps)
+        heeds = all(_REPLACING in candidate.read(step.path) for step in steps)
         undoes = heeds and any(step.phase == "post_unpatch" for step in steps)
         opening = "\tlivesmith_undo_if_replaced(obj);\n" * undoes
-        if undoes and _SUCCESSORS not in work.proven:
-            work.proven.append(_SUCCESSORS)
+        if undoes and _SUCCESSORS not in candidate.reasons:
+            candidate.reasons.append(_SUCCESSORS)
         callbacks = "".join(_callback(phase, steps, opening) for phase in PHASES)
         include = '#include "kpatch-macros.h"\n'
-        work.write(host, "".join((work.read(host), _BEGIN, include, declarations, callbacks)))
+        candidate.write(
+            host, "".join((candidate.read(host), _BEGIN, include, declarations, callbacks))
+        )
 
 
 def joined(patch: str, target: Target) -> str:
     """A bundle's merged fixes, with the steps of all under one callback for an object and phase."""
     if len(_ADDED_CALLBACK.findall(patch)) < 2:
         return patch
-    work = Work(PatchedTree.of(parse(patch), target))
-    if not _clashes(work):
+    candidate = Candidate(PatchedTree.of(parse(patch), target))
+    if not _clashes(candidate):
         return patch
-    dispatch(work)
-    if paths := _clashes(work):
+    dispatch(candidate)
+    if paths := _clashes(candidate):
         raise Refused(f"{' and '.join(paths)} have callbacks, and kpatch takes one of each kind.")
-    return work.tree.diff()
+    return candidate.tree.diff()
 
 
-def _clashes(work: Work) -> list[str]:
+def _clashes(candidate: Candidate) -> list[str]:
     """The files of an object that has two dispatchers, or two callbacks of one kind."""
     found: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for path in sorted(work.tree.changed):
-        text = work.read(path)
+    for path in sorted(candidate.tree.changed):
+        text = candidate.read(path)
         for kind in _CALLBACK.findall(text) + [_BEGIN] * text.count(_BEGIN):
-            found[object_of(work, path), kind].append(path)
+            found[object_of(candidate, path), kind].append(path)
     return next((paths for paths in found.values() if len(paths) > 1), [])
 
 
-def _refuse_other_callbacks(work: Work, parent: str) -> None:
-    for path in work.tree.changed:
-        if _CALLBACK.search(work.read(path)) and object_of(work, path) == parent:
+def _refuse_other_callbacks(candidate: Candidate, parent: str) -> None:
+    for path in candidate.tree.changed:
+        if _CALLBACK.search(candidate.read(path)) and object_of(candidate, path) == parent:
             raise Refused(f"{path} has callbacks of its own, and kpatch takes one of each kind.")
 
 
@@ -161,8 +171,8 @@ class _Step:
     label: str
 
     @property
-    def name(self) -> str:
-        return self.label.rpartition("_")[0]
+    def kind(self) -> str:
+        return _kind(self.label)
 
     @property
     def signature(self) -> str:
@@ -173,13 +183,17 @@ class _Step:
         return f"livesmith_{self.phase}_{self.label}(obj);"
 
 
-def _steps(work: Work) -> dict[str, list[_Step]]:
+def _kind(label: str) -> str:
+    return next((kind for kind in _RANKS if label.startswith(f"{kind}_")), "")
+
+
+def _steps(candidate: Candidate) -> dict[str, list[_Step]]:
     found: dict[str, list[_Step]] = defaultdict(list)
-    for path in sorted(work.tree.changed):
-        for _, phase, label in _STEP.findall(_DISPATCHER.sub("", work.read(path))):
-            found[object_of(work, path)].append(_Step(path, phase, label))
+    for path in sorted(candidate.tree.changed):
+        for _, phase, label in _STEP.findall(_DISPATCHER.sub("", candidate.read(path))):
+            found[object_of(candidate, path)].append(_Step(path, phase, label))
     for steps in found.values():
-        steps.sort(key=lambda step: _RANKS.get(step.name, 0))
+        steps.sort(key=lambda step: _RANKS.get(step.kind, 0))
     return found
 
 
@@ -199,8 +213,8 @@ def _callback(phase: Phase, steps: list[_Step], opening: str) -> str:
 def _backwards(steps: list[_Step]) -> list[_Step]:
     """An RCU callback may queue work and work may queue one, so barriers stand on both sides."""
     found = steps[::-1]
-    if drains := [at for at, step in enumerate(found) if step.name == DRAIN]:
-        found[drains[0] : drains[0]] = [step for step in found if step.name == BARRIER]
+    if drains := [at for at, step in enumerate(found) if step.kind == DRAIN]:
+        found[drains[0] : drains[0]] = [step for step in found if step.kind == BARRIER]
     return found
 
 
@@ -211,7 +225,7 @@ def _calling(step: _Step) -> str:
 
 
 def _may_fail(phase: str, label: str) -> bool:
-    return phase == "pre_patch" or (phase, label.rpartition("_")[0]) == ("post_unpatch", DRAIN)
+    return phase == "pre_patch" or (phase, _kind(label)) == ("post_unpatch", DRAIN)
 
 
 def _unwinding(steps: list[_Step], undoing: dict[str, _Step], opening: str) -> str:

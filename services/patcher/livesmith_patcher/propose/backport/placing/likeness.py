@@ -8,7 +8,7 @@ from functools import lru_cache
 from livesmith_kernel.c.statements import Form
 from livesmith_kernel.c.tokens import KEYWORD, Tokens, calls, is_name
 from livesmith_patcher.propose.backport.placing.rows import JUMPS, Row
-from livesmith_patcher.risks import LIFETIME, LOCKING
+from livesmith_patcher.risks import affects_lifetime, is_locking
 
 # Less alike than this, two rows are different statements.
 ALIKE = 0.5
@@ -18,11 +18,11 @@ _UNLOCK = re.compile(r"unlock|^release_sock$|(^|_)up_")
 
 
 def is_lock(name: str) -> bool:
-    return LOCKING.match(f"{name.removeprefix('percpu_')}(") is not None
+    return is_locking(name.removeprefix("percpu_"))
 
 
 def is_reference(name: str) -> bool:
-    return LIFETIME.match(f"{name}(") is not None
+    return affects_lifetime(name)
 
 
 def holds(rows: Sequence[Row]) -> bool:

@@ -10,20 +10,15 @@ from dataclasses import dataclass
 
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.c.items import Item, Kind
+from livesmith_kernel.c.primitives import RCU_BARRIERS
 from livesmith_kernel.c.tokens import calls, is_name, spans
 from livesmith_kernel.c.users import names
 from livesmith_patcher.propose.state import callbacks
-from livesmith_patcher.propose.state.data import editing
+from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_patcher.propose.state.data import variables
 from livesmith_patcher.propose.state.data.switching import WRITER
-from livesmith_patcher.propose.state.work import Work
 
 _PATIENCE_SECONDS = 30
-_BARRIERS = {
-    "call_rcu": "rcu_barrier",
-    "call_rcu_hurry": "rcu_barrier",
-    "call_rcu_tasks": "rcu_barrier_tasks",
-    "call_rcu_tasks_trace": "rcu_barrier_tasks_trace",
-}
 _SETS_UP = re.compile(r"INIT_(DELAYED_|DEFERRABLE_|RCU_)?WORK|timer_setup")
 _QUEUES = r"(schedule|queue)_(delayed_|rcu_)?work(_on|_node)?"
 _MOVES = r"mod_delayed_work(_on)?|mod_timer|timer_reduce"
@@ -49,11 +44,6 @@ _FOR_GLOBALS = (
     (r"DEFINE_IDR|idr", "idr_destroy(&{0});"),
     (r"DEFINE_XARRAY\w*|xarray", "xa_destroy(&{0});"),
 )
-_ONLY_FREES = re.compile(
-    r"\{ (?:struct \w+ \* (?P<local>\w+) (?:; (?P=local) )?= |kv?free \( )"
-    r"container_of \( \w+ , struct \w+ , (?P<member>\w+) \) "
-    r"(?(local); kv?free \( (?P=local) )\) ; \}"
-)
 
 
 @dataclass(frozen=True)
@@ -64,117 +54,96 @@ class _Call:
     given: list[tuple[str, ...]]
 
 
-def drain_pointers(work: Work) -> None:
+def drain_pointers(candidate: Candidate) -> None:
     added = {
         change.item.name: path
-        for path, change in work.changes()
+        for path, change in candidate.changes()
         if not change.old and change.item.kind is Kind.FUNCTION and path.endswith(".c")
     }
-    _after_grace_periods(work, added)
-    _in_slots(work, added)
-    for call in list(_calls(work)):
+    _after_grace_periods(candidate, added)
+    _in_slots(candidate, added)
+    for call in list(_calls(candidate)):
         handler = call.given[1][-1] if len(call.given) > 1 and call.given[1] else ""
         if _SETS_UP.fullmatch(call.callee) and handler in added:
-            _count_pending(work, call, added[handler], handler)
-    for path in editing.sources(work):
-        _new_globals(work, path)
+            _count_pending(candidate, call, added[handler], handler)
+    for path in candidate.sources:
+        _new_globals(candidate, path)
 
 
-def _calls(work: Work) -> Iterator[_Call]:
-    for path, change in work.changes():
+def _calls(candidate: Candidate) -> Iterator[_Call]:
+    for path, change in candidate.changes():
         if change.new and change.new.kind is Kind.FUNCTION:
             for callee, given in calls(change.new.tokens):
                 yield _Call(path, change.new, callee, given)
 
 
-def _after_grace_periods(work: Work, added: dict[str, str]) -> None:
+def _after_grace_periods(candidate: Candidate, added: dict[str, str]) -> None:
     waiting = [
         call
-        for call in _calls(work)
-        if call.callee in _BARRIERS and len(call.given) == 2 and call.given[1][-1] in added
+        for call in _calls(candidate)
+        if call.callee in RCU_BARRIERS and len(call.given) == 2 and call.given[1][-1] in added
     ]
     handlers = {call.given[1][-1] for call in waiting}
     for call in waiting:
         handler = call.given[1][-1]
         path = added[handler]
-        if _use_kfree_rcu(work, call, path, handler):
-            continue
         # One callback may queue another, which the first barrier does not wait for.
         rounds = len(handlers) if any(other.user.name in handlers for other in waiting) else 1
-        statements = f"{_BARRIERS[call.callee]}();\n" * rounds
-        if _add(work, path, statements, callbacks.BARRIER):
-            work.did(path, handler, "Unloading waits for its RCU callbacks.")
-        work.review.append(
+        statements = f"{RCU_BARRIERS[call.callee]}();\n" * rounds
+        if _add(candidate, path, statements, callbacks.BARRIER):
+            candidate.note_edit(path, handler, "Unloading waits for its RCU callbacks.")
+        candidate.review.append(
             f"{handler} is an RCU callback in the module. One that is queued just before "
             "unloading runs when all other functions are the old ones again."
         )
 
 
-def _use_kfree_rcu(work: Work, call: _Call, path: str, handler: str) -> bool:
-    function = editing.function(editing.items(work, path), handler)
-    user = editing.function(editing.items(work, call.path), call.user.name)
-    head = call.given[0]
-    if not (function and user and call.callee == "call_rcu" and path == call.path):
-        return False
-    body = _ONLY_FREES.fullmatch(" ".join(function.tokens[len(function.head) :]))
-    if not body or (head[0], *head[2:]) != ("&", "->", body["member"]):
-        return False
-    freer = "kvfree_rcu" if "kvfree" in function.tokens else "kfree_rcu"
-    pattern = rf"call_rcu\(&{head[1]}->{head[3]},(\s*)&?{handler}\)"
-    text = editing.text_of(work, path, user)
-    text, count = re.subn(pattern, rf"{freer}({head[1]},\1{head[3]})", text)
-    if count:
-        editing.replace(work, path, user, text)
-        function = editing.function(editing.items(work, path), handler)
-        assert function is not None
-        text = editing.marked(editing.text_of(work, path, function), function, "__maybe_unused")
-        editing.replace(work, path, function, text)
-        work.superseded.add("call_rcu")
-        work.did(path, user.name, f"{freer} does what {handler} would, from outside the module.")
-    return bool(count)
-
-
-def _in_slots(work: Work, added: dict[str, str]) -> None:
-    for path in editing.sources(work):
-        own = editing.items(work, path)
+def _in_slots(candidate: Candidate, added: dict[str, str]) -> None:
+    for path in candidate.sources:
+        own = candidate.items(path)
         writers = [item for item in own if item.name.startswith(WRITER)]
-        tables = {editing.variable_name(item): item for item in own}
-        known = {editing.variable_name(item) for item in editing.originals(work, path)}
+        tables = {variables.name_of(item): item for item in own}
+        known = {variables.name_of(item) for item in candidate.originals(path)}
         spelled = [name for item in writers for name in sorted(names(item) - {item.name})]
         for name in spelled:
             if name in tables and name not in known:
                 spelled += sorted(names(tables[name]) - set(spelled))
         for name in dict.fromkeys(name for name in spelled if name in added):
-            if _count(work, added[name], name, "atomic_inc_return(&{})"):
-                _wait(work, path, name)
-                work.did(path, name, "Counts the tasks inside it, and unloading waits for them.")
+            if _count(candidate, added[name], name, "atomic_inc_return(&{})"):
+                _wait(candidate, path, name)
+                candidate.note_edit(
+                    path, name, "Counts the tasks inside it, and unloading waits for them."
+                )
         strings = any('"' in token for item in writers for token in item.tokens)
         if strings or any(name in tables.keys() - known for name in spelled if "saved" not in name):
-            _add(work, path, "synchronize_rcu_tasks();", callbacks.BARRIER)
+            _add(candidate, path, "synchronize_rcu_tasks();", callbacks.BARRIER)
 
 
-def _count_pending(work: Work, setup: _Call, path: str, handler: str) -> None:
+def _count_pending(candidate: Candidate, setup: _Call, path: str, handler: str) -> None:
     """For a work item or a timer in an object that only new code knows."""
     member = setup.given[0][-1]
-    new_types = (c.item for _, c in work.changes() if not c.old and c.item.kind is Kind.TYPE)
+    new_types = (c.item for _, c in candidate.changes() if not c.old and c.item.kind is Kind.TYPE)
     holder = next((item for item in new_types if member in item.tokens), None)
     if not holder or len(setup.given[0]) < 3:
         return
     if COPY_PREFIX in holder.name:
-        callbacks.hold(work, path)  # a shadow variable, whose own step cancels what is pending
+        callbacks.hold(candidate, path)  # a shadow variable, whose own step cancels what is pending
         return
-    if not _count(work, path, handler, "0"):
+    if not _count(candidate, path, handler, "0"):
         return
     count = f"livesmith_busy_{handler}"
-    for user in {(c.path, c.user.name) for c in _calls(work) if _counting(c, member)}:
-        item = editing.function(editing.items(work, user[0]), user[1])
+    for user in {(c.path, c.user.name) for c in _calls(candidate) if _counting(c, member)}:
+        item = candidate.function(user[0], user[1])
         if item:
-            text = _counted(editing.text_of(work, user[0], item), member, count)
-            editing.replace(work, user[0], item, text)
-            editing.put_before(work, user[0], item, f"extern atomic_t {count};\n")
-    _wait(work, path, handler)
-    work.did(path, handler, "Each pending call of it is counted, and unloading waits for them.")
-    work.review.append(
+            text = _counted(candidate.text_of(user[0], item), member, count)
+            candidate.replace(user[0], item, text)
+            candidate.put_before(user[0], item, f"extern atomic_t {count};\n")
+    candidate.superseded.update(c.callee for c in _calls(candidate) if _counting(c, member))
+    _wait(candidate, path, handler)
+    candidate.note_edit(
+        path, handler, "Each pending call of it is counted, and unloading waits for them."
+    )
+    candidate.review.append(
         f"{handler} may be pending when the module is unloaded, and then runs beside old code. If "
         f"it still is after {_PATIENCE_SECONDS} seconds, the module stays in memory for good."
     )
@@ -199,21 +168,20 @@ def _counted(text: str, member: str, count: str) -> str:
     return text
 
 
-def _count(work: Work, path: str, name: str, on_entry: str) -> bool:
+def _count(candidate: Candidate, path: str, name: str, on_entry: str) -> bool:
     """Has a function count down when it returns, by whichever way."""
     count, leave = f"livesmith_busy_{name}", f"livesmith_leave_{name}"
-    function = editing.function(editing.items(work, path), name)
+    function = candidate.function(path, name)
     if function is None or leave in function.tokens:
         return False
     guard = (
         f"int livesmith_inside __attribute__((__cleanup__({leave}))) = {on_entry.format(count)};"
     )
-    text = re.sub(r"\{", lambda _: f"{{ {guard}", editing.text_of(work, path, function), count=1)
-    editing.replace(work, path, function, text)
+    text = re.sub(r"\{", lambda _: f"{{ {guard}", candidate.text_of(path, function), count=1)
+    candidate.replace(path, function, text)
     declarations = f"extern atomic_t {count}; static void {leave}(int *unused);\n"
-    editing.put_before(work, path, function, declarations)
-    editing.append(
-        work,
+    candidate.put_before(path, function, declarations)
+    candidate.append(
         path,
         f"/* The calls of {name} that have not ended. */\natomic_t {count};\n\n"
         f"static void {leave}(int *unused)\n{{\n\tatomic_dec_return(&{count});\n}}\n",
@@ -221,8 +189,8 @@ def _count(work: Work, path: str, name: str, on_entry: str) -> bool:
     return True
 
 
-def _wait(work: Work, path: str, name: str) -> None:
-    editing.append(work, path, "#include <linux/delay.h>\n")
+def _wait(candidate: Candidate, path: str, name: str) -> None:
+    candidate.append(path, "#include <linux/delay.h>\n")
     statements = f"""\
 extern atomic_t livesmith_busy_{name};
 int tenths = {_PATIENCE_SECONDS * 10};
@@ -237,22 +205,22 @@ while (atomic_read(&livesmith_busy_{name})) {{
 	msleep(100);
 }}
 synchronize_rcu_tasks();"""
-    _add(work, path, statements, callbacks.DRAIN)
+    _add(candidate, path, statements, f"{callbacks.DRAIN}_{name}")
 
 
-def _new_globals(work: Work, path: str) -> None:
-    known = {editing.variable_name(item) for item in editing.originals(work, path)}
-    for item in editing.items(work, path):
-        name = editing.variable_name(item)
+def _new_globals(candidate: Candidate, path: str) -> None:
+    known = {variables.name_of(item) for item in candidate.originals(path)}
+    for item in candidate.items(path):
+        name = variables.name_of(item)
         if not name or name in known or {"*", "["} & set(item.head[: item.tokens.index(name) + 2]):
             continue
         for kind, form in _FOR_GLOBALS:
             if not any(re.fullmatch(kind, t) for t in item.tokens[: item.tokens.index(name)]):
                 continue
             rank = callbacks.DRAIN if "_sync" in form else callbacks.EMPTY
-            if _add(work, path, form.format(name), rank):
-                work.did(path, None, f"Unloading leaves {name} empty and idle.")
-                work.review.append(_left_behind(name, form))
+            if _add(candidate, path, form.format(name), f"{rank}_{name}"):
+                candidate.note_edit(path, None, f"Unloading leaves {name} empty and idle.")
+                candidate.review.append(_left_behind(name, form))
 
 
 def _left_behind(name: str, form: str) -> str:
@@ -266,9 +234,9 @@ def _left_behind(name: str, form: str) -> str:
     )
 
 
-def _add(work: Work, path: str, statements: str, name: str) -> bool:
-    before = work.read(path)
-    callbacks.on(work, path, "post_unpatch", statements, name=name)
-    is_new = work.read(path) != before
-    callbacks.hold(work, path)
+def _add(candidate: Candidate, path: str, statements: str, name: str) -> bool:
+    before = candidate.read(path)
+    callbacks.on(candidate, path, "post_unpatch", statements, name=name)
+    is_new = candidate.read(path) != before
+    callbacks.hold(candidate, path)
     return is_new

@@ -12,9 +12,8 @@ from livesmith_kernel.c.tokens import is_name
 from livesmith_kernel.c.types.model import Access, Form, Use
 from livesmith_kernel.c.types.program import Program
 from livesmith_kernel.c.types.written import Written, is_callee, written
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data.initializers import Definition, Slot
-from livesmith_patcher.propose.state.fields.calls import tokens_of
-from livesmith_patcher.propose.state.work import Work
 
 _EMPTY = ((), ("NULL",))
 _HINTS = ("likely", "unlikely")
@@ -24,14 +23,14 @@ _STORES = re.compile(r"[-+*/%&|^]?=|<<=|>>=|\+\+|--")
 
 
 def demand_single_reads(
-    work: Work,
+    candidate: Candidate,
     path: str,
     name: str,
     table: Definition,
     slots: Sequence[Slot],
     functions: Sequence[Slot],
 ) -> None:
-    program = Program(work.tree)
+    program = Program(candidate.tree)
     for slot in (slot for slot in slots if slot.old in _EMPTY or slot.new in _EMPTY):
         when = f"{name}{slot.path} would become NULL on {'un' * (slot.old in _EMPTY)}loading"
         owner, is_pointer = _member(program, path, table, slot)
@@ -41,12 +40,12 @@ def demand_single_reads(
             raise Refused(f"{when}, and the code that reads it cannot be found.")
         found = program.accesses(path, owner, [slot.member])
         for use in (a for a in found if a.form is not Form.DESIGNATOR):
-            if not _is_safe(written(work.read(use.path)), use):
+            if not _is_safe(written(candidate.read(use.path)), use):
                 raise Refused(
                     f"{when}, and {use.function} in {use.path} does not test it right where it "
                     "uses it. A task that is between the two then would follow NULL."
                 )
-        work.proven.append(
+        candidate.reasons.append(
             f"{when}. Each use of {slot.member} of a {owner} that was found in the target "
             "directly follows its test, or is of a local copy, and so cannot meet that NULL."
         )
@@ -79,7 +78,7 @@ def _is_safe(text: Written, use: Access) -> bool:
         return True
     if item is None or use.form is Form.NAMED:  # a macro is given the name, and may do anything
         return False
-    tokens, spelled = tokens_of(text, item), text.words[first : last + 1]
+    tokens, spelled = text.tokens_of(item), text.words[first : last + 1]
     end = text.partner.get(last + 1, last) if text.word(last + 1) == "(" else last
     earlier = (
         at

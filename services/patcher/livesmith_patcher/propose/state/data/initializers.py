@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from livesmith_kernel.c.items import Item, Kind
+from livesmith_kernel.c.statements import code_of
 from livesmith_kernel.c.tokens import arguments, is_name
-from livesmith_patcher.propose.state.data.editing import code
 
 Tokens = tuple[str, ...]
 # They choose a section or speak to sparse, and are no part of what the variable holds.
@@ -43,7 +43,7 @@ class Definition:
         """A writable variable of its type, or of the type of its elements."""
         before, after = self.element
         inner = f"({declared})" if after[:1] == ("[",) and declared[0] == "*" else declared
-        return re.sub(r"\* (?=[*\w])", "*", f"{code(before)} {inner}{code(after)}")
+        return re.sub(r"\* (?=[*\w])", "*", f"{code_of(before)} {inner}{code_of(after)}")
 
 
 def definition(item: Item, name: str) -> Definition | None:
@@ -136,7 +136,7 @@ def _designator(entry: Tokens) -> tuple[str, Tokens] | None:
     equals = next((at for at in _outermost(entry) if entry[at] == "="), None)
     if equals is None or entry[0] not in (".", "[") or "..." in entry[:equals]:
         return None
-    return code(entry[:equals]), entry[equals + 1 :]
+    return code_of(entry[:equals]), entry[equals + 1 :]
 
 
 def _designated(value: Tokens) -> dict[str, Tokens] | None:

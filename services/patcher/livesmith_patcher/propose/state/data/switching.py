@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 
 from livesmith_contracts.base import digest
+from livesmith_kernel.c.statements import code_of
 from livesmith_patcher.propose.state import callbacks
-from livesmith_patcher.propose.state.data.editing import append, code
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data.initializers import Definition, Slot, Tokens
-from livesmith_patcher.propose.state.work import Work
 
 WRITER = "livesmith_write_"
 _INCLUDES = "".join(
@@ -32,12 +32,12 @@ static void {name}(const void *table, size_t size, cpu_stop_fn_t edit)
 _MAX_PAGES = 16
 
 
-def is_switched(work: Work, path: str, name: str) -> bool:
-    return f" {WRITER}{name}(" in work.read(path)
+def is_switched(candidate: Candidate, path: str, name: str) -> bool:
+    return f" {WRITER}{name}(" in candidate.read(path)
 
 
 def switch(
-    work: Work,
+    candidate: Candidate,
     path: str,
     name: str,
     table: Definition,
@@ -49,9 +49,8 @@ def switch(
     writes = "".join(_writing(slot, slot in unless_altered) for slot in slots)
     restores = "".join(_restoring(slot, slot in unless_altered) for slot in slots)
     live = f"\t{table.declaring('*live')} = table;\n"
-    append(work, path, _INCLUDES)
-    append(
-        work,
+    candidate.append(path, _INCLUDES)
+    candidate.append(
         path,
         f"/* What {name} goes back to. */\n"
         f"static long {saved}[DIV_ROUND_UP(sizeof({name}), sizeof(long))];\n\n"
@@ -62,10 +61,10 @@ def switch(
     )
     call, limit = f"stop_machine({{}}, &{name}, NULL);", ""
     if table.is_const:
-        helper = f"livesmith_edit_{digest(f'{path} {name}'.encode())[:6]}"
-        if known := re.search(r"^static void (livesmith_edit_\w+)\(", work.read(path), re.M):
+        helper = f"livesmith_edit_constant_{name}"
+        if known := re.search(r"^static void (livesmith_edit_\w+)\(", candidate.read(path), re.M):
             helper = known[1]
-        append(work, path, _UNLOCKING.format(name=helper, pages=_MAX_PAGES))
+        candidate.append(path, _UNLOCKING.format(name=helper, pages=_MAX_PAGES))
         call = f"{helper}(&{name}, sizeof({name}), {{}});"
         limit = f"BUILD_BUG_ON(sizeof({name}) > {_MAX_PAGES - 1} * PAGE_SIZE);\n"
     use = f"0x{digest(' '.join(slot.path for slot in slots).encode())[:16]}UL"
@@ -76,7 +75,9 @@ def switch(
         f"if (former) {{\n\t__builtin_memcpy({saved}, former, sizeof({name}));\n"
         f"\t{call.format(restorer)}\n}}\nlivesmith_leave(&{name});"
     )
-    callbacks.on(work, path, "pre_patch", forward, undo=back, name=callbacks.SWITCH)
+    callbacks.on(
+        candidate, path, "pre_patch", forward, undo=back, name=f"{callbacks.SWITCH}_{name}"
+    )
 
 
 def _place(slot: Slot, pointer: str = "live") -> str:
@@ -89,7 +90,7 @@ def _writing(slot: Slot, unless_altered: bool) -> str:
     place = _place(slot)
     if not slot.is_compound:
         test = f"if ({place} == {_value(slot.old)})\n\t\t" * unless_altered
-        return f"\t{test}{place} = {code(slot.new) or 0};\n"
+        return f"\t{test}{place} = {code_of(slot.new) or 0};\n"
     return _block(place, "&fixed", was=slot.old if unless_altered else None, fixed=slot.new)
 
 
@@ -104,13 +105,13 @@ def _restoring(slot: Slot, unless_altered: bool) -> str:
 
 
 def _value(tokens: Tokens) -> str:
-    return f"({code(tokens)})" if len(tokens) > 1 else code(tokens) or "0"
+    return f"({code_of(tokens)})" if len(tokens) > 1 else code_of(tokens) or "0"
 
 
 def _block(place: str, source: str, **values: Tokens | None) -> str:
     """An initial value may be a list in braces, and only a definition takes one."""
     declared = "".join(
-        f"\t\ttypeof({place}) {name} = {code(value) or '{ 0 }'};\n"
+        f"\t\ttypeof({place}) {name} = {code_of(value) or '{ 0 }'};\n"
         for name, value in values.items()
         if value is not None
     )

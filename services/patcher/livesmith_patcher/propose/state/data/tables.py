@@ -17,14 +17,14 @@ from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.table_uses import TableUses
 from livesmith_kernel.c.tokens import is_name
 from livesmith_kernel.c.users import Site, Source, is_static, names, uses, words
-from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state import transitions
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data import (
-    editing,
+    constant_folding,
     empty_slots,
-    folding,
-    forwarding,
     pinning,
     switching,
+    variables,
 )
 from livesmith_patcher.propose.state.data.initializers import (
     Definition,
@@ -34,7 +34,6 @@ from livesmith_patcher.propose.state.data.initializers import (
     differences,
     has_another_length,
 )
-from livesmith_patcher.propose.state.work import Work
 from livesmith_runtime.text import first_few
 
 COPY = "livesmith_fixed_"
@@ -49,27 +48,25 @@ SECTIONS = (
     "__cacheline_aligned_in_smp",
 )
 _WRITES = re.compile(r"(\+\+|--|[-+*/%&|^]?=|<<=|>>=)$")
-_NUMBER = re.compile(r"((un)?signed|int|long|short|char|bool|size_t|(__)?[us](8|16|32|64)| )+")
 _CHECKS = re.compile(r"(\w+_)?(validate|verify|check\w*)(_\w+)?")
-_ATOMIC = re.compile(r"(atomic(?:64|_long)?)_t")
 
 
-def switch_tables(work: Work) -> None:
-    changes = work.changes()
-    for path in editing.sources(work):
+def switch_tables(candidate: Candidate) -> None:
+    changes = candidate.changes()
+    for path in candidate.sources:
         # In the order of the file, so that a table sees that one above it has got a copy.
-        for name in dict.fromkeys(map(editing.variable_name, editing.items(work, path))):
-            done = switching.is_switched(work, path, name or "")
-            if name and not done and not re.search(rf"\b{COPY}{name}\b", work.read(path)):
-                old = editing.variable(editing.originals(work, path), name)
-                new = editing.variable(editing.items(work, path), name)
+        for name in dict.fromkeys(map(variables.name_of, candidate.items(path))):
+            done = switching.is_switched(candidate, path, name or "")
+            if name and not done and not re.search(rf"\b{COPY}{name}\b", candidate.read(path)):
+                old = variables.named(candidate.originals(path), name)
+                new = variables.named(candidate.items(path), name)
                 if old and new:
-                    _Variable(work, path, name, old, new, changes).transform()
+                    _Variable(candidate, path, name, old, new, changes).transform()
 
 
 @dataclass
 class _Variable:
-    work: Work
+    candidate: Candidate
     path: str
     name: str
     old: Item
@@ -84,21 +81,21 @@ class _Variable:
         if is_static(self.old) != is_static(self.new) and was == now:
             return
         if not (was and now) or was.element != now.element or was.is_array != now.is_array:
-            self._replace(was, now)
+            self._replace(was)
             return
         try:
             if self._outgrown or has_another_length(was, now):
                 raise Unreadable("its length changes")
             slots = differences(was, now)
         except Unreadable as why:
-            self._replace(was, now, str(why))
+            self._replace(was, str(why))
         else:
             self._edit(was, slots)
 
     @cached_property
     def _old_text(self) -> str:
         """With the target's value in place of each macro that the fix has changed."""
-        text = editing.original_text(self.work, self.path, self.old)
+        text = self.candidate.original_text(self.path, self.old)
         return respelled(text, self._pinned_macros)
 
     @cached_property
@@ -118,7 +115,7 @@ class _Variable:
         enums = [c.item for _, c in self.changes if c.old and c.item.tokens[0] == "enum"]
         if not (was and was.length and enums):
             return False
-        scope, spelled = Scope(self.work.target, self.path), set(filter(is_name, was.length))
+        scope, spelled = Scope(self.candidate.target, self.path), set(filter(is_name, was.length))
         for name in list(spelled):
             macros = (item for _, item in scope.definitions(name) if item.kind is Kind.MACRO)
             spelled |= next(map(names, macros), set())
@@ -126,7 +123,7 @@ class _Variable:
 
     @cached_property
     def _users(self) -> list[Site]:
-        found = Source(self.work.tree).mentions(Site(self.path, self._named))
+        found = Source(self.candidate.tree).mentions(Site(self.path, self._named))
         idle = (Kind.DECLARATION, Kind.TYPE, Kind.DIRECTIVE)
         return [s for s in found if s.item.kind not in idle and not self._is_defined_by(s.item)]
 
@@ -136,7 +133,7 @@ class _Variable:
         return Item(Kind.VARIABLE, self.name, item.first_line, item.last_line, item.tokens)
 
     def _is_defined_by(self, item: Item) -> bool:
-        return editing.variable_name(item) == self.name
+        return variables.name_of(item) == self.name
 
     def _ways(self, user: Site, table: Definition) -> Iterator[str]:
         """For each use: whether it only reads, writes, or takes the address."""
@@ -156,7 +153,7 @@ class _Variable:
                 yield "write" if is_macro else "read"
 
     def _edit(self, table: Definition, slots: list[Slot]) -> None:
-        work, name = self.work, self.name
+        candidate, name = self.candidate, self.name
         ways = {user: set(self._ways(user, table)) for user in self._users}
         shared = not is_static(self.old) or any({"address", "write"} & w for w in ways.values())
         constant = table.is_const or not shared
@@ -165,18 +162,18 @@ class _Variable:
             raise Refused(f"The fix changes {name}, which is freed once it has been used.")
         if slots:
             self._demand_replaceable(readers)
-        forwarded = [] if readers else forwarding.of_slots(work, self.path, slots)
-        slots = [slot for slot in slots if slot not in forwarded]
         self._restore(readers if slots else [], "" if shared else "__maybe_unused", whole=False)
         if slots and shared:
             self._switch(table, slots)
             takers = [u for u, w in ways.items() if "address" in w and u.path == self.path]
-            work.review += folding.doubts(work, name, takers) if table.is_const else []
+            candidate.review += (
+                constant_folding.doubts(candidate, name, takers) if table.is_const else []
+            )
 
     def _switch(self, table: Definition, slots: list[Slot]) -> None:
-        work, name, path = self.work, self.name, self.path
-        uses = TableUses(work.target, path, name)
-        functions = {i.name for i in editing.items(work, path) if i.kind is Kind.FUNCTION}
+        candidate, name, path = self.candidate, self.name, self.path
+        uses = TableUses(candidate.target, path, name)
+        functions = {i.name for i in candidate.items(path) if i.kind is Kind.FUNCTION}
         pointers = [s for s in slots if self._holds_a_function(s, functions)]
         values = [slot for slot in slots if slot not in pointers]
         for slot in values if not table.is_const else ():
@@ -185,29 +182,30 @@ class _Variable:
                     f"The fix changes {name}{slot.path}, which {reader} has used in registering "
                     "the table. Writing it now would leave the registration as it is."
                 )
-        empty_slots.demand_single_reads(work, path, name, table, slots, pointers)
+        transitions.demand_independent_slots(candidate, path, name, pointers)
+        empty_slots.demand_single_reads(candidate, path, name, table, slots, pointers)
         alterable = [s for s in values if not table.is_const and '"' not in "".join(s.old + s.new)]
-        switching.switch(work, path, name, table, slots, alterable)
+        switching.switch(candidate, path, name, table, slots, alterable)
         listed = first_few([name + slot.path for slot in slots], 6)
-        work.did(path, None, f"Callbacks write {listed}, and restore what was there.")
-        work.proven.append(
+        candidate.note_edit(path, None, f"Callbacks write {listed}, and restore what was there.")
+        candidate.reasons.append(
             f"{name} is defined as in the target. The fix's values go into {listed} before any "
             "function is replaced, with every CPU stopped, and come out after the last is restored."
         )
-        work.review += _doubts(name, uses, slots, pointers, alterable)
+        candidate.review += _doubts(name, uses, slots, pointers, alterable)
         if copiers := uses.copiers([slot.member for slot in slots]):
-            work.review.append(
+            candidate.review.append(
                 f"{first_few(copiers, 3)} seems to copy {name}. Copies made before the module is "
                 "loaded do not get the fix, and those made under it keep it after unloading."
             )
             if any(self._is_new(token) for slot in slots for token in slot.new):
-                pinning.pin(work, path, f"a copy of {name} may point into it")
+                pinning.pin(candidate, path, f"a copy of {name} may point into it")
 
     def _holds_a_function(self, slot: Slot, functions: set[str]) -> bool:
         value = [token for token in slot.new or slot.old if token != "&"]
         if len(value) != 1 or not is_name(value[0]) or value[0].isupper():
             return slot.new == ("NULL",)
-        found = Scope(self.work.target, self.path).definitions(value[0])
+        found = Scope(self.candidate.target, self.path).definitions(value[0])
         callable_ = (Kind.FUNCTION, Kind.DECLARATION)
         return value[0] in functions or any(
             item.kind in callable_ and "(" in item.head for _, item in found
@@ -216,52 +214,37 @@ class _Variable:
     def _is_new(self, name: str) -> bool:
         added = (change.item for _, change in self.changes if change.old is None)
         return name.startswith(COPY) or any(
-            name == (item.name if item.kind is Kind.FUNCTION else editing.variable_name(item))
+            name == (item.name if item.kind is Kind.FUNCTION else variables.name_of(item))
             for item in added
         )
 
-    def _replace(self, was: Definition | None, now: Definition | None, why: str = "") -> None:
+    def _replace(self, was: Definition | None, why: str = "") -> None:
         """The variable cannot take the fix's value, so all its users get another."""
-        work, name, why = self.work, self.name, why or "its type or its defining macro changes"
+        candidate, name, why = (
+            self.candidate,
+            self.name,
+            why or "its type or its defining macro changes",
+        )
         if foreign := [user for user in self._users if user.path != self.path]:
             raise Refused(f"{name} needs a new copy, as {why}, and {foreign[0]} uses it too.")
-        constant = bool(was and was.is_const)
+        if not (was and was.is_const) and not self._is_only_read(was):
+            raise Refused(f"{name} needs a new copy, as {why}, and that would lose what it holds.")
         if odd := [u for u in self._users if u.item.kind is Kind.MACRO_CALL]:
             raise Refused(f"{name} needs a new copy, as {why}, and {odd[0]} has registered it.")
-        if constant or (now and now.value[:1] == ("{",)):
-            self._demand_replaceable(self._users)
-        self._restore(self._users, "__maybe_unused" if constant else "__used", whole=True)
+        self._demand_replaceable(self._users)
+        self._restore(
+            self._users, "__maybe_unused" if was and was.is_const else "__used", whole=True
+        )
         holders = [u.name for u in self._users if u.item.kind is Kind.VARIABLE]
         if holders:
-            work.review.append(
+            candidate.review.append(
                 f"{first_few(holders, 3)} comes to point to a copy of {name}, as {why}. A task "
                 "that reads its length before that moment and its entries after sees a mixture."
             )
-        if not constant and not (was and now and self._carry_over(was, now)):
-            work.review.append(
-                f"New code uses a new {name}, as {why}. It starts from its initial value, and "
-                f"while the module is loaded or unloaded, old code still uses the old {name}."
-            )
 
-    def _carry_over(self, was: Definition, now: Definition) -> bool:
-        def access(variable: Definition, name: str) -> tuple[str, str] | None:
-            spelled = " ".join(variable.before + variable.after)
-            if atomic := _ATOMIC.fullmatch(spelled):
-                return f"{atomic[1]}_read(&{name})", f"{atomic[1]}_set(&{name}, {{}});"
-            return (name, f"{name} = {{}};") if _NUMBER.fullmatch(spelled) else None
-
-        old, new = access(was, self.name), access(now, COPY + self.name)
-        if not (old and new):
-            return False
-        # A successor would start from the kernel's value, which is stale until this is undone.
-        forward = f"{callbacks.joining(f'&{self.name}', '0')}\n{new[1].format(old[0])}"
-        back = f"{old[1].format(new[0])}\nlivesmith_leave(&{self.name});"
-        callbacks.on(self.work, self.path, "pre_patch", forward, undo=back, name="carry")
-        self.work.review.append(
-            f"{self.name} changes its type, so its value is copied to a new variable on loading, "
-            "and back on unloading. What old code does to it during a transition is lost."
-        )
-        return True
+    def _is_only_read(self, table: Definition | None) -> bool:
+        ways = {way for user in self._users for way in self._ways(user, table)} if table else None
+        return ways is not None and ways <= {"read", "size"}
 
     def _demand_replaceable(self, users: Sequence[Site]) -> None:
         for user in users:
@@ -270,33 +253,36 @@ class _Variable:
 
     def _restore(self, users: Sequence[Site], marker: str, *, whole: bool) -> None:
         """`users` are given a copy: for every use if `whole`, and else where they only read."""
-        work, path, name = self.work, self.path, self.name
+        candidate, path, name = self.candidate, self.path, self.name
         table = definition(self.new, name)
         decays = rf"|\b{name}\b(?!\s*\[)" if table and table.is_array else ""
         kept = rf"(?<![\w\])&] )(?<!&)&{name}\b{decays}"
         for user in sorted(users, key=lambda user: -user.item.first_line):
-            text = editing.text_of(work, path, _current(work, user))
+            text = candidate.text_of(path, _current(candidate, user))
             pieces = [text] if whole else re.split(f"({kept})", text)
             pieces[::2] = [respelled(piece, {name: COPY + name}) for piece in pieces[::2]]
-            editing.replace(work, path, _current(work, user), "".join(pieces))
-        current = editing.variable(editing.items(work, path), name)
+            candidate.replace(path, _current(candidate, user), "".join(pieces))
+        current = variables.named(candidate.items(path), name)
         assert current is not None
-        text = editing.needed_again(work, path, self.old)
-        text += editing.marked(self._old_text, self.old, marker) if marker else self._old_text
+        text = variables.needed_again(candidate, path, self.old)
+        text += variables.marked(self._old_text, self.old, marker) if marker else self._old_text
         if users:
-            fixed = without_markers(editing.text_of(work, path, current), SECTIONS)
+            fixed = without_markers(candidate.text_of(path, current), SECTIONS)
             fixed = respelled(fixed, {name: COPY + name})
             text += f"/* {name} as the fix defines it. */\n{'static ' * (not is_static(self.new))}"
             text += fixed
+            candidate.declare(name, COPY + name)
             given = first_few([user.name for user in users], 4)
-            work.did(path, None, f"{given} will use {COPY}{name}, which has the fix's value.")
-        editing.replace(work, path, current, text)
-        work.did(path, None, f"{name} is defined as in the target.")
+            candidate.note_edit(
+                path, None, f"{given} will use {COPY}{name}, which has the fix's value."
+            )
+        candidate.replace(path, current, text)
+        candidate.note_edit(path, None, f"{name} is defined as in the target.")
 
 
-def _current(work: Work, site: Site) -> Item:
+def _current(candidate: Candidate, site: Site) -> Item:
     """The same item, wherever edits have moved it."""
-    return next(i for i in editing.items(work, site.path) if i.tokens == site.item.tokens)
+    return next(i for i in candidate.items(site.path) if i.tokens == site.item.tokens)
 
 
 def _is_operand(token: str) -> bool:

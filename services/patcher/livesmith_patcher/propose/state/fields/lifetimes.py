@@ -7,32 +7,17 @@ from enum import Enum, auto
 
 from livesmith_kernel.c.items import Item, Kind
 from livesmith_kernel.c.name_search import spelling
+from livesmith_kernel.c.primitives import ALLOCATES, ALLOCATES_ZEROED, COPIES, FREES
 from livesmith_kernel.c.tokens import is_name
 from livesmith_kernel.c.types.model import Record, Span
 from livesmith_kernel.c.types.program import Program
-from livesmith_kernel.c.types.written import Written, written
+from livesmith_kernel.c.types.written import Written, WrittenCall, written
 from livesmith_kernel.c.users import Site, Source
-from livesmith_patcher.propose.state.fields.calls import (
-    Call,
-    calls_in,
-    expression_end,
-    plain,
-    tokens_of,
-)
 
 MAX_FILES, MAX_DEPTH = 200, 3
-_ALLOCATES = re.compile(r"\w*alloc\w*|\w*memdup\w*")
-_ZEROES = re.compile(r"\w*[zc]alloc\w*|alloc_(net|ether)dev\w*|devlink_alloc\w*|scsi_host_alloc")
-_FREES = re.compile(r"_*(devm_|sock_)?(kv?z?|v)free(_\w+)?|(kmem_cache|mempool)_free")
-_COPIES = re.compile(r"\w*(memcpy|memmove|memdup|realloc|copy_(to|from)_)\w*")
 _NEUTRAL = re.compile(r"kmem_cache_create\w*|mempool_(create|init)\w*")
 _MARKS = ("->", ".")
 _QUALIFIERS = r"(?:(?:const|volatile|__(?:rcu|read_mostly|maybe_unused)) |__\w+ (?=\*))*+"
-# For an allocator with room for its caller's own struct: what frees that, and how to get at it.
-_PRIVATE = {
-    r"alloc_(net|ether)dev\w*": ("free_netdev", "netdev_priv"),
-    r"devlink_alloc\w*": ("devlink_free", "devlink_priv"),
-}
 # For a table that gives the core a size, to allocate zeroed: where the core frees such objects.
 _CORE = {
     ("proto", "obj_size"): ("net/core/sock.c", "sk_prot_free"),
@@ -45,7 +30,6 @@ class Stage(Enum):
     CLEARED = auto()
     FREED = auto()
     FREED_LATER = auto()  # after a grace period
-    ON_STACK = auto()
 
 
 @dataclass(frozen=True)
@@ -62,8 +46,7 @@ class Event:
     stage: Stage
     site: Site
     holder: Holder
-    span: Span  # a pointer to the holder, or the name of a variable on the stack
-    through: str = ""  # what makes a pointer to the holder of that pointer
+    span: Span  # a pointer to the holder
 
 
 @dataclass
@@ -74,6 +57,8 @@ class Lifetime:
     maybe_not_zeroed: list[str] = field(default_factory=list)
     copies: list[str] = field(default_factory=list)
     unfollowed: list[str] = field(default_factory=list)
+    # The functions that have one as an automatic variable.
+    on_stack: list[str] = field(default_factory=list)
 
     @property
     def doubt_of_zero(self) -> str | None:
@@ -90,12 +75,7 @@ def lifetime_of(program: Program, record: Record) -> Lifetime:
     life, source, budget = Lifetime(), Source(program.patched), MAX_FILES
     first = record.members[0].type if record.members else None
     base = first.record if first and first.kind == "record" else None
-    outermost, *route = record.name.split(".")
-    holders = [Holder(outermost, record.path, tuple(route))]
-    if route and (parent := program.record(record.path, record.name.rpartition(".")[0])):
-        member = parent.member(route[-1])
-        if not member or member.type.kind != "record":
-            return Lifetime(unfollowed=[f"{route[-1]} is an array or a pointer"])
+    holders = [Holder(record.name, record.path)]
     for holder in holders:
         search = _Search(program, source, life, holder, None if holder.route else base)
         budget -= search.run(budget)
@@ -127,7 +107,6 @@ class _Search:
         self._holder, self._type, self._base = holder, holder.type, base
         self._members: set[str] = set()  # pointers to it in other types
         self._shared: set[str] = set()  # global pointers, and functions that return one
-        self._private: dict[str, str] = {}
         self.outer: list[Holder] = []
 
     def run(self, budget: int) -> int:
@@ -169,7 +148,7 @@ class _Search:
 
     def _tokens(self, site: Site) -> tuple[Written, range]:
         text = written(self._program.patched.read(site.path) or "")
-        return text, tokens_of(text, site.item)
+        return text, text.tokens_of(site.item)
 
     def _read_declarations(self, site: Site) -> None:
         item, life = site.item, self._life
@@ -205,16 +184,17 @@ class _Search:
 
     def _read_core(self, path: str, function: str) -> None:
         for site in () if self._holder.route else self._source.defining(path, function):
-            for call in calls_in(*self._tokens(site)):
-                if _FREES.fullmatch(call.name):
+            text, tokens = self._tokens(site)
+            for call in text.calls(tokens):
+                if FREES.fullmatch(call.name):
                     self._note(Stage.FREED, site, call.spans[-1])
 
-    def _note(self, stage: Stage, site: Site, span: Span, through: str = "") -> None:
-        event = Event(stage, site, self._holder, span, through)
+    def _note(self, stage: Stage, site: Site, span: Span) -> None:
+        event = Event(stage, site, self._holder, span)
         self._life.events += [event] * (event not in self._life.events)
 
     def _points_to_it(self, site: Site, span: Span) -> bool:
-        code = plain((self._program.patched.read(site.path) or "")[slice(*span)])
+        code = written(self._program.patched.read(site.path) or "").code(span)
         code = re.sub(r"^\([\w ]+\*\) ?", "", code)
         if member := re.fullmatch(r"[^&*].*(?:->|\.)(\w+)", code):
             found = member[1] in self._members and self._program.type_of(site.path, span)
@@ -234,22 +214,26 @@ class _Search:
 
     def _read_making(self, site: Site, text: Written, tokens: range) -> None:
         life, sizes = self._life, self._sizes(site)
-        calls = list(calls_in(text, tokens))
-        code = plain(text.text[slice(*text.span(tokens[0], tokens[-1]))])
+        calls = list(text.calls(tokens))
+        code = text.code(text.span(tokens[0], tokens[-1]))
         cleared = {c.arguments[0] for c in calls if c.name == "memset" and c.arguments[1] == "0"}
         is_explained = False
         for call in calls:
             is_sized = bool(sizes.search(", ".join(call.arguments)))
-            if _COPIES.fullmatch(call.name) and is_sized:
+            if COPIES.fullmatch(call.name) and is_sized:
                 life.copies.append(f"{site.name} copies it with {call.name}()")
-            if _ALLOCATES.fullmatch(call.name) and call.name not in self._shared:
+            if ALLOCATES.fullmatch(call.name) and call.name not in self._shared:
                 assigned = _assigned(call)
                 is_direct = assigned is not None and self._points_to_it(site, assigned)
                 if not (is_direct or is_sized):
                     continue
-                name = plain(text.text[slice(*assigned)]) if assigned else ""
+                name = text.code(assigned) if assigned else ""
                 flags = "".join(call.arguments)
-                zeroes = _ZEROES.fullmatch(call.name) or "__GFP_ZERO" in flags or name in cleared
+                zeroes = (
+                    ALLOCATES_ZEROED.fullmatch(call.name)
+                    or "__GFP_ZERO" in flags
+                    or name in cleared
+                )
                 phrase = f"{site.name} allocates it with {call.name}()"
                 (life.zeroed if zeroes else life.maybe_not_zeroed).append(phrase)
                 self._read_allocation(site, call, is_direct, tokens)
@@ -264,15 +248,16 @@ class _Search:
             life.maybe_not_zeroed.append(f"{site.name} uses its size")
         self._read_values(site, text, tokens, code)
 
-    def _read_allocation(self, site: Site, call: Call, is_direct: bool, tokens: range) -> None:
+    def _read_allocation(
+        self, site: Site, call: WrittenCall, is_direct: bool, tokens: range
+    ) -> None:
         if is_direct:
             self._note(Stage.MADE, site, call.span)
             return
-        self._private |= dict(v for k, v in _PRIVATE.items() if re.fullmatch(k, call.name))
         names, text = pointers(site.item, self._type), call.text
         for at in range(call.last, tokens.stop):
             if text.words[at] in names and text.word(at + 1) == "=" and text.word(at - 1) != "->":
-                self._note(Stage.MADE, site, text.span(at + 2, expression_end(text, at + 2)))
+                self._note(Stage.MADE, site, text.span(at + 2, text.expression_end(at + 2)))
                 break
 
     def _read_values(self, site: Site, text: Written, tokens: range, code: str) -> None:
@@ -301,28 +286,21 @@ class _Search:
                 and "static" not in text.words[at - 2 : at]
             ):
                 life.maybe_not_zeroed.append(f"{site.name} has one on its stack")
-                if self._holder.route or text.word(expression_end(text, name) + 1) == ",":
-                    life.unfollowed.append(f"{site.name} has some on its stack")
-                elif text.word(name + 1) == "[":
-                    life.unfollowed.append(f"{site.name} has an array of them on its stack")
-                else:
-                    self._note(Stage.ON_STACK, site, text.spans[name])
+                life.on_stack.append(site.name)
 
     def _read_ending(self, site: Site, text: Written, tokens: range) -> None:
         own = pointers(site.item, self._type)
         # A pointer to its first member has the same address.
         bases = pointers(site.item, self._base) if self._base and own else set()
         parts = "|".join(outer.route[0] for outer in self.outer) or "$^"
-        for call in calls_in(text, tokens):
-            if _FREES.fullmatch(call.name):
+        for call in text.calls(tokens):
+            if FREES.fullmatch(call.name):
                 is_first = call.name.startswith(("kfree", "kvfree"))
                 stage = Stage.FREED_LATER if "_rcu" in call.name else Stage.FREED
                 given = list(zip(call.spans, call.arguments, strict=True))
                 for span, code in given[:1] if is_first else given:
                     if code in bases or self._points_to_it(site, span):
                         self._note(stage, site, span)
-            elif call.name in self._private and own:
-                self._note(Stage.FREED, site, call.spans[0], self._private[call.name])
             elif call.name == "memset" and len(call.spans) == 3:
                 if re.fullmatch(rf"&.*[>.]({parts})", call.arguments[0]):
                     found = self._program.type_of(site.path, call.spans[0])
@@ -334,7 +312,7 @@ class _Search:
                     self._note(Stage.CLEARED, site, call.spans[0])
 
 
-def _assigned(call: Call) -> Span | None:
+def _assigned(call: WrittenCall) -> Span | None:
     """What a call's value is stored in, perhaps after a cast."""
     text, at = call.text, call.at - 1
     if text.word(at) == ")":

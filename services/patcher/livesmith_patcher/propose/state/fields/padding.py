@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from livesmith_kernel.c.types.model import Form, Record, Use
-from livesmith_patcher.propose.state.fields import locks
-from livesmith_patcher.propose.state.fields.edits import Edits
-from livesmith_patcher.propose.state.fields.gained import Field, Gain
+from livesmith_kernel.c.types.model import Form, Record
+from livesmith_patcher.propose.state.fields import hashed_locks
+from livesmith_patcher.propose.state.fields.accessors import Accessors
+from livesmith_patcher.propose.state.fields.added_fields import AddedFields, Field
 from livesmith_patcher.propose.state.fields.lifetimes import Lifetime
-from livesmith_patcher.propose.state.fields.starts import stores
 from livesmith_runtime.text import first_few
 
 _RESERVED = re.compile(r"_*(\w+_)?(ck|rh|kabi)_(kabi_)?reserved?\d+")
@@ -34,21 +33,21 @@ def suits(field: Field) -> bool:
     return bool(is_number or is_lock) and is_spelled_out
 
 
-def slots_for(gain: Gain, life: Lifetime) -> list[Slot]:
+def slots_for(added: AddedFields, life: Lifetime) -> list[Slot]:
     """For as many as fit. Each gets whole bytes, so that old code never writes to the same word."""
-    is_shared = "uapi/" in gain.path or any(
-        re.match(r"__[lb]e\d", member.type.spelled) for member in gain.record.members
+    is_shared = "uapi/" in added.path or any(
+        re.match(r"__[lb]e\d", member.type.spelled) for member in added.record.members
     )
-    if life.doubt_of_zero or is_shared or gain.is_nameless or not gain.type.startswith("struct "):
+    if life.doubt_of_zero or is_shared or not added.type.startswith("struct "):
         return []
-    free = {room: room.start for room in _rooms(gain.record)}
+    free = {room: room.start for room in _rooms(added.record)}
     found = []
-    for field in gain.fields:
+    for field in added.fields:
         member = field.member
         size = min(size for size in _CONTAINERS if size * 8 >= min(member.bits, 64))
         for room, start in free.items():
             offset = start + -start % size
-            if offset + size <= room.stop and member.bits <= 64 and size <= gain.record.align:
+            if offset + size <= room.stop and member.bits <= 64 and size <= added.record.align:
                 found.append(Slot(field, offset, size, room))
                 free[room] = offset + size
                 break
@@ -64,45 +63,46 @@ def _rooms(record: Record) -> Iterator[range]:
             yield range(member.offset // 8, (member.offset + member.bits) // 8)
 
 
-def place(edits: Edits, gain: Gain, slots: list[Slot], life: Lifetime) -> None:
-    work, gain = edits.work, gain.only([slot.field for slot in slots])
-    name = gain.name("padding")
+def place(accessors: Accessors, added: AddedFields, slots: list[Slot], life: Lifetime) -> None:
+    candidate, added = accessors.candidate, added.only([slot.field for slot in slots])
+    name = added.identifier("padding")
     members, end = "", 0
     for slot in slots:
         members += f"\tchar before_{slot.field.name}[{slot.offset - end}];\n" * (slot.offset > end)
         members += f"\t{_declaration(slot)}\n"
         end = slot.offset + slot.size
-    claims = dict.fromkeys(claim for slot in slots for claim in _claims(gain, slot, name))
+    claims = dict.fromkeys(claim for slot in slots for claim in _claims(added, slot, name))
     asserts = "".join(f"static_assert({claim});\n" for claim in claims)
-    edits.header(
+    accessors.header(
         name,
-        f"What the fix adds to {gain.type}, in bytes that the type does not use.",
+        f"What the fix adds to {added.type}, in bytes that the type does not use.",
         f"struct {name} {{\n{members}}};\n\n{asserts}\n"
-        f"static inline struct {name} *{name}(const {gain.type} *obj)\n"
+        f"static inline struct {name} *{name}(const {added.type} *obj)\n"
         "{\n\treturn (void *)obj;\n}\n",
     )
-    for field in gain.fields:
+    for field in added.fields:
         for mention in field.mentions:
-            if not locks.drop_setup(edits, mention, f"{field.name} is unlocked when it is zero."):
-                edits.redirect(mention, name, name)
-    tag = gain.type.split()[-1]
+            if not hashed_locks.drop_setup(
+                accessors, mention, f"{field.name} is unlocked when it is zero."
+            ):
+                accessors.redirect(mention, name, name)
+    tag = added.type.split()[-1]
     marks = dict.fromkeys(f"const char livesmith_taken_{tag}_{s.room.start} = 1;\n" for s in slots)
-    edits.append(
-        edits.home(mention.path for mention in gain.mentions),
+    accessors.append(
+        accessors.home(mention.path for mention in added.mentions),
         f"/* Two fixes that use the same bytes cannot be linked together. */\n{''.join(marks)}",
     )
     where = ", ".join(f"{slot.field.name} at offset {slot.offset}" for slot in slots)
-    work.did(gain.path, None, f"Keep in unused bytes of {gain.type}: {where}.")
-    work.proven.append(
-        f"{gain.type} has room for {where}, as the compiler asserts. Those bytes start as zero: "
+    candidate.note_edit(added.path, None, f"Keep in unused bytes of {added.type}: {where}.")
+    candidate.reasons.append(
+        f"{added.type} has room for {where}, as the compiler asserts. Those bytes start as zero: "
         f"{first_few(sorted({*life.zeroed}), 4)}. No other allocation and no copy was found."
     )
-    for field in gain.fields:
-        is_changed = any(m.access.use in (Use.UPDATE, Use.ADDRESS) for m in field.mentions)
-        if not locks.is_lock(field) and (is_changed or any(stores(field))):
-            work.review.append(
+    for field in added.fields:
+        if not hashed_locks.is_lock(field):
+            candidate.review.append(
                 f"Unloading does not clear {field.name}, and old code does not keep it up to date. "
-                f"If the patch is loaded again, a {gain.type} that has lived through both loads "
+                f"If the patch is loaded again, a {added.type} that has lived through both loads "
                 "starts from its last value, and not from zero."
             )
 
@@ -115,15 +115,15 @@ def _declaration(slot: Slot) -> str:
     return f"{sign} {_CONTAINERS[slot.size]} {member.name}:{member.bits};"
 
 
-def _claims(gain: Gain, slot: Slot, overlay: str) -> Iterator[str]:
+def _claims(added: AddedFields, slot: Slot, overlay: str) -> Iterator[str]:
     """That the target's compiler lays the types out as was planned. A bit-field has no offset."""
-    record, room = gain.record, slot.room
-    yield f"sizeof({gain.type}) == {record.size}"
+    record, room = added.record, slot.room
+    yield f"sizeof({added.type}) == {record.size}"
     for member in record.members:
         start, end = member.offset // 8, (member.offset + member.bits) // 8
         if not member.is_bitfield and start in (room.start, room.stop):
-            yield f"offsetof({gain.type}, {member.name}) == {start}"
+            yield f"offsetof({added.type}, {member.name}) == {start}"
         elif not member.is_bitfield and end == room.start:
-            yield f"offsetofend({gain.type}, {member.name}) == {end}"
+            yield f"offsetofend({added.type}, {member.name}) == {end}"
     if not slot.field.member.is_bitfield:
         yield f"offsetofend(struct {overlay}, {slot.field.name}) == {slot.offset + slot.size}"

@@ -1,1 +1,1 @@
-"""Exports, trace events and headers: what a running kernel offers, and a module cannot alter."""
+"""Exports, linkage and trace events: what a running kernel offers, and a module cannot alter."""

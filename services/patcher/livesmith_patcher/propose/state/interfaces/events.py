@@ -12,13 +12,11 @@ from livesmith_kernel.c.edits import Editor
 from livesmith_kernel.c.items import Kind, outline
 from livesmith_kernel.c.name_search import pasting
 from livesmith_kernel.c.refusal import Refused
+from livesmith_kernel.c.statements import code_of
 from livesmith_kernel.c.tokens import arguments, calls, is_name, spans
 from livesmith_kernel.c.users import NOT_A_USE, Site, names
-from livesmith_patcher.propose.state.data import editing
+from livesmith_patcher.propose.state.candidate import Candidate, sites_spelling
 from livesmith_patcher.propose.state.interfaces.trace_headers import TraceHeader, is_trace_header
-from livesmith_patcher.propose.state.layouts.mentions import sites_spelling
-from livesmith_patcher.propose.state.layouts.originals import put_back
-from livesmith_patcher.propose.state.work import Work
 from livesmith_runtime.text import first_few
 
 MAX_CALLERS = 60
@@ -27,36 +25,36 @@ _SUFFIXES = ("", "_enabled", "_rcuidle")
 _MATTERS = re.compile(r"\+\+|--|([-+*/%&|^]|<<|>>)?=|E[A-Z0-9]{2,}")
 
 
-def silence_events(work: Work) -> None:
-    for header in work.tree.changed:
-        if is_trace_header(header, work.read(header)):
-            _silence_those_of(work, header)
+def silence_events(candidate: Candidate) -> None:
+    for header in candidate.tree.changed:
+        if is_trace_header(header, candidate.read(header)):
+            _silence_those_of(candidate, header)
 
 
-def _silence_those_of(work: Work, header: str) -> None:
-    was, now = TraceHeader(work.target.read(header) or ""), TraceHeader(work.read(header))
+def _silence_those_of(candidate: Candidate, header: str) -> None:
+    was, now = TraceHeader(candidate.target.read(header) or ""), TraceHeader(candidate.read(header))
     old, new = was.events(), now.events()
     added = sorted(new.keys() - old.keys())
     changed = sorted(name for name in new.keys() & old.keys() if new[name] != old[name])
     if old == new:
         return
-    _restore(work, header, was, now)
-    work.did(header, None, "Keeps the target's trace events.")
+    _restore(candidate, header, was, now)
+    candidate.note_edit(header, None, "Keeps the target's trace events.")
     if removed := sorted(old.keys() - new.keys()):
-        work.proven.append(
+        candidate.reasons.append(
             f"The trace events {first_few(removed, 6)} stay, and nothing fires them."
         )
     if added:
-        callers = _silence(work, header, added, is_new=True)
+        callers = _silence(candidate, header, added, is_new=True)
         where = f", with their calls in {first_few(callers, 6)}" if callers else ""
-        work.review.append(
+        candidate.review.append(
             f"A livepatch cannot add a trace event, so these are left out{where}: "
             f"{first_few(added, 6)}. Judge whether a tool on your hosts needs them."
         )
     if changed:
-        if not (callers := _silence(work, header, changed, is_new=False)):
+        if not (callers := _silence(candidate, header, changed, is_new=False)):
             raise Refused(f"The fix changes the trace event {changed[0]}, and no call was found.")
-        work.review.append(
+        candidate.review.append(
             f"A livepatch cannot change a trace event, so the fix's change to "
             f"{first_few(changed, 6)} is not in the module. Instead, the calls in "
             f"{first_few(callers, 6)} are left out, and the old event's code does not run from "
@@ -65,50 +63,54 @@ def _silence_those_of(work: Work, header: str) -> None:
         )
 
 
-def _restore(work: Work, header: str, was: TraceHeader, now: TraceHeader) -> None:
-    before, editor = work.target.read(header), Editor(work.read(header))
+def _restore(candidate: Candidate, header: str, was: TraceHeader, now: TraceHeader) -> None:
+    before, editor = candidate.target.read(header), Editor(candidate.read(header))
     gone = []
-    for change in changes(before, work.read(header)):
+    for change in changes(before, candidate.read(header)):
         if change.new and change.new in now.parts:
-            old = editing.original_text(work, header, change.old) if change.old else ""
+            old = candidate.original_text(header, change.old) if change.old else ""
             editor.replace(change.new, old)
         elif change.old and not change.new and change.old in was.parts:
             gone.append(change.old)
-    work.write(header, editor.text)
+    candidate.write(header, editor.text)
     for item in gone:
-        put_back(work, Site(header, item))
-    rest = changes(before, work.read(header))
+        candidate.put_back(header, item)
+    rest = changes(before, candidate.read(header))
     forward = (c.item.tokens == ("struct", *c.item.name.split()[-1:], ";") for c in rest)
     if before is not None and all(forward):
-        work.write(header, before)
+        candidate.write(header, before)
 
 
-def _silence(work: Work, header: str, events: Collection[str], *, is_new: bool) -> list[str]:
+def _silence(
+    candidate: Candidate, header: str, events: Collection[str], *, is_new: bool
+) -> list[str]:
     """Gives the functions that fired one."""
     fired = {f"trace_{event}{suffix}" for event in events for suffix in _SUFFIXES}
     users: dict[Site, None] = {}
     for event in events:
-        if listener := next(sites_spelling(work.tree, f"register_trace_{event}", header), None):
+        if listener := next(
+            sites_spelling(candidate.tree, f"register_trace_{event}", header), None
+        ):
             raise Refused(f"{listener} listens to the trace event {event}, which the fix alters.")
-        if not is_new and (path := pasting(work.target, f"trace_{event}", header)):
+        if not is_new and (path := pasting(candidate.target, f"trace_{event}", header)):
             raise Refused(f"A macro in {path} may fire the trace event {event}.")
         for name in (f"trace_{event}{suffix}" for suffix in _SUFFIXES):
-            users |= dict.fromkeys(sites_spelling(work.tree, name, header))
+            users |= dict.fromkeys(sites_spelling(candidate.tree, name, header))
     callers = [site for site in users if site.item.kind is not Kind.DECLARATION]
     if len(callers) > MAX_CALLERS:
         raise Refused(f"More than {MAX_CALLERS} functions fire a trace event that the fix alters.")
     for site in sorted(callers, key=lambda site: -site.item.first_line):
-        text = _without_calls(editing.text_of(work, site.path, site.item), fired)
+        text = _without_calls(candidate.text_of(site.path, site.item), fired)
         if left := fired & {name for item in outline(text) for name in names(item)}:
             raise Refused(f"{site} uses {min(left)} in a macro, or other than by a call.")
-        editing.replace(work, site.path, site.item, text)
+        candidate.replace(site.path, site.item, text)
         called = sorted(fired & names(site.item))
-        work.did(site.path, site.name, f"Does not call {first_few(called, 6)}.")
-    work.superseded |= fired
-    for path in editing.sources(work) if is_new else ():
-        for item in reversed(editing.items(work, path)):
+        candidate.note_edit(site.path, site.name, f"Does not call {first_few(called, 6)}.")
+    candidate.superseded |= fired
+    for path in candidate.sources if is_new else ():
+        for item in reversed(candidate.items(path)):
             if item.name.startswith("EXPORT_TRACEPOINT_SYMBOL") and names(item) & set(events):
-                editing.replace(work, path, item, "")
+                candidate.replace(path, item, "")
     return [site.name for site in callers]
 
 
@@ -128,7 +130,7 @@ def _without_calls(text: str, fired: Collection[str]) -> str:
         if index not in inside and tokens[index - 1] not in NOT_A_USE
     )
     for at, given, end in reversed(found):
-        kept = [f"(void)({editing.code(one)})" for one in given if _stays(one, elsewhere)]
+        kept = [f"(void)({code_of(one)})" for one in given if _stays(one, elsewhere)]
         is_test = tokens[at].endswith("_enabled") and not any(given)
         new = "false" if is_test else ", ".join(kept) or "(void)0"
         closed = tokens[end : end + 1] == [";"]

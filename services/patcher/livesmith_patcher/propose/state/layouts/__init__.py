@@ -1,1 +1,1 @@
-"""Gives types, constants and exported functions back the form that the running kernel has."""
+"""Gives types back the layout that the running kernel has, or refuses the fix."""

@@ -6,14 +6,14 @@ from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.tokens import calls
 from livesmith_kernel.c.users import Site, words
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_runtime.text import first_few
 
 
-def doubts(work: Work, name: str, takers: Sequence[Site]) -> list[str]:
+def doubts(candidate: Candidate, name: str, takers: Sequence[Site]) -> list[str]:
     """`takers` take the table's address, in its own file."""
     functions = [user for user in takers if user.item.kind is Kind.FUNCTION]
-    if not (folding := [user.name for user in functions if _stays_in_sight(work, user, name)]):
+    if not (folding := [user.name for user in functions if _stays_in_sight(candidate, user, name)]):
         return []
     return [
         f"{first_few(folding, 4)} keeps the address of {name} in a variable, or hands it to code "
@@ -22,8 +22,8 @@ def doubts(work: Work, name: str, takers: Sequence[Site]) -> list[str]:
     ]
 
 
-def _stays_in_sight(work: Work, user: Site, name: str) -> bool:
-    tokens, scope = tuple(words(user.item)), Scope(work.target, user.path)
+def _stays_in_sight(candidate: Candidate, user: Site, name: str) -> bool:
+    tokens, scope = tuple(words(user.item)), Scope(candidate.target, user.path)
     for at in (at for at, token in enumerate(tokens) if token == name):
         start = at - (tokens[at - 1] == "&")
         if tokens[start - 1] == "=" and tokens[start - 3] not in (".", "->"):

@@ -4,10 +4,10 @@ import re
 
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.types.model import Form
-from livesmith_kernel.c.users import Source
-from livesmith_patcher.propose.state.fields.calls import plain
-from livesmith_patcher.propose.state.fields.edits import Edits
-from livesmith_patcher.propose.state.fields.gained import Field, Gain, Mention
+from livesmith_kernel.c.users import Site, Source
+from livesmith_patcher.propose.state import callbacks
+from livesmith_patcher.propose.state.fields.accessors import Accessors
+from livesmith_patcher.propose.state.fields.added_fields import AddedFields, Field, Mention
 from livesmith_patcher.propose.state.fields.sleeping import Context
 
 _FREES = re.compile(r"kv?free_rcu")
@@ -73,54 +73,58 @@ def _role(mention: Mention) -> str | None:
     return "defer" if call and _DEFERS.fullmatch(call.name) else None
 
 
-def carry(edits: Edits, gain: Gain, field: Field) -> None:
-    work, gain = edits.work, gain.only([field])
+def carry(accessors: Accessors, added: AddedFields) -> None:
+    candidate, [field] = accessors.candidate, added.fields
     deferring = _doing(field, "free") + _doing(field, "defer")
-    _demand_sleeping(Source(work.tree), gain, deferring)
-    name = gain.name("rcu")
+    _demand_sleeping(Source(candidate.tree), added, deferring)
+    name = added.identifier("rcu")
     template = _HEADER + _FREE * bool(_doing(field, "free"))
-    edits.header(
+    accessors.header(
         name,
-        f"Stands in for {field.name} of {gain.type}, until the grace period is over.",
-        template.format(name=name, type=gain.in_c, forward=gain.forward),
+        f"Stands in for {field.name} of {added.type}, until the grace period is over.",
+        template.format(name=name, type=added.type, forward=added.forward),
     )
     for mention in field.mentions:
         call, path, role = mention.call, mention.path, _role(mention)
         assert call is not None
-        start, first = call.span[0], call.spans[0]
+        start, first, editor = call.span[0], call.spans[0], accessors.editor(path)
         if role == "take":
-            edits.replace(path, (start, first[0]), f"{name}_take(")
-            edits.replace(path, (first[1], call.span[1]), ")")
+            editor.splice((start, first[0]), f"{name}_take(")
+            editor.splice((first[1], call.span[1]), ")")
+            candidate.declare(
+                f"container_of($1, {', '.join(call.arguments[1:])})", f"{name}_take($1)"
+            )
         elif role == "free":
-            edits.replace(path, (start, first[0]), f"{name}_call(")
-            edits.replace(path, call.spans[1], f"{name}_free")
+            editor.splice((start, first[0]), f"{name}_call(")
+            editor.splice(call.spans[1], f"{name}_free")
+            candidate.declare(f"{call.name}($1, {field.name})", f"{name}_call($1, {name}_free)")
         else:
-            pointer = plain(mention.access.pointer(mention.text.text))
-            edits.replace(path, (start, first[1]), f"{name}_call({pointer}")
-        work.superseded.add(call.name)
-        edits.include(path, start, name)
-    for path in sorted({edits.home([mention.path]) for mention in deferring}):
-        edits.step(path, "post_unpatch", "rcu_barrier();", "rcu_barrier")
-        edits.hold(path)
+            editor.splice((start, first[1]), f"{name}_call({mention.pointer}")
+            candidate.declare(f"{call.name}(&$1->{field.name}, $2)", f"{name}_call($1, $2)")
+        accessors.include(path, start, name)
+    for path in sorted({accessors.home([mention.path]) for mention in deferring}):
+        accessors.step(path, "post_unpatch", "rcu_barrier();", callbacks.BARRIER)
+        accessors.hold(path)
     functions = ", ".join(sorted({mention.function for mention in deferring}))
-    work.did(gain.path, None, f"Allocate {field.name} of {gain.type} only when it is needed.")
-    work.proven.append(
+    candidate.note_edit(
+        added.path, None, f"Allocate {field.name} of {added.type} only when it is needed."
+    )
+    candidate.reasons.append(
         f"{field.name} holds nothing until {functions} defers with it, so objects that predate "
         "the patch need none. Unloading waits for the callbacks with rcu_barrier()."
     )
-    work.review.append(
-        f"{functions} now allocates 24 bytes for each {gain.type} that it gives up, and waits "
+    candidate.review.append(
+        f"{functions} now allocates 24 bytes for each {added.type} that it gives up, and waits "
         "if memory is short. Its source and its callers' show that it may sleep, going by the "
         "names of what they call. Check that it does not run in atomic context or in reclaim."
     )
 
 
-def _demand_sleeping(source: Source, gain: Gain, deferring: list[Mention]) -> None:
+def _demand_sleeping(source: Source, added: AddedFields, deferring: list[Mention]) -> None:
     for mention in deferring:
-        context = Context.of(source, mention)
-        if not (context and context.may_sleep(mention.text.index(mention.access.span[0]))):
+        if not Context(source, Site(mention.path, mention.item)).may_sleep(mention.last):
             raise Refused(
-                f"{mention.quote} needs memory for the new {mention.access.member} of {gain.type}, "
-                "and nothing shows that it may sleep. An allocation could fail there, and the "
-                "object would never be freed."
+                f"{mention.quote} needs memory for the new {mention.access.member} of "
+                f"{added.type}, and nothing shows that it may sleep. An allocation could fail "
+                "there, and the object would never be freed."
             )

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.tokens import is_name
-from livesmith_kernel.c.types.model import Record
+from livesmith_kernel.c.types.program import Program
 from livesmith_kernel.c.users import Site, Source, exported_by, static_locals, words
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_patcher.propose.state.layouts.mentions import files_spelling, sites_spelling
-from livesmith_patcher.propose.state.work import Work
+from livesmith_patcher.propose.state.candidate import Candidate, files_spelling, sites_spelling
 from livesmith_runtime.text import first_few
 
 # Members through which another task or an interrupt finds an object on somebody's stack.
@@ -21,12 +20,19 @@ _SHARES = re.compile(
 _ENDIAN = re.compile(r"__(le|be)\d+")
 
 
-def stack_users(work: Work, old: Site, new: Site) -> list[Site]:
+def set_apart_if_unshared(candidate: Candidate, old: Site, new: Site) -> None:
+    if re.fullmatch(r"(struct|union) \w+", new.name):
+        makers = _stack_users(candidate, old, new)
+        if makers or _is_a_format(candidate, new):
+            _set_apart(candidate, new, makers)
+
+
+def _stack_users(candidate: Candidate, old: Site, new: Site) -> list[Site]:
     """The functions that make its objects, if all of those are automatic variables."""
     if _SHARES.search(" ".join(old.item.tokens + new.item.tokens)):
         return []
     makers = []
-    for tree, own in ((work.tree, new), (PatchedTree(work.target, {}), old)):
+    for tree, own in ((candidate.tree, new), (PatchedTree(candidate.target, {}), old)):
         for site in _users(tree, own):
             if _keeps_one(tree, site, own.name) or not _borrows_only(site, own.name):
                 return []
@@ -35,38 +41,47 @@ def stack_users(work: Work, old: Site, new: Site) -> list[Site]:
     return makers
 
 
-def is_a_format(work: Work, site: Site, record: Record) -> bool:
+def _is_a_format(candidate: Candidate, site: Site) -> bool:
     """Whether it describes bytes of a device, a disk or a peer, and nothing embeds it."""
+    is_marked = any(token == "__packed" or _ENDIAN.match(token) for token in site.item.tokens)
+    record = Program(candidate.tree).records(site.path).get(site.name) if is_marked else None
+    if record is None:
+        return False
     ordered = sum(bool(_ENDIAN.match(member.type.spelled)) for member in record.members)
     return (
         ("__packed" in site.item.tokens or 2 * ordered >= len(record.members))
         and not any(member.type.kind == "pointer" for member in record.members)
         and not _SHARES.search(" ".join(site.item.tokens))
-        and not any(_keeps_one(work.tree, user, site.name) for user in _users(work.tree, site))
+        and not any(
+            _keeps_one(candidate.tree, user, site.name) for user in _users(candidate.tree, site)
+        )
     )
 
 
-def set_apart(work: Work, site: Site, makers: Sequence[Site]) -> None:
+def _set_apart(candidate: Candidate, site: Site, makers: Sequence[Site]) -> None:
     """With no makers, it is a format."""
     keyword, tag = site.name.split()
-    for path in list(files_spelling(work.tree, tag, site.path)):
-        text = re.sub(rf"\b({keyword}\s+)({tag})\b", rf"\1{COPY_PREFIX}\2", work.read(path))
-        if text != work.read(path):
-            work.write(path, text)
-    work.did(site.path, site.name, f"Takes the fix's layout, as {keyword} {COPY_PREFIX}{tag}.")
+    for path in list(files_spelling(candidate.tree, tag, site.path)):
+        text = re.sub(rf"\b({keyword}\s+)({tag})\b", rf"\1{COPY_PREFIX}\2", candidate.read(path))
+        if text != candidate.read(path):
+            candidate.write(path, text)
+    candidate.note_edit(
+        site.path, site.name, f"Takes the fix's layout, as {keyword} {COPY_PREFIX}{tag}."
+    )
+    candidate.declare(site.name, f"{keyword} {COPY_PREFIX}{tag}")
     if not makers:
-        work.review.append(
+        candidate.review.append(
             f"{site.name} is taken to describe bytes from outside the kernel, so it has the fix's "
             "layout. Judge whether a buffer that old code filled in by it can still be waiting "
             "when new code reads it, or the reverse."
         )
         return
     named = first_few(list(dict.fromkeys(maker.name for maker in makers)), 6)
-    work.proven.append(
+    candidate.reasons.append(
         f"Each {site.name} is on the stack of {named}. A task is switched only outside replaced "
         "functions, so it sees one layout for as long as the object lives."
     )
-    work.review.append(
+    candidate.review.append(
         f"{site.name} has the fix's layout. Judge whether {named} hands its address to another "
         "task or an interrupt, which may run the other version during a transition."
     )
