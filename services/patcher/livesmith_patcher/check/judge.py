@@ -23,6 +23,7 @@ from livesmith_patcher.check.definition import Definition
 from livesmith_patcher.check.differences import Differences
 from livesmith_patcher.check.expected import ExpectedFile, entries_of, unfixed_twin
 from livesmith_patcher.check.hazards import hazards
+from livesmith_patcher.check.mappings import Mappings, is_mapping
 from livesmith_patcher.check.spelling import Spelling
 from livesmith_patcher.check.verdict import Verdict
 from livesmith_patcher.check.workarounds.copies import judge_workaround
@@ -47,7 +48,7 @@ def judge(fix: PatchedTree, patch: PatchedTree, declared: Correspondence | None 
             return judge_workaround(fix, patch, declared)
         except Refused as refusal:
             return Verdict(faults=(str(refusal),))
-    found = _Findings(fix, patch, declared)
+    found = _Findings(fix, patch, declared, Mappings(declared.substitutions))
     for old, new in declared.moved_files.items():
         found.differences.append(f"The fix is for {old}, and the patch puts it in {new}.")
     rejected: dict[str, list[Hunk]] = {}
@@ -70,6 +71,7 @@ class _Findings:
     fix: PatchedTree
     patch: PatchedTree
     declared: Correspondence
+    mappings: Mappings
     faults: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     substitutions: list[Substitution] = field(default_factory=list)
@@ -94,7 +96,7 @@ class _Findings:
                 file.add(hunk)
             definitions = list(files.definitions(file, entries_of(original), entries_of(patched)))
             self.differences += file.doubts
-            self._compare(definitions, scope)
+            self._compare(self.mappings.undo(definitions), scope)
 
     def _with_the_targets_options(
         self, fixed: str, hunks: Sequence[Hunk], original: str
@@ -116,7 +118,8 @@ class _Findings:
         return fixed, hunks
 
     def _compare(self, definitions: Sequence[Definition], scope: Scope) -> None:
-        spelling, is_pure = Spelling(scope, self.declared.substitutions), purity_in(scope)
+        declared = [rule for rule in self.declared.substitutions if not is_mapping(rule)]
+        spelling, is_pure = Spelling(scope, declared), purity_in(scope)
         shared = [rule for other in definitions for rule in other.renames if not rule.function]
         for definition in definitions:
             nodes = (*definition.expected, *definition.actual)
@@ -146,8 +149,11 @@ class _Findings:
         return is_local or ((is_called or name.isupper()) and scope.knows(name))
 
     def verdict(self) -> Verdict:
-        novelties = [node for found in self.compared for node in found.novelties]
+        # A generated header has only accessors, and no statement of the fix moves there.
+        written = (found for found in self.compared if COPY_PREFIX not in found.definition.path)
+        novelties = [node for found in written for node in found.novelties]
         generated = []
+        self.differences += self.mappings.differences()
         for found in self.compared:
             definition = found.definition
             if not definition.expected and COPY_PREFIX in definition.name:
