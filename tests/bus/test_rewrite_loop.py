@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from livesmith_advisor.service import AdvisorService
+from livesmith_cases.runs import Run, create_run
+from livesmith_cases.worker import Worker
 from livesmith_contracts.advice import RewritePlan
 from livesmith_contracts.case import next_step
 from livesmith_contracts.events import BuildFailed
@@ -15,8 +17,6 @@ from livesmith_kernel.patch import unified_diff
 from livesmith_patcher.service import PatcherService
 from livesmith_resolver.service import ResolverService
 from livesmith_runtime.log import Draft
-from livesmith_runtime.runs import Run, create_run
-from livesmith_runtime.worker import Worker
 from tests.support.facts import WHERE
 from tests.support.runs import TESTER, finished, running
 
@@ -63,22 +63,17 @@ async def plans(bus, case):
     return [await bus.blobs.get_model(entry.planned.plan, RewritePlan) for entry in rounds]
 
 
-async def test_each_round_rewrites_one_unit_and_says_what_it_keeps(bus, until_a_build):
-    case = await until_a_build(*drifted(2))
-    kinds = [attempt.prepared.type for attempt in case.attempts]
-    assert kinds == ["ApplyFailed", "ApplyFailed", "AttemptPrepared"]
-    made = await plans(bus, case)
-    assert [(p.attempt_index, p.target_change_id) for p in made] == [(2, "CU-001"), (3, "CU-002")]
-    assert "the exit `return -EINVAL;` in part1" in made[1].semantic_must_keep
-    assert (await bus.blobs.get(case.attempts[-1].prepared.patch)).count(b"+\tif (n < 0)") == 2
+@pytest.mark.parametrize(("count", "at_fault"), [(1, "CU-001"), (5, None)])
+async def test_a_round_takes_the_whole_fix_and_says_what_it_keeps(
+    bus, until_a_build, count, at_fault
+):
+    case = await until_a_build(*drifted(count))
+    assert [a.prepared.type for a in case.attempts] == ["ApplyFailed", "AttemptPrepared"]
+    (plan,) = await plans(bus, case)
+    assert (plan.attempt_index, plan.target_change_id) == (2, at_fault)
+    assert f"the exit `return -EINVAL;` in part{count - 1}" in plan.semantic_must_keep
+    assert (await bus.blobs.get(case.patch)).count(b"+\tif (n < 0)") == count
     assert case.doubts == ()
-
-
-async def test_more_units_than_attempts_are_rewritten_at_once_as_a_candidate(bus, until_a_build):
-    case = await until_a_build(*drifted(5))
-    assert [plan.target_change_id for plan in await plans(bus, case)] == [None]
-    assert case.attempts[-1].prepared.type == "AttemptPrepared"
-    assert case.doubts == ("Several change units are rewritten in one attempt.",)
 
 
 PART = "Subject: [PATCH 2/3] part: check\n\n"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livesmith.cve_list import MAX_INVALID, parse_list
+from livesmith_resolver.inputs.cve_list import MAX_INVALID, parse_list
 from livesmith_runtime.errors import InputError
 
 A, B, C = IDS = ["CVE-2026-53249", "CVE-2026-46101", "CVE-2024-1086"]
@@ -177,3 +177,7 @@ def test_any_bytes_are_read_or_refused(saved):
     with contextlib.suppress(InputError):
         names = [entry.name for entry in read(saved).entries]
         assert len(set(names)) == len(names)
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding():
+    assert [entry.name for entry in read(f"\u200b{A}\n").entries] == [A]

@@ -17,11 +17,11 @@ from livesmith_kernel.binary.linked import Linked
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_kernel.prepare import packages
 from livesmith_kernel.prepare.progress import Silent
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.analysis import analyze
-from livesmith_patcher.fit import fit
 from livesmith_patcher.relevance import relevance
+from livesmith_patcher.target_status import fit
 from livesmith_patcher.verdict import judge
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.files import locked
@@ -48,7 +48,7 @@ def test_inlining_is_read_as_pyelftools_reads_it(debian):
                     outer = outer.get_parent()
                 if {"DW_AT_low_pc", "DW_AT_ranges"} & set(outer.attributes):
                     expected[name(entry)] |= {name(outer)} - {name(entry)}
-    found = DebugInfo(Linked(module)).holders(source)
+    found = DebugInfo(Linked.mapped(module)).holders(source)
     assert len(expected) > 100 and {key: set(value) for key, value in found.items()} == expected
 
 

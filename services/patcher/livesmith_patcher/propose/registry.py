@@ -9,12 +9,13 @@ from livesmith_patcher.propose.backport.calls.fields import follow_field
 from livesmith_patcher.propose.backport.calls.helpers import rename_helper
 from livesmith_patcher.propose.backport.calls.includes import add_include
 from livesmith_patcher.propose.backport.placing.strategy import follow_file, place_hunks
+from livesmith_patcher.propose.backport.prerequisites import copy_prerequisite
 from livesmith_patcher.propose.context import Proposal, RewriteContext
 from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
 from livesmith_patcher.propose.kpatch.keys import plain_key
 from livesmith_patcher.propose.kpatch.static_locals import keep_static_local
-from livesmith_patcher.propose.model import model_candidate, model_edit
+from livesmith_patcher.propose.model import model_patch
 from livesmith_patcher.propose.state.strategy import restructure
 
 STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
@@ -23,6 +24,7 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.ADAPT_API: adapt_api,
     Strategy.RENAME_HELPER: rename_helper,
     Strategy.ADD_INCLUDE: add_include,
+    Strategy.COPY_PREREQUISITE: copy_prerequisite,
     Strategy.ADAPT_CONDITIONAL: adapt_conditional,
     Strategy.FOLLOW_FIELD: follow_field,
     Strategy.HOIST: relocate.hoist,
@@ -33,6 +35,5 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.COPY_TABLE: relocate.copy_table,
     Strategy.COPY_LIB_FUNCTION: relocate.copy_lib_function,
     Strategy.RESTRUCTURE: restructure,
-    Strategy.MODEL_EDIT: model_edit,
-    Strategy.MODEL_CANDIDATE: model_candidate,
+    Strategy.MODEL_PATCH: model_patch,
 }

@@ -12,8 +12,8 @@ from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.c.name_search import spelling
 from livesmith_kernel.c.users import Site, Source, words
 from livesmith_kernel.patched_tree import PatchedTree
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import Target
+from livesmith_kernel.target_facts import survey_of
 
 
 @dataclass

@@ -16,8 +16,8 @@ from livesmith_kernel.c.scope import Scope
 from livesmith_kernel.c.statements import code_of
 from livesmith_kernel.c.tokens import calls, is_name
 from livesmith_kernel.c.users import names, parents
-from livesmith_kernel.survey import survey_of
 from livesmith_kernel.target import VMLINUX
+from livesmith_kernel.target_facts import survey_of
 from livesmith_patcher.propose.state import callbacks
 from livesmith_patcher.propose.state.candidate import Candidate, function_in
 from livesmith_patcher.propose.state.data import variables
