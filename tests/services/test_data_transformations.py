@@ -236,6 +236,22 @@ def test_what_init_code_sets_up_is_set_up_and_undone_by_callbacks(target, path):
     assert in_order(text.partition("post_unpatch_all(")[2], "_register_", "_setup_", "_hold_")
 
 
+def test_init_code_that_gains_a_way_back_from_failure_is_no_fault(target):
+    new = "static struct hook hook;\n\n"
+    ending = """\
+	if (register_hook(&hook))
+		return -EIO;
+	if (register_kind(&kind))
+		goto undo;
+	return 0;
+undo:
+	unregister_hook(&hook);
+	return -EIO;
+"""
+    text, _ = transformed(target, on_top(new), ("\treturn register_kind(&kind);\n", ending))
+    assert "livesmith_post_unpatch_register_hook_" in text
+
+
 def test_a_module_whose_exit_function_is_unfixed_is_kept_loaded(target):
     edit = ("\tunregister_kind(&kind);\n", "\tunregister_kind(&kind);\n\trcu_barrier();\n")
     text, doubts = transformed(target, edit)

@@ -16,5 +16,5 @@ class Correspondence:
     copied: tuple[tuple[str, str], ...] | None = None
     # Set by the workaround that keeps static local variables which the fix drops.
     keeps_static_locals: bool = False
-    # Functions and macros whose calls the fix adds, and whose work the patch does in another way.
+    # Functions and macros that the fix calls or changes, whose work the patch does in another way.
     superseded: frozenset[str] = frozenset()

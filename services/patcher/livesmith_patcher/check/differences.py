@@ -24,7 +24,7 @@ class Differences:
     comparison: Comparison
     # Whether the target has a name, so that a backport had no reason to do without it.
     is_available: Callable[[str], bool]
-    # Calls whose work the proposer says that it does in another way.
+    # Calls and functions whose work the proposer says that it does in another way.
     superseded: frozenset[str]
 
     @cached_property
@@ -112,7 +112,7 @@ class Differences:
         if all(primitives.only_logs(n.tokens[0]) for n in tree.walk() if n.form is Form.SIMPLE):
             return False
         names = _names(node)
-        if names & self.superseded or any(names & _names(other) for other in novelties):
+        if {*names, definition.name} & self.superseded or any(names & _names(other) for other in novelties):
             return False
         if definition.is_merged and not all(map(self.is_available, names)):
             return False

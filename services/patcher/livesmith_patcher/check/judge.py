@@ -156,15 +156,15 @@ class _Findings:
         self.differences += self.mappings.differences()
         for found in self.compared:
             definition = found.definition
-            if not definition.expected and COPY_PREFIX in definition.name:
-                generated.append(definition.name)
+            if not definition.expected and COPY_PREFIX in f"{definition.path} {definition.name}":
+                generated.append(definition.path if COPY_PREFIX in definition.path else definition.name)
                 continue
             self.faults += found.faults(novelties)
             self.differences += _few(definition, _of_one(found))
         if generated:
             self.differences.append(
                 f"The patch adds code of its own, which the checker does not judge: "
-                f"{first_few(generated, 8)}."
+                f"{first_few(list(dict.fromkeys(generated)), 8)}."
             )
         return Verdict(
             faults=tuple(dict.fromkeys(self.faults)),

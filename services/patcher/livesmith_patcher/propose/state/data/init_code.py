@@ -215,6 +215,7 @@ class _File:
             candidate, path, "pre_patch", _statements(name, steps, step), undo=undo, name=label
         )
         candidate.note_edit(path, name, f"`{_short(step)}` runs when the module is loaded.")
+        candidate.superseded.add(name)
         if undo:
             callbacks.hold(candidate, path)
             candidate.review.append(
