@@ -111,6 +111,12 @@ QUEUES = re.compile(
     r"(schedule|queue|mod)_(delayed_|rcu_)?work(_on|_node)?|(mod|add)_timer(_on)?|timer_reduce"
     r"|hrtimer_start\w*"
 )
+# The first returns false if the work or timer was pending, and the others true.
+QUEUES_ONCE = re.compile(r"(schedule|queue)_(delayed_|rcu_)?work(_on|_node)?")
+QUEUES_ANEW = re.compile(r"mod_delayed_work(_on)?|mod_timer|timer_reduce")
+CANCELS = re.compile(
+    r"cancel_(delayed_)?work(_sync)?|(del_timer|timer_delete|timer_shutdown)(_sync)?"
+)
 CANCELS_AND_WAITS = re.compile(
     r"cancel_(delayed_)?work_sync|(del_timer|timer_delete|timer_shutdown)_sync|hrtimer_cancel"
 )

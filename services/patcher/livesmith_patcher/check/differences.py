@@ -112,7 +112,8 @@ class Differences:
         if all(primitives.only_logs(n.tokens[0]) for n in tree.walk() if n.form is Form.SIMPLE):
             return False
         names = _names(node)
-        if {*names, definition.name} & self.superseded or any(names & _names(other) for other in novelties):
+        is_superseded = {*names, definition.name} & self.superseded
+        if is_superseded or any(names & _names(other) for other in novelties):
             return False
         if definition.is_merged and not all(map(self.is_available, names)):
             return False

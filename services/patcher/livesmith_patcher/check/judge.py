@@ -156,8 +156,9 @@ class _Findings:
         self.differences += self.mappings.differences()
         for found in self.compared:
             definition = found.definition
-            if not definition.expected and COPY_PREFIX in f"{definition.path} {definition.name}":
-                generated.append(definition.path if COPY_PREFIX in definition.path else definition.name)
+            label = definition.path if COPY_PREFIX in definition.path else definition.name
+            if not definition.expected and COPY_PREFIX in label:
+                generated.append(label)
                 continue
             self.faults += found.faults(novelties)
             self.differences += _few(definition, _of_one(found))

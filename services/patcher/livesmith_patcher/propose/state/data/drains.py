@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.c.items import Item, Kind
-from livesmith_kernel.c.primitives import RCU_BARRIERS
+from livesmith_kernel.c.primitives import CANCELS, QUEUES_ANEW, QUEUES_ONCE, RCU_BARRIERS
 from livesmith_kernel.c.tokens import calls, is_name, spans
 from livesmith_kernel.c.users import names
 from livesmith_patcher.propose.state import callbacks
@@ -20,14 +20,11 @@ from livesmith_patcher.propose.state.data.switching import WRITER
 
 _PATIENCE_SECONDS = 30
 _SETS_UP = re.compile(r"INIT_(DELAYED_|DEFERRABLE_|RCU_)?WORK|timer_setup")
-_QUEUES = r"(schedule|queue)_(delayed_|rcu_)?work(_on|_node)?"
-_MOVES = r"mod_delayed_work(_on)?|mod_timer|timer_reduce"
-_CANCELS = r"cancel_(delayed_)?work(_sync)?|(del_timer|timer_delete|timer_shutdown)(_sync)?"
 # How each call keeps the count of what is pending. All but add_timer say whether it was before.
 _COUNTING = (
-    (_QUEUES, "({{ atomic_inc(&{count}); {call} || (atomic_dec(&{count}), false); }})"),
-    (_MOVES, "({{ atomic_inc(&{count}); {call} && (atomic_dec(&{count}), true); }})"),
-    (_CANCELS, "({{ {call} && (atomic_dec(&{count}), true); }})"),
+    (QUEUES_ONCE.pattern, "({{ atomic_inc(&{count}); {call} || (atomic_dec(&{count}), false); }})"),
+    (QUEUES_ANEW.pattern, "({{ atomic_inc(&{count}); {call} && (atomic_dec(&{count}), true); }})"),
+    (CANCELS.pattern, "({{ {call} && (atomic_dec(&{count}), true); }})"),
     (r"add_timer(_on)?", "({{ atomic_inc(&{count}); {call}; }})"),
 )
 _EMPTYING = "while (!list_empty(&{0}))\n\tlist_del_init({0}.next);"
