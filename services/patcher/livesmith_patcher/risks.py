@@ -129,12 +129,12 @@ def _is_plain_constant(variable: Item, siblings: Sequence[Item]) -> bool:
     return qualifiers[-1:] == ["const"] and not functions.intersection(variable.tokens)
 
 
-def is_locking(callee: str) -> bool:
+def _is_locking(callee: str) -> bool:
     found = primitives.operation(callee)
     return found is not None and found.resource is Resource.LOCK
 
 
-def affects_lifetime(callee: str) -> bool:
+def _affects_lifetime(callee: str) -> bool:
     """It counts a reference, frees, or waits for an object's users. An allocation is no risk."""
     if found := primitives.operation(callee):
         return found.resource is not Resource.LOCK and found != (Resource.MEMORY, True)
@@ -157,9 +157,9 @@ def semantic_role(
     adds_check = _CHECK.search(new) and re.search(r"\b(return|goto)\b", new)
     elsewhere = "\n".join(removed) if adds_check else both
     called = re.findall(r"(\w+) ?\(", elsewhere)
-    if any(map(is_locking, called)):
+    if any(map(_is_locking, called)):
         return SemanticRole.LOCKING_ORDER
-    if any(map(affects_lifetime, called)):
+    if any(map(_affects_lifetime, called)):
         return SemanticRole.REFCOUNT_LIFETIME
     if _CHECK.search(new):
         permission = _PERMISSION.search(new)
