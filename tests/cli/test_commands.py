@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from livesmith_kernel.patch import unified_diff
 from tests.support.processes import outcomes, snapshot, wait_until
 from tests.support.toy import TOY, edit, make_toy_target
 
@@ -31,9 +32,8 @@ def test_every_case_gets_a_report_and_replay_gives_the_same_bytes(cli, toy):
     cli.write(f"fixes/{TWO}/series", "# order\r\nb.patch -p1\r\na.patch\r\n")
     cli.write(f"fixes/{TWO}/b.patch", edit(toy, "net/part.c", "1", "2"))
     cli.write(f"fixes/{TWO}/a.patch", edit(toy, "arch/x86/entry.S", "nop", "pause"))
-    cli.write(
-        f"fixes/{THREE}.diff", edit(toy, "net/part.c", "1", "2").replace("-\treturn 1", "-\tx")
-    )
+    later = "void later(int n)\n{{\n\tstep(n, {});\n}}\n".format
+    cli.write(f"fixes/{THREE}.diff", unified_diff("net/part.c", later(1), later(2)))
     cli.write(f"fixes/{FOUR}.patch", "<html>Are you a robot?</html>")
     record = {"cveMetadata": {"cveId": FIVE, "state": "PUBLISHED"}, "containers": {"cna": {}}}
     cli.write(f"records/cve/rejected/2026/{FIVE}.json", json.dumps(record))

@@ -26,7 +26,7 @@ from livesmith_runtime.log import Draft
 from tests.support import facts
 from tests.support.cves import CVE, DIFF, announcement
 from tests.support.knowledge import KEY, DashScopeStandIn, Library, small_kernel
-from tests.support.model import error
+from tests.support.model import error, stubborn_fix
 from tests.support.runs import TESTER, submitted
 from tests.support.toy import TOY, edit, pin
 from tests.support.web import BOT_WALL, Reply, serving
@@ -273,19 +273,6 @@ async def test_past_cases_are_read_from_where_the_log_was_left(bus, library):
     assert not other_log.continues and len(other_log.chunks) == 10
 
 
-# No rule can place it, so the model is asked.
-DRIFTED = """\
---- a/net/core.c
-+++ b/net/core.c
-@@ -1,4 +1,5 @@ int gadget_read(void)
- \tfirst();
- \tsecond();
-+\tcheck(len);
- \tcopy(g, len);
- \tthird();
-"""
-
-
 def test_the_commands_from_no_index_to_a_benchmark(cli, tmp_path, model):
     target = small_kernel(tmp_path / "cache")
     assert "livesmith index" in cli("search", "frame_rcv", status=2).stderr
@@ -310,10 +297,10 @@ def test_the_commands_from_no_index_to_a_benchmark(cli, tmp_path, model):
 
     model.script = lambda job, document: error(400, "refused")
     cli.write("cves.txt", CVE)
-    cli.write(f"drifted/{CVE}.patch", DRIFTED)
+    cli.write(f"drifted/{CVE}.patch", stubborn_fix())
     cli("run", "--cves", "cves.txt", "--fixes", "drifted", "--kernel-version", TOY, status=1)
-    job, document = model.asked[1]
-    assert job == "plan" and "struct gadget" in [item["symbol"] for item in document["evidence"]]
+    job, told = model.asked[1]
+    assert job == "patch" and CVE in told[0]
     assert cli.json("index", "--no-dense")["built"] == ["cases"]
 
     headers = {"frame_rcv": ["include/linux/frame.h:FRAME_MAX", "include/linux/frame.h:NONE"]}

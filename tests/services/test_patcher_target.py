@@ -205,7 +205,7 @@ def test_a_similar_block_does_not_stand_for_the_fix(toy, hints, in_a_series, che
         assert found.verdict == ("patchable" if in_a_series else "already_fixed")
     else:
         assert found.reason_code == "partially_fixed"
-        assert "similar code at net/part.c:27" in found.summary
+        assert "similar code in send of net/part.c" in found.summary
 
 
 def test_a_version_alone_skips_nothing(toy):

@@ -1,4 +1,4 @@
-"""The ways around kpatch's limits, and the guard's own check of them, on text alone."""
+"""The ways around kpatch's limits, and the checker's own check of them, on text alone."""
 
 from dataclasses import replace
 

@@ -42,8 +42,11 @@ COMMANDS = {
         "Judge whether a backport or a rewrite makes the same change to a target as the fix.",
     ),
     "explain": ("explain", "Say why a kpatch-build failed."),
-    "approve": ("review", "Make a candidate that you have read a success."),
-    "reject": ("review", "Turn a candidate down."),
+    "approve": (
+        "review",
+        'Make a candidate that you have read a success, or confirm a claim of "not affected".',
+    ),
+    "reject": ("review", "Turn a candidate or a claim down."),
     "revoke": ("revoke", "Withdraw a success, its patch in every run, and all that rests on it."),
     "reinstate": (
         "reinstate",

@@ -1,6 +1,6 @@
 """Who uses a name in what a target compiles, and whether a livepatch can replace that user.
 
-These are facts about texts. The workarounds plan with them, and the guard asks anew about the
+These are facts about texts. The workarounds plan with them, and the checker asks anew about the
 result.
 """
 
