@@ -13,6 +13,8 @@ from tests.support.toy import TOY, edit, make_toy_target
 
 RUN = ("run", "--cves", "cves.txt", "--kernel-version", TOY)
 ONE, TWO, THREE, FOUR, FIVE, SIX = (f"CVE-2026-000{n}" for n in range(1, 7))
+LATER = "void later(int n)\n{{\n\tstep(n, {});\n}}\n".format
+UNPLACEABLE = unified_diff("net/part.c", LATER(1), LATER(2))
 REPORT_FIELDS = {
     *("cve_id", "kernel_version", "status", "sources", "selected_commit", "patch_ir"),
     *("change_units", "attempts", "final_patch", "artifact", "failure_category"),
@@ -32,8 +34,7 @@ def test_every_case_gets_a_report_and_replay_gives_the_same_bytes(cli, toy):
     cli.write(f"fixes/{TWO}/series", "# order\r\nb.patch -p1\r\na.patch\r\n")
     cli.write(f"fixes/{TWO}/b.patch", edit(toy, "net/part.c", "1", "2"))
     cli.write(f"fixes/{TWO}/a.patch", edit(toy, "arch/x86/entry.S", "nop", "pause"))
-    later = "void later(int n)\n{{\n\tstep(n, {});\n}}\n".format
-    cli.write(f"fixes/{THREE}.diff", unified_diff("net/part.c", later(1), later(2)))
+    cli.write(f"fixes/{THREE}.diff", UNPLACEABLE)
     cli.write(f"fixes/{FOUR}.patch", "<html>Are you a robot?</html>")
     record = {"cveMetadata": {"cveId": FIVE, "state": "PUBLISHED"}, "containers": {"cna": {}}}
     cli.write(f"records/cve/rejected/2026/{FIVE}.json", json.dumps(record))
@@ -78,9 +79,7 @@ def test_every_case_gets_a_report_and_replay_gives_the_same_bytes(cli, toy):
 @pytest.mark.slow
 def test_a_retry_opens_a_generation_and_keeps_the_earlier_one(cli, toy):
     cli.write("cves.txt", f"{ONE}\n")
-    cli.write(
-        f"fixes/{ONE}.patch", edit(toy, "net/part.c", "1", "2").replace("-\treturn 1", "-\tx")
-    )
+    cli.write(f"fixes/{ONE}.patch", UNPLACEABLE)
     run_id = cli.json(*RUN, "--fixes", "fixes", "--workdir", "out", status=1)["run_id"]
     notes = cli.write(f"out/latest/{ONE}/notes.txt", "mine")
     cli.write(f"fixes/{ONE}.patch", not_compiled(toy))
