@@ -301,3 +301,14 @@ def test_nesting_past_the_limit_is_not_proven(toy):
         PatchedTree(toy, {PATH: deep}), PatchedTree(toy, {PATH: deep.replace("err = ", "")})
     )
     assert found.differences == ("store() is nested too deeply for the checker.",)
+
+
+def test_a_block_is_not_proven_beside_any_error_path_that_ends_like_its_context(toy):
+    step = "\terr = {}(b);\n\tif (err) {{\n\t\tcomplain(b);\n\t\treturn err;\n\t}}\n\n".format
+    function = "int probe(struct box *b)\n{{\n\tint err;\n\n{}\treturn 0;\n}}\n".format
+    rest = "".join(f"\tset_up(b, {n});\n" for n in range(30))
+    (toy.tree / PATH).write_text(function(step("irq") + rest))
+    upstream = step("irq") + rest + step("power")
+    fix = unified_diff(PATH, function(upstream), function(upstream + step("announce")))
+    early = PatchedTree(toy, {PATH: function(step("irq") + step("announce") + rest)})
+    assert judge(PatchedTree.of(parse(fix), toy), early).answer == "unproven"

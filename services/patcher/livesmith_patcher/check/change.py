@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple, Self
 
 from livesmith_kernel.c.effects import values
@@ -43,7 +44,10 @@ class Change:
         """In the order of both sides. Where statements are replaced, the old ones come first."""
         steps: list[Step] = []
         i = j = 0
-        kept = common(self.old, self.new)
+        # An added block may end as the context above it does, and a diff could pair the wrong two.
+        pairs = zip(self.old, self.new, strict=False)
+        kept = dict(takewhile(lambda pair: pair[0].key == pair[1].key, pairs))
+        kept |= common(self.old[len(kept) :], self.new[len(kept) :])
         for a, b in (*kept.items(), (None, None)):
             end_i = self.old.index(a) if a else len(self.old)
             end_j = self.new.index(b) if b else len(self.new)

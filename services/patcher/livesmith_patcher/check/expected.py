@@ -213,6 +213,8 @@ def _place_doubts(
     is_pinned = any(keys.count(pin.key) == 1 and weight(pin) > _TELLING for pin in pins)
     if any(other.score > least or isclose(other.score, least) for other in rivals):
         yield f"The hunk with {moving[0]} fits two places in the target about as well."
+    elif len(best.places) < len(change.old) and max(map(weight, best.places)) < _TELLING:
+        yield f"Only lines that any function has show where {moving[0]} belongs."
     elif best.score < _LEAST_CONTEXT * whole and not is_pinned:
         yield f"The target has under half of the code that the fix expects around {moving[0]}."
 
