@@ -312,3 +312,10 @@ def test_a_block_is_not_proven_beside_any_error_path_that_ends_like_its_context(
     fix = unified_diff(PATH, function(upstream), function(upstream + step("announce")))
     early = PatchedTree(toy, {PATH: function(step("irq") + step("announce") + rest)})
     assert judge(PatchedTree.of(parse(fix), toy), early).answer == "unproven"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("trace(b);", "trace(b, len);"), ("static int other", "int other")]
+)
+def test_keeping_a_signature_that_the_fix_changes_is_not_wrong(toy, old, new):
+    assert both(toy, TARGET, FIXED.replace(old, new), FIXED) == "unproven"

@@ -124,7 +124,7 @@ def the_failure(dossier: Dossier, patch: FailedPatch) -> Iterator[str]:
         # That of the step `apply` only says again which hunks fit.
         "From its log": dossier.log_excerpt() if failure.stage != "apply" else [],
         "What the audit or the VM found": [dossier.plain(line) for line in patch.findings],
-        "Why the rules have no rewrite": [dossier.plain(line) for line in patch.refusals],
+        "Why the rules have no rewrite": [*map(dossier.plain, dict.fromkeys(patch.refusals))],
     }
     for title, lines in parts.items():
         if lines:

@@ -11,7 +11,7 @@ from livesmith_kernel.c import conditions, effects, primitives
 from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.statements import Form
 from livesmith_kernel.c.syntax_tree import Node
-from livesmith_kernel.c.tokens import KEYWORD, is_name
+from livesmith_kernel.c.tokens import KEYWORD, calls, is_name
 from livesmith_patcher.check.comparison import Comparison, Tree
 from livesmith_patcher.check.definition import Definition
 
@@ -100,7 +100,11 @@ class Differences:
         for first, second in found.reordered:
             if first.node.key in self._of_the_fix and _guards(first, second):
                 yield f"In {definition}, the check {first.node} comes after the use {second.node}."
-        unmade = [ours for ours, theirs in found.changed if theirs.node not in self.novelties]
+        unmade = [
+            ours
+            for ours, theirs in found.changed
+            if theirs.node not in self.novelties and not _is_signature(ours.node, theirs.node)
+        ]
         for tree in (*found.lacking, *unmade):
             if self._is_lost(tree, novelties):
                 yield f"The patch loses {tree.node}, which the fix has in {definition}."
@@ -127,6 +131,13 @@ class Differences:
 
 def _names(node: Node) -> set[str]:
     return {token for token in node.tokens if is_name(token) and not KEYWORD.fullmatch(token)}
+
+
+def _is_signature(ours: Node, theirs: Node) -> bool:
+    """A backport may leave a function's head as it is, and so the length of each call to it."""
+    a, b = ([(name, len(given)) for name, given in calls(n.tokens)] for n in (ours, theirs))
+    is_same_call = [name for name, _ in a] == [name for name, _ in b]
+    return ours.parent is None or (is_same_call and a != b)
 
 
 def _is_inverted(ours: Tree, theirs: Tree) -> bool:
