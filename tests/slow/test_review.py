@@ -20,8 +20,8 @@ from tests.support.stories import CVE, Story
 from tests.support.toy import make_toy_target
 
 MISMATCH = (
-    b"net/widget.c: In function 'widget_take':\nnet/widget.c:14:21: error: passing argument 1 of "
-    b"'queue_ready' from incompatible pointer type [-Werror=incompatible-pointer-types]\n"
+    b"net/widget.c: In function 'widget_take':\nnet/widget.c:14:21: error: 'struct widget' has no "
+    b"member named 'w_length'\n"
 )
 
 
@@ -46,7 +46,7 @@ async def test_an_approved_guess_still_needs_a_review_in_another_module(bus, set
         await (await until_a_build(story)).unbuilt(log=MISMATCH)
         await (await until_a_build(story)).verified()
         ((rule,),) = (made.substitutions for made in story.case.rewrites)
-        assert b"queue_ready(&w->w_queue)" in await bus.blobs.get(story.case.patch)
+        assert b"!w->w_len)" in await bus.blobs.get(story.case.patch)
         return story.case.outcome.status, rule.basis
 
     target = widgets.make_widgets(settings.cache)
@@ -55,7 +55,7 @@ async def test_an_approved_guess_still_needs_a_review_in_another_module(bus, set
     handlers = (ResolverService(settings), PatcherService(settings), AdvisorService(settings))
     workers = (Worker(bus, handler, settings, SHARED_POOL).serve() for handler in handlers)
     async with running(*workers), asyncio.timeout(120):
-        first, check = await submit(target, "!queue_ready(w)"), "len && !queue_ready(w)"
+        first, check = await submit(target, "!w->w_length"), "len && !w->w_length"
         assert await ended(first) == ("manual_required", "guess")
         pinned_earlier = await submit(target, check)
         await first.reviewed("approved")

@@ -39,6 +39,8 @@ _MESSAGES = (
     (Problem.NO_HEADER, r"^'([\w./-]+)' file not found"),
     (Problem.NO_LABEL, r"undeclared label '(\w+)'"),
     (Problem.ARGUMENT_COUNT, r"too (?:many|few) arguments"),
+    # Under clang, FORTIFY_SOURCE overloads the string functions.
+    (Problem.ARGUMENT_COUNT, r"no matching function for call to '(\w+)'"),
     (Problem.ARGUMENT_TYPE, rf"passing {_TYPE} to parameter of (?:incompatible )?type {_TYPE}"),
     (Problem.OTHER, ""),
 )
@@ -132,11 +134,15 @@ def _errors(
     for path, offset, row, groups in answer["diagnostics"]:
         text, problem = written(tree.read(path) or ""), _MESSAGES[row][0]
         offset = len(to_text(to_bytes(text.text)[:offset]))
-        if problem in (Problem.ARGUMENT_COUNT, Problem.ARGUMENT_TYPE):
+        is_named = problem is Problem.ARGUMENT_COUNT and bool(groups)
+        if problem in (Problem.ARGUMENT_COUNT, Problem.ARGUMENT_TYPE) and not is_named:
             at = text.index(offset)
             around = [k for k, end in text.partner.items() if k < at <= end and text.word(k) == "("]
             offset = text.spans[max(around) - 1][0] if around else offset
-        if problem in (Problem.ARGUMENT_COUNT, Problem.ARGUMENT_TYPE, Problem.OTHER):
+        if (
+            problem in (Problem.ARGUMENT_COUNT, Problem.ARGUMENT_TYPE, Problem.OTHER)
+            and not is_named
+        ):
             groups = [text.word(text.index(offset)), *groups]
         owner = item.name if (item := text.item(offset)) else ""
         found.append(Diagnostic(problem, path, offset, owner, groups[0], tuple(groups[1:])))
