@@ -143,7 +143,8 @@ async def test_the_reporter_queues_lost_work_and_ends_with_every_report(bus, set
     assert len(list(tmp_path.glob(f"{run.id}/*/report.json"))) == 120
 
 
-async def test_the_benchmark_measures_a_served_log(settings, real_cache):
+async def test_the_benchmark_measures_a_served_log(settings, real_cache, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # away from any runs/latest of the demo
     settings = settings.model_copy(update={"cache": real_cache})
     async with open_session(settings) as session:
         story = await a_success(session.bus)

@@ -194,6 +194,7 @@ async def test_a_loss_under_a_reporter_stops_it_and_those_that_cannot_see_it(
     bus, nats_url, settings, toy, monkeypatch, tmp_path
 ):
     """The stream is made anew with all but its last message, as restoring a backup does."""
+    monkeypatch.chdir(tmp_path)  # away from any runs/latest of the demo
 
     def of(home):
         return Settings(home=tmp_path / home, nats_url=nats_url)
