@@ -1,6 +1,7 @@
 """Tables, init code and pointers, on a toy driver."""
 
 import random
+import re
 
 import pytest
 
@@ -15,6 +16,7 @@ from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data import (
     drains,
     init_code,
+    kept_strings,
     new_globals,
     pinning,
     tables,
@@ -105,6 +107,7 @@ def one_round(tree, blocks=()):
         init_code.replay_init_code,
         new_globals.settle_globals,
         drains.drain_pointers,
+        kept_strings.copy_kept_strings,
         pinning.pin_what_is_left,
         callbacks.dispatch,
     ):
@@ -286,16 +289,41 @@ def test_a_slot_that_shares_a_duty_with_a_replaced_function_is_refused(
         assert "live->peek = dial_peek;" in transformed(target, *edits)[0]
 
 
-def kept(symbol):
+def kept(symbol, summary="", *evidence):
     return AuditFinding(
         check=AuditCheck.POINTERS,
         severity="block",
         code=ReasonCode.POINTER_INTO_MODULE,
-        summary="",
-        evidence=(),
+        summary=summary,
+        evidence=evidence,
         file=MODULE,
         symbol=symbol,
     )
+
+
+@pytest.mark.parametrize(
+    ("statement", "copied"),
+    [
+        ('d->state = "shut";', "d->state = COPY;"),
+        ('d->states[1] = d->n ? "shut" : "open";', 'd->states[1] = d->n ? COPY : "open";'),
+        ('request_irq(f(d), "shut", d); pr_info("shut");', '(f(d), COPY, d); pr_info("shut");'),
+        ('char own[] = "shut"; d->state = "shut";', 'char own[] = "shut"; d->state = COPY;'),
+        ('d->state = "shut" SUFFIX;', None),
+        ('static char *own = "shut"; d->state = own;', None),
+    ],
+)
+def test_a_string_that_is_kept_is_copied_where_a_variable_can_stand(target, statement, copied):
+    block = kept(
+        "dial_shut",
+        'The string "shut" is inside the module and is stored in struct dial.state',
+        f"{MODULE}:20, in dial_shut: it is passed to request_irq",
+    )
+    text, doubts = transformed(target, ("stop(d);", statement), blocks=[block])
+    assert ("_pin_" in text) == (copied is None)
+    if copied:
+        text = re.sub(r"livesmith_string_\w+", "COPY", text)
+        assert copied in text and 'COPY = kstrdup("shut", GFP_KERNEL);' in text
+        assert "leaks about 5 bytes" in doubts and "unpatch" not in text
 
 
 def test_a_pointer_that_the_audit_still_finds_pins_the_module(target):

@@ -7,7 +7,14 @@ from livesmith_kernel.c.refusal import Refused
 from livesmith_patcher.propose.context import NotApplicable, Proposal, RewriteContext
 from livesmith_patcher.propose.state import callbacks, transitions
 from livesmith_patcher.propose.state.candidate import Candidate
-from livesmith_patcher.propose.state.data import drains, init_code, new_globals, pinning, tables
+from livesmith_patcher.propose.state.data import (
+    drains,
+    init_code,
+    kept_strings,
+    new_globals,
+    pinning,
+    tables,
+)
 from livesmith_patcher.propose.state.fields.placement import move_fields
 from livesmith_patcher.propose.state.interfaces import events, exports, linkage
 from livesmith_patcher.propose.state.layouts import old_layout
@@ -29,6 +36,7 @@ TRANSFORMATIONS: tuple[Callable[[Candidate], None], ...] = (
     new_globals.settle_globals,
     # Pointers into the module, and then the callbacks that all of the above have asked for.
     drains.drain_pointers,
+    kept_strings.copy_kept_strings,
     pinning.pin_what_is_left,
     callbacks.dispatch,
 )
