@@ -11,17 +11,12 @@ from livesmith_kernel.c.items import outline
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_patcher.check.judge import judge
-from livesmith_patcher.propose.state import callbacks
 from livesmith_patcher.propose.state.candidate import Candidate
 from livesmith_patcher.propose.state.data import (
-    drains,
-    init_code,
-    kept_strings,
-    new_globals,
-    pinning,
     tables,
 )
 from livesmith_patcher.propose.state.data.initializers import definition, differences
+from livesmith_patcher.propose.state.strategy import TRANSFORMATIONS
 from tests.support.miniature import declared
 from tests.support.toy import make_toy_target
 
@@ -102,15 +97,7 @@ def target(tmp_path_factory):
 
 def one_round(tree, blocks=()):
     work = Candidate(tree, blocks)
-    for transform in (
-        tables.switch_tables,
-        init_code.replay_init_code,
-        new_globals.settle_globals,
-        drains.drain_pointers,
-        kept_strings.copy_kept_strings,
-        pinning.pin_what_is_left,
-        callbacks.dispatch,
-    ):
+    for transform in TRANSFORMATIONS[TRANSFORMATIONS.index(tables.switch_tables) :]:
         transform(work)
     return work
 

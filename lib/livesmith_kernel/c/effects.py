@@ -16,7 +16,7 @@ from livesmith_kernel.c.syntax_tree import Node, variables_of
 from livesmith_kernel.c.tokens import KEYWORD, Tokens, calls, is_name, tokens_of
 
 MEMBER_OF = (".", "->")
-_WRITES = re.compile(r"([-+*/%&|^]|<<|>>)?=|\+\+|--")
+WRITES = re.compile(r"([-+*/%&|^]|<<|>>)?=|\+\+|--")
 _NO_VALUE_AFTER = ("struct", "union", "enum", "goto")
 _MAX_CALL_DEPTH = 4
 # Whether a function or macro changes nothing.
@@ -96,7 +96,7 @@ def _add(found: Effects, tokens: Tokens, variables: Collection[str]) -> None:
         before, after = padded[at], padded[at + 2]
         if after == "(" and (before in MEMBER_OF or token == "]" or token in variables):
             found.calls_out = True
-        elif _WRITES.fullmatch(token):
+        elif WRITES.fullmatch(token):
             name = _written(tokens, at)
             is_member = tokens[max(at - 2, 0)] in MEMBER_OF and _ends_operand(before)
             (found.writes if name in variables and not is_member else found.stores).add(name)
@@ -145,7 +145,7 @@ def purity_in(scope: Scope) -> Purity:
 
     def _only_reads(body: Tokens, depth: int) -> bool:
         indirect = any(b == "(" and a in MEMBER_OF for a, b in zip(body, body[2:], strict=False))
-        if indirect or {"asm", "goto", "##"} & {*body} or any(map(_WRITES.fullmatch, body)):
+        if indirect or {"asm", "goto", "##"} & {*body} or any(map(WRITES.fullmatch, body)):
             return False
         return all(is_pure(name, depth + 1) for name, _ in calls(body))
 
@@ -155,7 +155,7 @@ def purity_in(scope: Scope) -> Purity:
 def has_effect(tokens: Tokens) -> bool:
     """Whether an expression may change something, so that it matters how often it is evaluated."""
     called = (name for name, _ in calls(tokens) if not KEYWORD.fullmatch(name))
-    return any(map(_WRITES.fullmatch, tokens)) or not all(map(primitives.only_asks, called))
+    return any(map(WRITES.fullmatch, tokens)) or not all(map(primitives.only_asks, called))
 
 
 def held_by(node: Node) -> Iterator[tuple[Held, bool]]:
@@ -206,7 +206,7 @@ def assigned(tokens: Tokens) -> set[str]:
     """The variables and members that these tokens write to, or hand out by address."""
     places = []
     for at, token in enumerate(tokens):
-        if _WRITES.fullmatch(token) and _written(tokens, at) != "*":
+        if WRITES.fullmatch(token) and _written(tokens, at) != "*":
             places.append(at - 1 if at and _ends_operand(tokens[at - 1]) else at + 1)
         elif token == "&" and tokens[at - 1] in ("(", ",") and tokens[at + 2 : at + 3] != ("->",):
             places += [at + 1] * (at + 1 < len(tokens))

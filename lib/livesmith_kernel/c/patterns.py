@@ -4,17 +4,16 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 
 from livesmith_contracts.advice import Substitution
+from livesmith_kernel.c.effects import MEMBER_OF
 from livesmith_kernel.c.statements import spelled
 from livesmith_kernel.c.tokens import KEYWORD, Tokens, is_name, spans, tokens_of
-
-_MEMBER_OF = (".", "->")
 
 
 def occurrences(rule: Substitution, tokens: Sequence[str]) -> Iterator[tuple[int, int, Tokens]]:
     """Where the upstream form starts and ends, and the target's form for it. None overlap."""
     pattern, start = tokens_of(rule.upstream), 0
     while pattern and start < len(tokens):
-        is_member = start > 0 and tokens[start - 1] in _MEMBER_OF
+        is_member = start > 0 and tokens[start - 1] in MEMBER_OF
         bound: dict[str, Tokens] = {}
         end = _match(pattern, tokens, start, bound) if is_member == (rule.kind == "field") else None
         if end is None:

@@ -14,7 +14,7 @@ from livesmith_kernel.c.changes import C_SUFFIXES, changes
 from livesmith_kernel.c.conditionals import Options, evaluate
 from livesmith_kernel.c.correspondence import Correspondence
 from livesmith_kernel.c.edits import Editor
-from livesmith_kernel.c.effects import effects_of, own_variables, purity_in
+from livesmith_kernel.c.effects import WRITES, effects_of, own_variables, purity_in
 from livesmith_kernel.c.enumerators import enumerators
 from livesmith_kernel.c.items import Item, Kind, outline
 from livesmith_kernel.c.scope import Scope, parameters
@@ -27,7 +27,6 @@ from livesmith_patcher.check.judge import judge
 from livesmith_patcher.check.verdict import Verdict
 
 _LINKAGE = {"static", "extern", "inline", "noinline", "noinline_for_stack"}
-_ASSIGNS = re.compile(r"([-+*/%&|^]|<<|>>)?=|\+\+|--")
 
 
 def judge_with_prerequisites(
@@ -168,7 +167,7 @@ class _File:
         if {"static", "asm"} & {*body}:
             return "has a static variable or assembly"
         if item.kind is Kind.MACRO:
-            return "writes to a variable or to memory" * any(map(_ASSIGNS.fullmatch, body)) or None
+            return "writes to a variable or to memory" * any(map(WRITES.fullmatch, body)) or None
         nodes = nodes_of(entry.text, is_code=True)
         inside = [node for node in nodes if node.parent]
         effects = effects_of(inside, own_variables(nodes, entry.name), self._only_reads)
@@ -191,9 +190,7 @@ def _is_getter(item: Item) -> bool:
     taken = parameters(item) if item.kind is Kind.FUNCTION else None
     body = item.tokens[len(item.head) :]
     is_one_return = body[1:2] == ("return",) and body.count(";") == 1
-    acts = any(map(_ASSIGNS.fullmatch, body)) or any(
-        primitives.operation(n) for n, _ in calls(body)
-    )
+    acts = any(map(WRITES.fullmatch, body)) or any(primitives.operation(n) for n, _ in calls(body))
     return (
         bool(taken)
         and is_one_return
