@@ -11,6 +11,7 @@ from livesmith_contracts.base import Blob, CaseName, Model, RunId, Sha256
 from livesmith_contracts.codes import StepName
 from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import Environment, Finding, Module, ToolResult, Verification
+from livesmith_contracts.hosts import HostChanged
 from livesmith_contracts.inputs import (
     Bundle,
     CaseInputs,
@@ -19,6 +20,7 @@ from livesmith_contracts.inputs import (
     RunSettings,
     TargetPin,
 )
+from livesmith_contracts.rings import RingFact
 
 # Raise this with any change that an older worker would misread, and upcast in `decode`.
 # Version 4 adds reason codes, verdicts that hold across runs, and what ran in the VM. Its fields
@@ -347,6 +349,8 @@ Fact = (
     | LossAccepted
     | BundleRequested
     | KeyClaimed
+    | RingFact
+    | HostChanged
 )
 
 

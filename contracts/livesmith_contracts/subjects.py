@@ -1,9 +1,10 @@
 """Names on the bus."""
 
+import re
 from collections.abc import Iterable
 from enum import StrEnum, auto
 
-from livesmith_contracts.base import Model
+from livesmith_contracts.base import RUN_ID_PATTERN, Model
 from livesmith_contracts.case import SERVICE_OF, Case, next_step
 from livesmith_contracts.codes import Priority, Service
 from livesmith_contracts.events import CaseRef, Step
@@ -20,6 +21,9 @@ _RULINGS = "livesmith.log.rulings."
 ALL_LINES = f"{_LINES}>"
 ALL_RULINGS = f"{_RULINGS}>"
 LOSSES = "livesmith.log.losses"
+RINGS = "livesmith.log.rings"
+_HOSTS = "livesmith.log.host."
+ALL_HOSTS = f"{_HOSTS}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
@@ -58,8 +62,12 @@ def rulings_subject(target: str) -> str:
     return f"{_RULINGS}{target[:16]}"
 
 
+def host_subject(host_id: str) -> str:
+    return f"{_HOSTS}{host_id}"
+
+
 def is_of_a_run(subject: str) -> bool:
-    return not subject.startswith((_LINES, _KEYS, _RULINGS, LOSSES))
+    return re.match(RUN_ID_PATTERN, run_of(subject)) is not None
 
 
 def case_subject(ref: CaseRef) -> str:

@@ -12,7 +12,7 @@ from livesmith import foreground_run, services
 from livesmith.commands.run import start
 from livesmith.session import open_session
 from livesmith.submit import Submission
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_cases.worker import Worker
 from livesmith_contracts.codes import Priority
 from livesmith_contracts.subjects import SHARED_POOL

@@ -8,7 +8,7 @@ import pytest
 from livesmith.session import Session
 from livesmith_builder import service
 from livesmith_builder.build import BuildResult
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_contracts.audit import Audit, AuditFinding
 from livesmith_contracts.evidence import Environment
 from livesmith_runtime.errors import Fault, InputError

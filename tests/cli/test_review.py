@@ -6,7 +6,7 @@ import json
 import pytest
 
 from livesmith.session import Session
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_cases.runs import Run
 from livesmith_runtime.errors import Fault, InputError
 from tests.support.processes import snapshot

@@ -9,8 +9,8 @@ import pytest
 from livesmith.session import Session
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.memory.recall import Memory
-from livesmith_builder.bundles import bundling
 from livesmith_cases import revocation
+from livesmith_cases.bundles import bundling
 from livesmith_cases.runs import Run
 from livesmith_contracts.events import CaseRevoked
 from livesmith_contracts.inputs import CaseInputs, InputFile

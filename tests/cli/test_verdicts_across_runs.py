@@ -6,7 +6,7 @@ import pytest
 
 from livesmith.session import Session
 from livesmith_advisor.knowledge.cases import read_cases
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_cases.worker import Worker
 from livesmith_contracts.advice import Precedent
 from livesmith_contracts.subjects import SHARED_POOL

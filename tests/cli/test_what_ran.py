@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from livesmith import run_views
 from livesmith.session import Session
 from livesmith_benchmarks.evaluation.exercised import subsystem
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_cases.rulings import Rulings
 from livesmith_contracts.analysis import PatchedFile, PatchIR
 from livesmith_contracts.exercise import Exercised, LineEvidence, WorkloadRun

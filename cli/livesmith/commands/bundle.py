@@ -11,7 +11,7 @@ from livesmith.commands.run import conclude
 from livesmith.foreground_run import require_host, run_to_end
 from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
 from livesmith_builder import signing
-from livesmith_builder.bundles import bundling
+from livesmith_cases.bundles import bundling
 from livesmith_cases.runs import Run
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Priority, Status

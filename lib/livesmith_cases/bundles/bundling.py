@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from livesmith_builder.bundles.line import Line, Request
+from livesmith_cases.bundles.line import Line, Request
 from livesmith_cases.rulings import Rulings
 from livesmith_cases.runs import Run, create_run, new_run_id, run_ids
 from livesmith_contracts.audit import Audit

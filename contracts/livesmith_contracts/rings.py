@@ -1,0 +1,78 @@
+"""Rings of hosts, and the facts that say which bundle each ring is given."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from livesmith_contracts.base import CaseName, LineName, Model, RunId
+from livesmith_contracts.inputs import TargetPin
+
+RING_PATTERN = r"^[a-z][a-z0-9-]{0,31}$"
+RingName = Annotated[str, StringConstraints(pattern=RING_PATTERN)]
+MAX_RINGS = 16
+
+
+class RingRule(Model):
+    """A ring, and what the ring before it must show before a bundle enters it by itself."""
+
+    name: RingName
+    # If false, only `livesmith promote` brings a bundle into this ring.
+    automatic: bool = True
+    healthy_hosts: int = Field(default=1, ge=1)
+    soak_minutes: int = Field(default=24 * 60, ge=0)
+
+
+DEFAULT_RINGS = (RingRule(name="canary"), RingRule(name="production"))
+
+
+class RingsDefined(Model):
+    """The rings, in the order in which a bundle passes through them."""
+
+    type: Literal["RingsDefined"] = "RingsDefined"
+    rings: tuple[RingRule, ...] = Field(min_length=1, max_length=MAX_RINGS)
+
+
+class BundleReleased(Model):
+    """From now on, a ring's hosts that have this kernel are to run this bundle."""
+
+    type: Literal["BundleReleased"] = "BundleReleased"
+    ring: RingName
+    target: TargetPin
+    line: LineName
+    number: int
+    bundle_run: RunId
+    cves: tuple[CaseName, ...]
+    reason: str
+    promoted_from: RingName | None = None
+
+    @property
+    def bundle(self) -> str:
+        return f"bundle-{self.line}-{self.number}"
+
+
+class RingPaused(Model):
+    """No bundle enters or leaves the ring until it is resumed, except to withdraw a fix."""
+
+    type: Literal["RingPaused"] = "RingPaused"
+    ring: RingName
+    reason: str = Field(pattern=r"\S")
+    # The ids of the hosts whose crash or stall stopped it. Empty where a person paused it.
+    hosts: tuple[str, ...] = ()
+
+
+class RingResumed(Model):
+    type: Literal["RingResumed"] = "RingResumed"
+    ring: RingName
+    reason: str = Field(pattern=r"\S")
+
+
+class FixWithdrawn(Model):
+    """A fix is to leave the hosts that run this kernel, and its patch enters no later bundle."""
+
+    type: Literal["FixWithdrawn"] = "FixWithdrawn"
+    target: TargetPin
+    cve_id: CaseName
+    reason: str = Field(pattern=r"\S")
+
+
+RingFact = RingsDefined | BundleReleased | RingPaused | RingResumed | FixWithdrawn
