@@ -25,6 +25,7 @@ CveId = Annotated[
     AfterValidator(str.upper),
 ]
 IdempotencyKey = Annotated[str, StringConstraints(pattern=r"^[!-~]{1,128}$")]
+Reason = Annotated[str, StringConstraints(pattern=r"\S", max_length=MAX_REASON)]
 CaseFilter = Literal["success", "skipped", "manual_required", "failed", "in_progress", "candidate"]
 
 
@@ -34,6 +35,8 @@ class Role(StrEnum):
     READ = auto()
     SUBMIT = auto()
     APPROVE = auto()
+    RELEASE = auto()
+    ADMIN = auto()
 
 
 class ArtifactKind(StrEnum):
@@ -144,7 +147,7 @@ class ReviewRequest(Asked):
         pattern=f"^[0-9a-f]{{{MIN_DIGEST},64}}$",
         description="The SHA-256 of the module that you read about, or its first digits.",
     )
-    reason: str = Field(pattern=r"\S", max_length=MAX_REASON)
+    reason: Reason
 
 
 class Task(Model):

@@ -8,7 +8,6 @@ import zipfile
 
 import pytest
 
-from livesmith.main import app
 from livesmith.remote.copy import unpacked
 from livesmith_cases.revocation import revoke
 from livesmith_cases.runs import Run, run_ids
@@ -16,25 +15,12 @@ from livesmith_contracts.events import CaseRevoked
 from livesmith_reporter.folder import RunFolder
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.process import in_thread
-from tests.support.api import TOKENS, address_of
+from tests.support.api import address_of
 from tests.support.facts import SKIPPED
 from tests.support.processes import snapshot
 from tests.support.runs import TESTER, working
 from tests.support.stories import CVE, candidate
 from tests.support.toy import TOY
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("LIVESMITH_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-
-    async def output_of(*arguments, token="", status=0):
-        monkeypatch.setenv("LIVESMITH_TOKEN", TOKENS.get(token, token))
-        assert (await in_thread(app, list(arguments), standalone_mode=False) or 0) == status
-        return capsys.readouterr().out
-
-    return output_of
 
 
 @pytest.mark.slow

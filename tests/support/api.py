@@ -20,7 +20,8 @@ from tests.support.processes import wait_until
 from tests.support.runs import running
 from tests.support.toy import TOY, pin
 
-_MINTED = {role: mint(name, role) for name, role in zip(("rita", "sam", "ada"), Role, strict=True)}
+_NAMES = {"read": "rita", "submit": "sam", "approve": "ada", "release": "ray", "admin": "adam"}
+_MINTED = {Role(role): mint(name, Role(role)) for role, name in _NAMES.items()}
 TOKENS = {role: token for role, (token, _) in _MINTED.items()}
 ENTRIES = ",".join(str(entry) for _, entry in _MINTED.values())
 TASK = {"cves": ["CVE-2026-0001"], "kernel_version": TOY}
@@ -47,7 +48,7 @@ class Served:
 
 @contextlib.asynccontextmanager
 async def served(bus, settings, **limits):
-    """Its client has the highest role. A builder announces the toy target, and takes no work."""
+    """Its client has the role approve. A builder announces the toy target, and takes no work."""
     limits = ApiSettings(api_tokens=ENTRIES, **{f"api_{k}": v for k, v in limits.items()})
     api_context = ApiContext.open(
         bus, settings, limits, lambda name, pins: pin_target(name, settings, pins)

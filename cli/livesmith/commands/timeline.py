@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from livesmith import console
+from livesmith.call import call
 from livesmith.commands import options
-from livesmith.session import execute, open_session
-from livesmith_reporter.ledger.find_timelines import Timeline, tell
+from livesmith_reporter.ledger.find_timelines import get_timeline, request_fields
 from livesmith_reporter.timeline import BuiltModule, CaseStory, Moment
-from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
 
@@ -23,14 +22,10 @@ def timeline(
     ],
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Tell the story of a CVE across runs, or of a module that you found on a host."""
-
-    async def work() -> Timeline:
-        async with open_session(load_settings(nats_url)) as session:
-            return await tell(session.bus, what)
-
-    told = execute(work())
+    told = call(get_timeline, server, nats_url, **request_fields(what))
     if as_json:
         console.print_json(told.model_dump(mode="json"))
     else:

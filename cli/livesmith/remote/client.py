@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from livesmith import console
 from livesmith.remote.settings import Remote
 from livesmith.session import DEFAULT_WORKDIR
+from livesmith_cases.operations import Operation, Request, Result
 from livesmith_contracts.api import Problem, TaskList
 from livesmith_contracts.base import Model
 from livesmith_contracts.codes import ReasonCode
@@ -55,6 +56,13 @@ class Client:
         fields = body.model_dump(mode="json", exclude_defaults=True)
         request = self._http.build_request("POST", path, json=fields)
         return _parsed(kind, self._send(request, repeatable=repeatable))
+
+    def call(self, operation: Operation[Request, Result], asked: Request) -> Result:
+        if operation.method == "POST":
+            return self.post(operation.result, operation.path, asked, repeatable=operation.reads)
+        query = asked.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+        request = self._http.build_request("GET", operation.path, params=query)
+        return _parsed(operation.result, self._send(request, repeatable=True))
 
     def run_id(self, name: str) -> str:
         """By its id, by the path of its folder, or as `latest`."""

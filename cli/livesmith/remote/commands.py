@@ -7,10 +7,9 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
-from pydantic import ValidationError
 
 from livesmith import console, run_views
 from livesmith.remote.client import Client
@@ -22,12 +21,11 @@ from livesmith_cases.input_files import File
 from livesmith_contracts import api
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter import latest_link
-from livesmith_reporter.api.refusals import invalid
+from livesmith_reporter.api.refusals import validated
 from livesmith_reporter.summary import OPEN
 from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_runtime.errors import InputError
 
-A = TypeVar("A", bound=api.Asked)
 _POLL_SECONDS = 1
 _UNSERVED_SECONDS = 8
 
@@ -36,13 +34,6 @@ _UNSERVED_SECONDS = 8
 def _connected(remote: Remote) -> Iterator[Client]:
     with contextlib.closing(Client(remote)) as client:
         yield client
-
-
-def _asked(kind: type[A], **fields: Any) -> A:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
 
 
 def _files(sources: Sources, cves: Iterable[str]) -> dict[str, dict[str, Any]]:
@@ -77,7 +68,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
             console.say(said, "yellow")
     with console.still(f"reading the records and fixes of {len(cves)} CVEs"):
         files = _files(submission.sources, cves)
-    asked = _asked(
+    asked = validated(
         api.TaskRequest,
         cves=cves,
         kernel_version=submission.releases,
@@ -168,7 +159,7 @@ def latest_runs(remote: Remote, most: int) -> list[Summary]:
 def cancel(remote: Remote, run: str, cves: Sequence[str]) -> Summary:
     with _connected(remote) as client:
         path = f"/tasks/{client.run_id(run)}"
-        done = client.post(api.Changed, f"{path}/cancel", _asked(api.CancelRequest, cves=cves))
+        done = client.post(api.Changed, f"{path}/cancel", validated(api.CancelRequest, cves=cves))
         console.say(f"Cases cancelled: {len(done.changed)}.")
         return client.get(Summary, f"{path}/report")
 
@@ -180,7 +171,7 @@ def retry(
         run_id = client.run_id(run)
         rows = client.get(Summary, f"/tasks/{run_id}/report").cases
         names = [cve.upper() for cve in cves] or [r.cve_id for r in rows if r.status != "success"]
-        asked = _asked(api.RetryRequest, cves=cves, files=_files(sources, dict.fromkeys(names)))
+        asked = validated(api.RetryRequest, cves=cves, files=_files(sources, dict.fromkeys(names)))
         client.post(api.Changed, f"/tasks/{run_id}/retry", asked, repeatable=False)
         return _follow(client, run_id, _workdir(run, workdir))
 
@@ -188,7 +179,7 @@ def retry(
 def review(
     remote: Remote, run: str, cve: str, asked: api.ReviewRequest, workdir: Path | None
 ) -> tuple[CaseSummary, Path]:
-    (name,) = _asked(api.CancelRequest, cves=[cve]).cves
+    (name,) = validated(api.CancelRequest, cves=[cve]).cves
     with _connected(remote) as client:
         run_id, into = client.run_id(run), _workdir(run, workdir)
         done = client.post(api.Reviewed, f"/tasks/{run_id}/cases/{name}/review", asked)

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from livesmith_contracts.api import Role
 from livesmith_reporter.api import bodies
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.api.registry import OPERATIONS
 from livesmith_reporter.api.sessions import COOKIE, Sessions, take_base_off
 from livesmith_reporter.api.tokens import Identity, Tokens
 
@@ -28,6 +29,7 @@ _HEADERS = {
 }
 _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
+_OPERATIONS = {(each.method, f"/v1{each.path}"): each for each in OPERATIONS}
 _SAFE = ("GET", "HEAD")
 
 
@@ -119,6 +121,10 @@ class Guard:
         path = request.scope["path"]
         if who is None or _PUBLIC.fullmatch(path):
             return await bodies.read(request, bodies.SIGN_IN)
+        if operation := _OPERATIONS.get((request.method, path)):
+            who.require(operation.role)
+            allowance = self._for_tasks if operation.uploads else bodies.SMALL
+            return await bodies.read(request, allowance)
         if request.method in _SAFE:
             return await bodies.read(request, bodies.SMALL)
         if path == "/mcp" and not who.may(Role.SUBMIT):

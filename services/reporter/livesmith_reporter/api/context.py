@@ -1,11 +1,14 @@
 """All that the routes, the tools and the pages work with."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
 from fastapi import Depends, Request
 
+from livesmith_cases import operations
+from livesmith_cases.operations import Operation, Result
 from livesmith_reporter.api.access_control import Authenticator, caller
 from livesmith_reporter.api.actions import Actions
 from livesmith_reporter.api.intake import Intake, PinTarget
@@ -16,12 +19,27 @@ from livesmith_reporter.api.stream import Streams
 from livesmith_reporter.api.tokens import Identity, Tokens
 from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
+from livesmith_runtime.log import Author
 from livesmith_runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class _TokenSession:
+    """The context of an operation that a token asked for."""
+
+    bus: Bus
+    settings: Settings
+    author: Author
+
+    async def rewrite(self, run_ids: Iterable[str]) -> list[Path]:
+        """The reporter keeps its own folders up to date, and the caller cannot see them."""
+        return []
 
 
 @dataclass(frozen=True)
 class ApiContext:
     bus: Bus
+    settings: Settings
     projection: StatusProjection
     authenticator: Authenticator
     queries: Queries
@@ -46,7 +64,16 @@ class ApiContext:
         authenticator = Authenticator(Tokens(limits, settings.home))
         intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
         streams = Streams(queries, limits.api_max_streams)
-        return cls(bus, projection, authenticator, queries, intake, actions, streams)
+        return cls(bus, settings, projection, authenticator, queries, intake, actions, streams)
+
+    async def perform(
+        self,
+        operation: Operation[operations.Request, Result],
+        asked: operations.Request,
+        who: Identity,
+    ) -> Result:
+        who.require(operation.role)
+        return await operation.perform(_TokenSession(self.bus, self.settings, who.author), asked)
 
 
 def context_of(request: Request) -> ApiContext:

@@ -41,7 +41,7 @@ class OwnerToken:
         self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         async with files.locked(self.home / "tokens.lock"):
             if not (path := tokens.tokens_file(limits, self.home)).exists():
-                token, entry = tokens.mint(NAME, Role.APPROVE)
+                token, entry = tokens.mint(NAME, Role.ADMIN)
                 files.write_atomically(self._file, f"{token}\n".encode(), 0o600)
                 tokens.write_entries(path, [entry])
 

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from livesmith_contracts.api import Problem
+from pydantic import ValidationError
+
+from livesmith_contracts.api import Asked, Problem
 from livesmith_contracts.events import NewerEvent, UnreadableEvent
 from livesmith_runtime.bus import BUS_ERRORS
 from livesmith_runtime.errors import InputError, LivesmithError
@@ -12,6 +14,7 @@ from livesmith_runtime.text import one_line
 
 logger = logging.getLogger(__name__)
 
+A = TypeVar("A", bound=Asked)
 EXPECTED: tuple[type[Exception], ...] = (LivesmithError, NewerEvent, UnreadableEvent, *BUS_ERRORS)
 
 
@@ -27,6 +30,13 @@ def invalid(errors: Sequence[Mapping[str, Any]]) -> Refusal:
     """From pydantic's errors, without the input that they quote."""
     said = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:3])
     return Refusal(422, f"{said}.", hint="/openapi.json has each parameter and its limits.")
+
+
+def validated(kind: type[A], /, **fields: Any) -> A:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
 
 
 def explain(error: Exception) -> tuple[int, Problem]:

@@ -21,7 +21,7 @@ _LAST = 2**53
 Offset = Annotated[int, Query(ge=0, le=_LAST)]
 Limit = Annotated[int, Query(ge=1, le=api.MAX_PAGE)]
 Kernel = Annotated[Release | None, Query(description="Needed where a task is for several.")]
-_REFUSALS = {
+_MEANINGS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
     403: "The role is too low, or the request comes from another site.",
@@ -53,10 +53,14 @@ def _stream_of(media_type: str, of: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {"schema": {"type": of}}}}}
 
 
+KNOWN_PARAMETERS = Depends(_known_parameters)
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    code: {"model": api.Problem, "description": why} for code, why in _MEANINGS.items()
+}
 router = APIRouter(
     prefix="/v1",
-    dependencies=[Depends(_known_parameters)],
-    responses={code: {"model": api.Problem, "description": why} for code, why in _REFUSALS.items()},
+    dependencies=[KNOWN_PARAMETERS],
+    responses=REFUSALS,
     generate_unique_id_function=lambda route: route.name,
 )
 

@@ -3,7 +3,8 @@
 import base64
 import codecs
 import contextlib
-from collections.abc import Iterator
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -14,6 +15,7 @@ from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import Field
 from starlette.requests import Request
 
+from livesmith_cases.operations import Operation
 from livesmith_contracts import api
 from livesmith_contracts.base import CaseName, Release, RunId, digest
 from livesmith_contracts.codes import Priority
@@ -21,7 +23,8 @@ from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_reporter.api import artifacts
 from livesmith_reporter.api.access_control import caller
 from livesmith_reporter.api.context import ApiContext, context_of
-from livesmith_reporter.api.refusals import EXPECTED, explain
+from livesmith_reporter.api.refusals import EXPECTED, explain, validated
+from livesmith_reporter.api.registry import OPERATIONS
 from livesmith_reporter.api.tokens import Identity
 from livesmith_runtime.settings import VERSION
 from livesmith_runtime.text import one_line
@@ -158,6 +161,24 @@ def _as_text(part: bytes, final: bool) -> str | None:
         return None
 
 
+def _tool(operation: Operation[Any, Any]) -> Callable[..., Awaitable[Any]]:
+    """Its parameters are the fields of the operation's request."""
+
+    async def tool(call: Call, **fields: Any) -> Any:
+        with _serving(call) as (api_context, who):
+            return await api_context.perform(operation, validated(operation.request, **fields), who)
+
+    fields = {
+        name: Annotated[f.annotation, f] for name, f in operation.request.model_fields.items()
+    }
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind)
+        for name, kind in {"call": Call, **fields}.items()
+    ]
+    vars(tool)["__signature__"] = inspect.Signature(parameters, return_annotation=operation.result)
+    return tool
+
+
 class _Strict(MCPServer[Any]):
     """The SDK passes over an unknown argument. A mistyped `confidential` must not be."""
 
@@ -181,4 +202,11 @@ def mcp_server() -> MCPServer[Any]:
     server.add_tool(submit_task, annotations=ToolAnnotations(destructive_hint=False))
     for tool in (get_status, get_report, get_artifact):
         server.add_tool(tool, annotations=ToolAnnotations(read_only_hint=True))
+    for operation in (each for each in OPERATIONS if each.reads):
+        server.add_tool(
+            _tool(operation),
+            name=operation.name,
+            description=operation.description,
+            annotations=ToolAnnotations(read_only_hint=True),
+        )
     return server

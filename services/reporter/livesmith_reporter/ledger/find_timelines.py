@@ -1,12 +1,17 @@
 """From what a person has in hand (a CVE, a bundle, or a module from a host) to its stories."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import Field
+
 from livesmith_cases import lookup
+from livesmith_cases.operations import Context, operation
 from livesmith_cases.rulings import Rulings, generations
-from livesmith_contracts.base import Model, digest
+from livesmith_contracts.api import Asked, Role
+from livesmith_contracts.base import Model, Sha256, digest
 from livesmith_contracts.events import CaseRef
 from livesmith_contracts.history import History
 from livesmith_kernel.binary import elf
@@ -29,6 +34,36 @@ class Timeline(Model):
     cases: tuple[CaseStory, ...]
 
 
+class TimelineRequest(Asked):
+    what: str = Field(
+        max_length=4096, description="A CVE id, a bundle's name, or a module's name or SHA-256."
+    )
+    file_sha256: Sha256 | None = Field(
+        None, description="Of a module or package in hand. `what` is then its module name, or ''."
+    )
+
+
+@operation("/timeline", Role.READ, reads=True)
+async def get_timeline(context: Context, asked: TimelineRequest) -> Timeline:
+    """The story of a CVE across runs, or of a bundle or a module, with what speaks against it."""
+    if asked.file_sha256:
+        return await _of_file(context.bus, asked.file_sha256, asked.what)
+    return await tell(context.bus, asked.what)
+
+
+def request_fields(what: str) -> dict[str, str]:
+    """A file is read where the command runs, so a server opens no path that it is sent."""
+    is_name = _CVE.fullmatch(what.upper()) or _BUNDLE.fullmatch(what.lower())
+    if is_name or not os.path.isfile(what):  # noqa: PTH113 (Path raises on a name that is too long)
+        return {"what": what}
+    data = read_limited(Path(what), MAX_FILE_BYTES, "module")
+    try:
+        name = elf.modinfo(data).get("name", "")
+    except elf.ElfError:
+        name = ""
+    return {"what": name if _MODULE.fullmatch(name) else "", "file_sha256": digest(data)}
+
+
 async def tell(bus: Bus, asked: str) -> Timeline:
     word = asked.strip().lower().removeprefix("sha256:")
     name = Path(word).name.removesuffix(".ko").replace("-", "_")
@@ -41,8 +76,6 @@ async def tell(bus: Bus, asked: str) -> Timeline:
         cases = _stories(await lookup.cases_named(bus.log, word), word)
         warnings = [said for case in cases for said in await _against(bus, case, case.modules)]
         return Timeline(asked=word, warnings=tuple(warnings), cases=cases)
-    if Path(asked).is_file():
-        return await _of_file(bus, read_limited(Path(asked), MAX_FILE_BYTES, "module"))
     if _DIGEST.fullmatch(word):
         return await _of_module(bus, word, await lookup.builders_of(bus.log, word))
     if _MODULE.fullmatch(name) and "/" not in word:
@@ -54,17 +87,13 @@ async def tell(bus: Bus, asked: str) -> Timeline:
     )
 
 
-async def _of_file(bus: Bus, data: bytes) -> Timeline:
-    if found := await lookup.builders_of(bus.log, digest(data)):
-        return await _of_module(bus, digest(data), found)
-    try:
-        name = elf.modinfo(data).get("name", "")
-    except elf.ElfError:
-        name = ""
+async def _of_file(bus: Bus, sha256: str, name: str) -> Timeline:
+    if found := await lookup.builders_of(bus.log, sha256):
+        return await _of_module(bus, sha256, found)
     if not _MODULE.fullmatch(name):
         raise InputError(
             "No build in this log made this file, and it has no module name of livesmith's.",
-            hint="Decompress it if it is compressed. Check LIVESMITH_HOME and --nats-url too.",
+            hint="Decompress it if it is compressed. Check --server or LIVESMITH_HOME too.",
         )
     told = await _of_module(bus, name, await lookup.builders_of(bus.log, name))
     differs = (
@@ -107,6 +136,6 @@ def _stories(found: list[History], asked: str) -> tuple[CaseStory, ...]:
     if not found:
         raise InputError(
             f"This log knows nothing of {asked}.",
-            hint="Check LIVESMITH_HOME and --nats-url. `livesmith status` lists the runs.",
+            hint="Check --server or LIVESMITH_HOME. `livesmith status` lists the runs.",
         )
     return tuple(map(story, found))

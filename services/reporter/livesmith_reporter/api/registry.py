@@ -1,0 +1,10 @@
+"""The declared operations that the server offers."""
+
+from typing import Any
+
+from livesmith_cases.operations import Operation
+from livesmith_reporter.ledger import find_timelines
+
+OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    find_timelines.get_timeline,
+)  # fmt: skip
