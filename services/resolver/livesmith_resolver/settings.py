@@ -25,6 +25,8 @@ Url = Annotated[SecretStr, AfterValidator(_web_address)]
 class ResolverSettings(WebSettings):
     stable_git: Path | None = None
     vulns_url: Url = SecretStr(f"{_KERNEL_ORG}/security/vulns.git/plain")
+    vulns_git: SecretStr = SecretStr(f"{_KERNEL_ORG}/security/vulns.git")
+    vulns_branch: str = Field(default="master", pattern=r"^\w[\w./-]*$")
     cve_services_url: Url = SecretStr("https://cveawg.mitre.org/api")
     nvd_url: Url = SecretStr("https://services.nvd.nist.gov/rest/json/cves/2.0")
     nvd_api_key: ApiKey = None
@@ -39,6 +41,14 @@ class ResolverSettings(WebSettings):
     source_rate: int = Field(default=150, ge=1)
     source_sharers: int = Field(default=1, ge=1)
     record_hours: float = Field(default=6, ge=0)
+
+    @field_validator("vulns_git")
+    @classmethod
+    def _is_a_repository(cls, value: SecretStr) -> SecretStr:
+        url = value.get_secret_value()
+        if not (url == OFF or is_web_address(url) or url.startswith(("/", "file:///"))):
+            raise ValueError(f"it should be an http or https URL, an absolute path, or `{OFF}`")
+        return value
 
     @field_validator("patch_urls")
     @classmethod
