@@ -29,8 +29,9 @@ CaseFilter = Literal["success", "skipped", "manual_required", "failed", "in_prog
 
 
 class Role(StrEnum):
-    """Each may do what those before it may."""
+    """`host` can only check in. From `read` on, each may do what those before it may."""
 
+    HOST = auto()
     READ = auto()
     SUBMIT = auto()
     APPROVE = auto()

@@ -53,6 +53,15 @@ async def test_every_operation_wants_a_token_and_every_change_a_role(api, bus):
     assert await bus.log.position() == position
 
 
+async def test_a_hosts_token_can_do_nothing_but_check_in(api, bus):
+    pages = [("GET", "/"), ("POST", "/mcp"), ("GET", "/openapi.json")]
+    for method, path in [*operations(await candidate(bus)), *pages]:
+        if path != "/v1/hosts/check-in":
+            answer = await api.http.request(method, path, headers=bearer("host"))
+            assert answer.status_code == 403, path
+    await api.json("/v1/hosts/check-in", {}, 403, headers=bearer("approve"))
+
+
 async def test_other_sites_are_refused_even_with_a_token(api, bus):
     port = api.url.rpartition(":")[2]
     for headers in (

@@ -20,7 +20,8 @@ from tests.support.processes import wait_until
 from tests.support.runs import running
 from tests.support.toy import TOY, pin
 
-_MINTED = {role: mint(name, role) for name, role in zip(("rita", "sam", "ada"), Role, strict=True)}
+_NAMES = {Role.HOST: "hal", Role.READ: "rita", Role.SUBMIT: "sam", Role.APPROVE: "ada"}
+_MINTED = {role: mint(name, role) for role, name in _NAMES.items()}
 TOKENS = {role: token for role, (token, _) in _MINTED.items()}
 ENTRIES = ",".join(str(entry) for _, entry in _MINTED.values())
 TASK = {"cves": ["CVE-2026-0001"], "kernel_version": TOY}

@@ -26,7 +26,7 @@ def _read() -> tuple[Path, list[tokens.Entry]]:
 @app.command()
 def add(
     name: Name,
-    role: Annotated[Role, typer.Option(help="Each may do what those before it may.")],
+    role: Annotated[Role, typer.Option(help=Role.__doc__)],
     as_json: options.Json = False,
 ) -> None:
     """Print a new token, once. Only its digest is kept."""

@@ -28,6 +28,7 @@ _HEADERS = {
 }
 _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
+CHECK_IN = "/v1/hosts/check-in"
 _SAFE = ("GET", "HEAD")
 
 
@@ -47,6 +48,8 @@ class Authenticator:
                 hint="Send it as `Authorization: Bearer TOKEN`, or set LIVESMITH_TOKEN. "
                 "On the server, `livesmith token show` prints its owner's.",
             )
+        if identity and not _PUBLIC.fullmatch(request.scope["path"]):
+            identity.require(Role.HOST if request.scope["path"] == CHECK_IN else Role.READ)
         return identity
 
     def _identify(self, request: Request) -> Identity | None:
@@ -119,6 +122,8 @@ class Guard:
         path = request.scope["path"]
         if who is None or _PUBLIC.fullmatch(path):
             return await bodies.read(request, bodies.SIGN_IN)
+        if path == CHECK_IN:
+            return await bodies.read(request, bodies.CHECK_IN)
         if request.method in _SAFE:
             return await bodies.read(request, bodies.SMALL)
         if path == "/mcp" and not who.may(Role.SUBMIT):

@@ -39,6 +39,8 @@ class Identity:
         return Author(BY_HAND, f"token:{self.name}")
 
     def may(self, role: str) -> bool:
+        if role == Role.HOST:  # so that no host is ever given a token that can do more
+            return self.role is Role.HOST
         return list(Role).index(self.role) >= list(Role).index(Role(role))
 
     def require(self, role: Role) -> None:
