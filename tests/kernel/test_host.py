@@ -53,12 +53,12 @@ async def test_a_tool_is_unpacked_without_dpkg(real_cache, tmp_path, monkeypatch
     assert os.access(tmp_path / "tool/usr/bin/kpatch-build", os.X_OK)
 
 
-def test_doctor_sees_ibt_in_the_machines_own_kernel(tmp_path):
+def test_doctor_sees_a_refused_option_in_the_machines_own_kernel(tmp_path):
     (tmp_path / "6.6").mkdir()
     options = "".join(
         f"CONFIG_{o}=y\n" for o in ("X86_64", "LIVEPATCH", "DEBUG_INFO", "MODULE_UNLOAD")
     )
     (tmp_path / "6.6/config").write_text(options)
     assert doctor._running_kernel("6.6", tmp_path).state == "ok"
-    (tmp_path / "6.6/config").write_text(f"{options}CONFIG_X86_KERNEL_IBT=y\n")
-    assert "CONFIG_X86_KERNEL_IBT is on" in doctor._running_kernel("6.6", tmp_path).detail
+    (tmp_path / "6.6/config").write_text(f"{options}CONFIG_DEBUG_INFO_SPLIT=y\n")
+    assert "CONFIG_DEBUG_INFO_SPLIT is on" in doctor._running_kernel("6.6", tmp_path).detail

@@ -314,7 +314,7 @@ async def test_what_a_mirror_gets_wrong_is_not_kept(mirror, signed):
 @pytest.mark.parametrize(
     ("gcc", "more", "message"),
     [
-        (None, "CONFIG_X86_KERNEL_IBT=y\n", "CONFIG_X86_KERNEL_IBT is on"),
+        (None, "CONFIG_DEBUG_INFO_SPLIT=y\n", "CONFIG_DEBUG_INFO_SPLIT is on"),
         ("gcc (GCC) 1.2.3", "", "The kernel was built by gcc (GCC) 1.2.3. gcc here is"),
     ],
 )

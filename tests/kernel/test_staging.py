@@ -47,8 +47,8 @@ async def test_a_kernel_that_does_not_compile_is_reported_by_its_first_error(set
 
 
 def test_a_config_that_kpatch_cannot_serve_is_refused_by_name():
-    config = dict.fromkeys(["CONFIG_X86_64", "CONFIG_DEBUG_INFO", "CONFIG_X86_KERNEL_IBT"], "y")
-    with pytest.raises(InputError, match=r"CONFIG_LIVEPATCH is off.*CONFIG_X86_KERNEL_IBT is on"):
+    config = dict.fromkeys(["CONFIG_X86_64", "CONFIG_DEBUG_INFO", "CONFIG_DEBUG_INFO_SPLIT"], "y")
+    with pytest.raises(InputError, match=r"CONFIG_LIVEPATCH is off.*CONFIG_DEBUG_INFO_SPLIT is on"):
         finish.refuse_unpatchable(config)
 
 

@@ -118,7 +118,7 @@ def _confinement() -> Check:
 
 
 def _running_kernel(release: str, modules: Path) -> Check:
-    """It may be the one to patch, and some of Anolis's kernels have IBT, which kpatch refuses."""
+    """It may be the one to patch."""
     name = "this machine's kernel"
     try:
         config = parse_config((modules / release / "config").read_text(errors="replace"))

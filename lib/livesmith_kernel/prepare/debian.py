@@ -13,11 +13,16 @@ from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings
 
-_RELEASE = re.compile(r"(\d+\.\d+)\.\d+-\d+-(?:[a-z]+-)?amd64")
+_RELEASE = re.compile(r"(\d+\.\d+)\.\d+(?:-\d+|\+deb\d+)-(?:[a-z]+-)?amd64")
 
 
 def is_debian_release(release: str) -> bool:
     return _RELEASE.fullmatch(release) is not None
+
+
+def _image_package(release: str) -> str:
+    """With the `+deb` names, the unsigned image has the modules too, and is published first."""
+    return f"linux-image-{release}" + ("-unsigned" if "+deb" in release else "")
 
 
 async def locate(release: str) -> dict[str, Package]:
@@ -28,7 +33,7 @@ async def locate(release: str) -> dict[str, Package]:
         "debug": f"linux-image-{release}-dbg",
         "source": f"linux-source-{match[1]}",
         "headers": f"linux-headers-{release}",
-        "image": f"linux-image-{release}",
+        "image": _image_package(release),
     }
     found: dict[str, Package] = {}
     for part, name in names.items():
@@ -46,7 +51,7 @@ async def prepare(
     release: str, settings: Settings, progress: Progress, installed: asyncio.Event
 ) -> Target:
     """`installed` says when the system packages are there. Unpacking does not wait for it."""
-    if not packages.is_pinned(f"linux-image-{release}"):
+    if not packages.is_pinned(_image_package(release)):
         await installed.wait()  # which also updates apt's lists
     parts = await locate(release)
     async with staging_folder(release, settings, progress) as staging:

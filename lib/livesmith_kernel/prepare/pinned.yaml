@@ -41,6 +41,28 @@
   size: 139047704
   sha256: 0543813917cb88087d40385c0ac2581eac5cf61911e5a53258ff7997fa621478
 
+# The kernel of the tests that need indirect branch tracking.
+- name: linux-image-6.12.122+deb12-cloud-amd64-unsigned
+  version: 6.12.122-1~deb12u1
+  path: pool/updates/main/l/linux-6.12/linux-image-6.12.122+deb12-cloud-amd64-unsigned_6.12.122-1~deb12u1_amd64.deb
+  size: 34455064
+  sha256: c0534c80adaa89ab7569beb037083314a4e79be6cee5631d9cf65d2d43fa9a9e
+- name: linux-image-6.12.122+deb12-cloud-amd64-dbg
+  version: 6.12.122-1~deb12u1
+  path: pool/updates/main/l/linux-6.12/linux-image-6.12.122+deb12-cloud-amd64-dbg_6.12.122-1~deb12u1_amd64.deb
+  size: 324357264
+  sha256: 7c200b57b43525458869518974f5e27ef3b9d23287d0c51af25ac1b6a31645e2
+- name: linux-headers-6.12.122+deb12-cloud-amd64
+  version: 6.12.122-1~deb12u1
+  path: pool/updates/main/l/linux-6.12/linux-headers-6.12.122+deb12-cloud-amd64_6.12.122-1~deb12u1_amd64.deb
+  size: 3036136
+  sha256: 12bac2f107efdc142283d827f694a5e89c4bf7bbdde859c2cf77fc0bf8edb3bd
+- name: linux-source-6.12
+  version: 6.12.122-1~deb12u1
+  path: pool/updates/main/l/linux-6.12/linux-source-6.12_6.12.122-1~deb12u1_all.deb
+  size: 153832296
+  sha256: d83f6bae4232144783042843fd7ce43409abc60edb74a4256581db9c8059d0ac
+
 # The later source that the demo's fixes are cut from.
 - name: linux-source-6.1
   version: 6.1.176-1
