@@ -21,6 +21,7 @@ from livesmith_contracts.inputs import (
     TargetPin,
 )
 from livesmith_contracts.rings import RingFact
+from livesmith_contracts.watch import WatchFact
 
 # Raise this with any change that an older worker would misread, and upcast in `decode`.
 # Version 4 adds reason codes, verdicts that hold across runs, and what ran in the VM. Its fields
@@ -350,6 +351,7 @@ Fact = (
     | BundleRequested
     | KeyClaimed
     | RingFact
+    | WatchFact
     | HostChanged
 )
 

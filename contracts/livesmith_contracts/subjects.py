@@ -24,6 +24,8 @@ LOSSES = "livesmith.log.losses"
 RINGS = "livesmith.log.rings"
 _HOSTS = "livesmith.log.host."
 ALL_HOSTS = f"{_HOSTS}>"
+_WATCHES = "livesmith.log.watch."
+ALL_WATCHES = f"{_WATCHES}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
@@ -50,6 +52,11 @@ def run_of(subject: str) -> str:
 def line_subject(target: str, line: str) -> str:
     """The bundles of one line, for one build of a kernel."""
     return f"{_LINES}{target[:16]}.{line}"
+
+
+def watch_subject(target: str) -> str:
+    """What the watch has taken and reported for one build of a kernel."""
+    return f"{_WATCHES}{target[:16]}"
 
 
 def key_subject(key_digest: str) -> str:
