@@ -20,7 +20,14 @@ from tests.support.processes import wait_until
 from tests.support.runs import running
 from tests.support.toy import TOY, pin
 
-_NAMES = {"read": "rita", "submit": "sam", "approve": "ada", "release": "ray", "admin": "adam"}
+_NAMES = {
+    "host": "hal",
+    "read": "rita",
+    "submit": "sam",
+    "approve": "ada",
+    "release": "ray",
+    "admin": "adam",
+}
 _MINTED = {Role(role): mint(name, Role(role)) for role, name in _NAMES.items()}
 TOKENS = {role: token for role, (token, _) in _MINTED.items()}
 ENTRIES = ",".join(str(entry) for _, entry in _MINTED.values())

@@ -30,6 +30,7 @@ _HEADERS = {
 _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
 _OPERATIONS = {(each.method, f"/v1{each.path}"): each for each in OPERATIONS}
+CHECK_IN = "/v1/hosts/check-in"
 _SAFE = ("GET", "HEAD")
 
 
@@ -49,6 +50,8 @@ class Authenticator:
                 hint="Send it as `Authorization: Bearer TOKEN`, or set LIVESMITH_TOKEN. "
                 "On the server, `livesmith token show` prints its owner's.",
             )
+        if identity and not _PUBLIC.fullmatch(request.scope["path"]):
+            identity.require(Role.HOST if request.scope["path"] == CHECK_IN else Role.READ)
         return identity
 
     def _identify(self, request: Request) -> Identity | None:
@@ -125,6 +128,8 @@ class Guard:
             who.require(operation.role)
             allowance = self._for_tasks if operation.uploads else bodies.SMALL
             return await bodies.read(request, allowance)
+        if path == CHECK_IN:
+            return await bodies.read(request, bodies.CHECK_IN)
         if request.method in _SAFE:
             return await bodies.read(request, bodies.SMALL)
         if path == "/mcp" and not who.may(Role.SUBMIT):
