@@ -7,20 +7,21 @@ quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # They also run make, which must not inherit -j.
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
-.PHONY: demo test test-faults test-workloads test-source quick lint setup lock schemas
+.PHONY: demo test test-faults test-workloads test-source test-debs test-images
+.PHONY: quick lint setup lock schemas
 .PHONY: debian-target ruff mypy import-linter pytest
 
 demo:
 	@scripts/bootstrap --runtime
 	$(BIN)/livesmith demo
 
-# Lint, and all tests but those of the next three test targets, with real builds and VMs.
+# Lint, and all tests but those of the other test targets, with real builds and VMs.
 test: ruff
 	@$(MAKE) --jobs --no-print-directory mypy import-linter pytest
 
 pytest: debian-target
 	$(BIN)/python -m tests.support.browser
-	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel)"
+	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel or real_debs or images)"
 
 # The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.
 test-faults: debian-target
@@ -33,6 +34,14 @@ test-workloads: debian-target
 # A kernel from source to a verified module. The first run compiles it, in about ten minutes.
 test-source: debian-target
 	$(PYTEST) -m compiles_a_kernel
+
+# A second target of the demo's kernel, from its .deb files by path.
+test-debs: debian-target
+	$(PYTEST) -m real_debs
+
+# The images of deploy/Dockerfile, built with podman, and a fix through the services in them.
+test-images: debian-target
+	$(PYTEST) -m images
 
 # The tests that are quick and need no kernel.
 quick: setup

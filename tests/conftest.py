@@ -10,7 +10,7 @@ from livesmith_kernel.tools import Tools
 from livesmith_runtime import confinement
 from livesmith_runtime.bus import connect
 from livesmith_runtime.settings import Settings
-from tests.support import scheduling
+from tests.support import podman, scheduling
 from tests.support.model import ModelStandIn
 from tests.support.processes import Livesmith, nats_server
 from tests.support.toy import make_toy_target
@@ -95,6 +95,12 @@ def real_cache():
 @pytest.fixture(scope="session")
 def debian(real_cache):
     return targets.find(real_cache, DEBIAN) or _lacking(f"the target {DEBIAN}", "make test")
+
+
+@pytest.fixture(scope="session")
+def containers(real_cache):
+    if reason := podman.why_not():
+        pytest.skip(reason)
 
 
 @pytest.fixture

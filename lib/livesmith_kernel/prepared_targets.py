@@ -15,11 +15,11 @@ def prepared(release: str, settings: Settings) -> Target:
 
 
 def not_prepared(release: str, settings: Settings, served: Iterable[str] = ()) -> InputError:
-    from livesmith_kernel.prepare import anolis, debian
+    from livesmith_kernel import distributions
 
     ready = {target.release for target in targets.installed(settings.cache)} | set(served)
     others = f" Or name a prepared one with --kernel-version: {', '.join(sorted(ready))}."
-    if debian.is_debian_release(release) or anolis.is_anolis_release(release):
+    if distributions.of_release(release):
         state, command = "not prepared", f"livesmith target prepare {release}"
     else:
         state, command = "unknown", "livesmith target prepare --source DIR --config FILE"

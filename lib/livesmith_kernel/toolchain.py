@@ -1,11 +1,10 @@
-"""Where a target's compiler is: on this machine, or in the builder image."""
+"""Where a target's compiler is: on this machine, or in an image."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from livesmith_contracts.codes import ReasonCode
-from livesmith_contracts.inputs import TargetPin
 from livesmith_kernel.binary import elf
 from livesmith_runtime import confinement, container, files, process
 from livesmith_runtime.confinement import Python, View
@@ -13,10 +12,6 @@ from livesmith_runtime.container import Image, Mount
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
-
-# The kind of target that is built in the image when gcc here is another.
-RPM = "rpm"
-IMAGE_PYTHON = "/opt/livesmith/.venv/bin/python"
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,11 @@ class Toolchain:
         return f"in {self.image} through {self.image.engine}" if self.image else "on this machine"
 
     def python_with(self, *packages: str) -> Python:
-        return Python((IMAGE_PYTHON,)) if self.image else confinement.python_with(*packages)
+        """An image's own interpreter runs this machine's copy of the packages."""
+        ours = confinement.python_with(*packages)
+        if not self.image:
+            return ours
+        return Python(("python3", *ours.argv[1:]), ours.path, confinement.homes_of(*packages))
 
     async def run(
         self,
@@ -74,25 +73,17 @@ class Toolchain:
 HOST = Toolchain()
 
 
-def how_to_get_the_image(settings: Settings) -> str:
-    engine = next(iter(_engines(settings)), "podman")
-    return (
-        f"build the builder image in livesmith's source folder: {engine} build "
-        f"--file deploy/Dockerfile.builder --tag {settings.builder_image} ."
-    )
-
-
-def _engines(settings: Settings) -> list[str]:
+def engines(settings: Settings) -> list[str]:
     named = [e for e in container.ENGINES if settings.container_engine in (e, "auto")]
     return [engine for engine in named if process.which(engine)]
 
 
-async def in_image(settings: Settings) -> Toolchain:
-    """Raises Fault if no engine has the builder image."""
+async def in_image(name: str, settings: Settings) -> Toolchain:
+    """Raises Fault if no engine has the image."""
     said = []
-    for engine in _engines(settings):
+    for engine in engines(settings):
         try:
-            return Toolchain(await Image.find(engine, settings.builder_image))
+            return Toolchain(await Image.find(engine, name))
         except Fault as fault:
             said.append(str(fault))
     wanted = (
@@ -100,36 +91,6 @@ async def in_image(settings: Settings) -> Toolchain:
     )
     raise Fault(
         ReasonCode.TOOL_MISSING,
-        f"There is no image {settings.builder_image}: {' '.join(said) or f'{wanted} is missing.'}",
-        hint=f"With podman or docker, {how_to_get_the_image(settings)}",
+        f"There is no image {name}: {' '.join(said) or f'{wanted} is missing.'}",
+        hint="`livesmith doctor` says which image each target needs.",
     )
-
-
-async def having(
-    compiler: str, describe: Callable[[Toolchain], Awaitable[str]], settings: Settings
-) -> Toolchain:
-    """This machine's if its gcc fits and no engine is named, and otherwise the image's."""
-    found = []
-    if settings.container_engine == "auto":
-        if (ours := await describe(HOST)) == compiler:
-            return HOST
-        found.append(f"gcc here is {ours}.")
-    try:
-        toolchain = await in_image(settings)
-        if (ours := await describe(toolchain)) == compiler:
-            return toolchain
-        found.append(f"In {toolchain.image}, gcc is {ours}.")
-    except Fault as fault:
-        found.append(str(fault))
-    raise Fault(
-        ReasonCode.COMPILER_MISMATCH,
-        f"The kernel was built by {one_line(compiler)}. {' '.join(found)}",
-        hint=f"Install that very gcc, or {how_to_get_the_image(settings)} For another release of "
-        "Anolis's gcc, add --build-arg GCC=VERSION-RELEASE.",
-    )
-
-
-async def for_target(pin: TargetPin, settings: Settings) -> Toolchain:
-    if pin.kind != RPM:
-        return HOST
-    return await having(pin.compiler, lambda t: t.compiler(settings.cache / "scratch"), settings)

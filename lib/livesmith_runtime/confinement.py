@@ -61,10 +61,15 @@ class Python:
 
 
 @cache
+def homes_of(*packages: str) -> tuple[Path, ...]:
+    specs = filter(None, map(find_spec, packages))
+    return tuple(dict.fromkeys(Path(spec.origin).parents[1] for spec in specs if spec.origin))
+
+
+@cache
 def python_with(*packages: str) -> Python:
     program = Path(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info)).resolve()
-    specs = filter(None, map(find_spec, packages))
-    homes = tuple(dict.fromkeys(Path(spec.origin).parents[1] for spec in specs if spec.origin))
+    homes = homes_of(*packages)
     read = (*_installed_under(program.parents[1]), *homes)
     return Python((str(program), "-SPB"), ":".join(map(str, homes)), read)
 

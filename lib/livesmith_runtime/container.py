@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from livesmith_runtime.text import one_line
 
 ENGINES = ("podman", "docker")
 _ENGINE_FAILED = 125
+_MOST_FILES = 2**16
 # How a client finds its daemon, its storage and its configuration.
 _FOR_THE_CLIENT = re.compile(r"(XDG|DOCKER|CONTAINERS?)_\w+|DBUS_SESSION_BUS_ADDRESS")
 _INSIDE = {
@@ -35,12 +37,45 @@ def _client_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _FOR_THE_CLIENT.fullmatch(name)}
 
 
-async def _ask(engine: str, *arguments: str) -> str:
+async def _ask(engine: str, *arguments: str, timeout: float = 120) -> str:
     command = [engine, "--log-level=error", *arguments]
-    done = await process.run(command, env=_client_environment(), timeout=120, check=False)
+    done = await process.run(command, env=_client_environment(), timeout=timeout, check=False)
     if done.return_code != 0:
         raise _unusable(engine, done.text)
     return done.text.strip()
+
+
+async def answers(engine: str) -> bool:
+    return await _succeeds(engine, "info")
+
+
+async def has_image(engine: str, name: str) -> bool:
+    return await _succeeds(engine, "image", "inspect", name)
+
+
+async def _succeeds(engine: str, *arguments: str) -> bool:
+    command = [engine, *arguments]
+    done = await process.run(command, env=_client_environment(), timeout=120, check=False)
+    return done.return_code == 0
+
+
+async def import_root(engine: str, root: Path, name: str, archive: Path) -> None:
+    """Make an image of a folder, by way of the file `archive`."""
+    await process.run(["chmod", "-R", "a+rX,ug-s", root], timeout=600)
+    as_root = ("--owner=0", "--group=0", "--numeric-owner")
+    await process.run(["tar", *as_root, "-cf", archive, "-C", root, "."], timeout=1800)
+    await _ask(engine, "import", str(archive), name, timeout=1800)
+
+
+def limit_options() -> list[str]:
+    """Our own limits. podman's defaults for root are higher, and not every root may raise them."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    # podman lowers its own limit to pid_max.
+    processes = int(Path("/proc/sys/kernel/pid_max").read_text())
+    if (ours := resource.getrlimit(resource.RLIMIT_NPROC)[1]) != resource.RLIM_INFINITY:
+        processes = min(processes, ours)
+    files = min(files, _MOST_FILES)
+    return [f"--ulimit=nofile={files}:{files}", f"--ulimit=nproc={processes}:{processes}"]
 
 
 def _unusable(engine: str, said: str) -> Fault:
@@ -106,6 +141,7 @@ class Image:
         return [
             *(self.engine, "--log-level=error", "run", "--rm", "--interactive", "--pull=never"),
             *("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
+            *limit_options(),
             # SELinux would deny the mounts, and relabelling a kernel tree changes the host's files.
             *("--security-opt=label=disable", "--userns=host", f"--user={self.user}"),
             *(f"--volume={mount}" for mount in mounts),

@@ -1,5 +1,6 @@
 """RPMs as input: small real ones, whole and spoiled, by path and from a mirror's stand-in."""
 
+import asyncio
 import contextlib
 import gzip
 import lzma
@@ -12,7 +13,8 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from livesmith_kernel.prepare import anolis, archives, rpm_kernel, rpm_modules, rpm_source
+from livesmith_kernel.distributions import anolis, compiler_image
+from livesmith_kernel.prepare import archives, rpm_kernel, debug_modules, rpm_source
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_kernel.prepare.rpms import inspector, keys_in
 from livesmith_kernel.target import DEFAULT_RELEASE
@@ -82,7 +84,7 @@ async def refusal(work):
 @pytest.fixture
 def by_path(settings):
     async def said(*paths, keys=None, release=None):
-        return await refusal(rpm_kernel.from_files(paths, keys, release, settings, Silent()))
+        return await refusal(rpm_kernel.from_files(paths, keys, release, compiler_image, settings, Silent()))
 
     return said
 
@@ -255,9 +257,9 @@ async def test_modules_are_joined_only_with_their_own_debug_information(vendor, 
         shutil.rmtree(stripped, ignore_errors=True)
         packed = {n: lzma.compress((tmp_path / f"{m}.ko").read_bytes()) for n, m in modules.items()}
         rpms.write(stripped, {f"{name}.ko.xz": data for name, data in packed.items()})
-        return rpm_modules.join(stripped, debug, joined, 2, lambda done: None)
+        return debug_modules.join(stripped, debug, joined, 2, lambda done: None)
 
-    assert "two.ko, which no given RPM holds" in await refusal(join(one="one"))
+    assert "two.ko, which no given package holds" in await refusal(join(one="one"))
     assert "nothing for six.ko" in await refusal(join(one="one", two="two", six="one"))
     assert "different builds" in await refusal(join(one="one", two="one"))
     await join(one="one", two="two")
@@ -284,8 +286,9 @@ def mirror(signed, settings, vendor, monkeypatch):
         url = SecretStr(server.url.replace("//", "//ana:hunter2@"))
         here = settings.model_copy(update={"anolis_mirror": url, "builder_image": "absent"})
         server.offer(signed)
+        (installed := asyncio.Event()).set()
         server.said = lambda keys=vendor[1]: refusal(
-            anolis.prepare(DEFAULT_RELEASE, keys, here, Silent())
+            anolis.prepare(DEFAULT_RELEASE, keys, here, Silent(), installed)
         )
         yield server
 

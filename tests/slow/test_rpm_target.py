@@ -1,5 +1,6 @@
-"""From signed RPMs in Anolis's layout to a verified module, through the engine's stand-in."""
+"""From signed RPMs in Anolis's layout to a verified module, built in a real podman container."""
 
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from livesmith_kernel import target as targets
 from livesmith_kernel.target import UnitKind
 from livesmith_verifier.initramfs import load_order
-from tests.support import engine, rpms
+from tests.support import podman, rpms
 from tests.support.processes import Livesmith
 
 CASE = Path(__file__).parents[1] / "cases/success"
@@ -36,7 +37,10 @@ def room(real_cache):
 
 
 @pytest.mark.takes_minutes
-async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
+@pytest.mark.parametrize("contained", [True, False], ids=["in podman", "without a container"])
+async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room, contained):
+    if contained == bool(podman.why_not()):
+        pytest.skip(podman.why_not() or "podman runs here, and takes the same path")
     rpms.install_tools()
     needed = await load_order(debian, ("virtio_pci", "virtio_net", "dummy"))
     modules = [path.partition("/kernel/")[2] for path in needed]
@@ -44,11 +48,13 @@ async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
     with rpms.vendor(room / "gpg") as (sign, key):
         sign(*folder.iterdir())
 
-    with Livesmith(room, room / "cache") as cli:
-        trust = ("--rpm-key", key)
-        if contained := engine.works():  # the key then comes from the image
-            path = engine.install(room / "engine", "podman", key)
-            cli.env |= {"PATH": f"{path}:{cli.env['PATH']}", "LIVESMITH_CONTAINER_ENGINE": "podman"}
+    with contextlib.ExitStack() as stack:
+        cli, trust = stack.enter_context(Livesmith(room, room / "cache")), ("--rpm-key", key)
+        if contained:  # the key comes from the operator's image, and gcc from one that is made
+            keys = {"etc/pki/rpm-gpg/RPM-GPG-KEY-ANOLIS": key.read_bytes()}
+            cli.env["LIVESMITH_BUILDER_IMAGE"] = stack.enter_context(podman.busybox_image(keys))
+            # Rootless podman keeps its images under HOME.
+            cli.env |= {"LIVESMITH_CONTAINER_ENGINE": "podman", "HOME": str(Path.home())}
             trust = ()
         pin = cli.json("target", "prepare", "--rpm", *folder.iterdir(), *trust)
         shutil.rmtree(folder)
@@ -78,10 +84,6 @@ async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
         seen = cli.read(f"runs/latest/{CVE}/verification.json")
         assert seen["objects_patched"] == {"dummy": True, "vmlinux": True}
         report = (room / f"runs/latest/{CVE}/report.json").read_text()
-        assert (f"{engine.IMAGE} ({engine.IMAGE_ID[:12]})" in report) == contained
+        assert ("localhost/livesmith-gcc:debian-12." in report) == contained
         checks = {check["name"]: check for check in cli.json("doctor")}
         assert ("through podman" in checks[target.release]["detail"]) == contained
-        if contained:
-            # The first run has no patch, and only reads vmlinux.
-            _, build = [c for c in engine.calls(room / "engine") if "--skip-cleanup" in c]
-            assert f"--volume={target.folder}:{target.folder}:ro" in build

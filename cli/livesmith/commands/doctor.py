@@ -14,7 +14,7 @@ from livesmith import console
 from livesmith.commands import options
 from livesmith.session import execute, open_session
 from livesmith_advisor.model.settings import ModelSettings
-from livesmith_kernel import toolchain
+from livesmith_kernel import distributions, toolchain
 from livesmith_kernel.prepare import finish, host
 from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
@@ -131,16 +131,16 @@ def _running_kernel(release: str, modules: Path) -> Check:
 
 async def _builder_image(settings: Settings) -> Check:
     try:
-        found = await toolchain.in_image(settings)
+        found = await toolchain.in_image(settings.builder_image, settings)
         return Check("builder image", "ok", f"{await found.version_of('gcc')}, {found}")
     except LivesmithError as error:
-        need = "It is needed where gcc here is not a target's."
-        return Check("builder image", "note", f"{error} {need} {error.hint}")
+        need = "It is needed where gcc here is not a target's: see docs/anolis.md."
+        return Check("builder image", "note", f"{error} {need}")
 
 
 async def _target(target: Target, settings: Settings) -> Check:
     try:
-        found = await toolchain.for_target(target.pin, settings)
+        found = await distributions.toolchain_for(target.pin, settings)
         problem = _target_problem(target, await found.compiler(settings.cache / "scratch"))
     except LivesmithError as error:
         return Check(target.release, "problem", f"{error} {error.hint}")

@@ -11,10 +11,11 @@ import typer
 from livesmith import console
 from livesmith.commands import options
 from livesmith.session import execute
+from livesmith_kernel import distributions
 from livesmith_kernel import target as targets
 from livesmith_kernel.cover import patches
 from livesmith_kernel.cover.plan import Coverage
-from livesmith_kernel.prepare import anolis, debian, host, rpm_kernel, source
+from livesmith_kernel.prepare import deb_kernel, host, rpm_kernel, rpms, source
 from livesmith_kernel.prepare.progress import Progress
 from livesmith_kernel.target import Target
 from livesmith_runtime.errors import InputError
@@ -39,7 +40,12 @@ def prepare(
         str | None, typer.Option(metavar="REL", help="The same as RELEASE.")
     ] = None,
     tree: Annotated[
-        Path | None, typer.Option("--source", metavar="DIR", help="A kernel tree to compile.")
+        Path | None,
+        typer.Option(
+            "--source",
+            metavar="DIR",
+            help="A kernel tree to compile. With --deb, the packages' source.",
+        ),
     ] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Its config. Default: DIR/.config")
@@ -70,6 +76,10 @@ def prepare(
     measure_workloads: Annotated[
         bool, typer.Option("--measure-workloads", help="Also do what `workloads measure` does.")
     ] = False,
+    deb: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH...", help="A kernel's .deb files, or their folder."),
+    ] = None,
 ) -> None:
     """Install what is missing, and get a kernel ready. Safe to interrupt and to repeat."""
     settings, bars = load_settings(), console.Bars()
@@ -83,19 +93,36 @@ def prepare(
         rpm, more = [*rpm, *(more or [])], None
         if release and release.endswith(".rpm"):
             rpm, release = [*rpm, Path(release)], None
+    if deb:
+        deb, more = [*deb, *(more or [])], None
+        if release and (release.endswith(("deb", ".xz")) or "/" in release):
+            deb, release = [*deb, Path(release)], None
     release = release or kernel_version
-    if bool(release or rpm) == bool(tree) or more or (not tree and (config or base or cover)):
+    compiles = bool(tree and not deb)
+    if (
+        bool(release or rpm or deb) == compiles
+        or more
+        or (rpm and deb)
+        or (not compiles and (config or base or cover))
+    ):
         raise InputError(
-            "Name a kernel release, its RPMs with --rpm, or a tree with --source and --config.",
+            "Name a kernel release, its packages with --deb or --rpm, or a tree with --source and "
+            "--config.",
             hint="For example: livesmith target prepare 6.1.0-47-cloud-amd64",
         )
-    from_rpms = bool(rpm) or anolis.is_anolis_release(release or "")
+    distribution = distributions.of_release(release) if release and not deb else None
+    from_rpms = bool(rpm or (distribution and distribution.USES_RPMS))
     if (rpm_key and unsigned) or ((rpm_key or unsigned) and not from_rpms):
         raise InputError(
             "Give either --rpm-key or --unsigned, and only for a kernel's RPMs.",
             hint="For example: livesmith target prepare --rpm DIR --rpm-key FILE",
         )
-    if tree:
+    keys = None if unsigned else rpms.read_keys(rpm_key or [])
+    if deb:
+        host.set_up(settings, bars, host.FOR_DEBS)
+        image_for = distributions.compiler_image
+        target = execute(deb_kernel.from_files(deb, tree, release, image_for, settings, bars))
+    elif tree:
         to_cover = patches.read(cover or ())
         if cover and not (config or base or (tree / ".config").exists()):
             base = BaseConfig.MINIMAL
@@ -103,11 +130,12 @@ def prepare(
             config = tree / ".config"
         host.set_up(settings, bars)
         target = execute(source.prepare(tree, config, base, settings, bars, to_cover))
-    elif from_rpms:
-        keys = None if unsigned else rpm_key or []
-        target = _prepare_rpms(release, rpm or [], keys, settings, bars)
+    elif rpm:
+        target = _from_rpms(release, rpm, keys, settings, bars)
     else:
-        target = prepare_release(str(release), settings, bars)
+        target = prepare_release(str(release), settings, bars, keys=keys)
+    # A target that was copied here has come without its compiler's image.
+    execute(distributions.toolchain_for(target.pin, settings, bars))
     _prepare_workloads(target, settings, measure_workloads)
     if as_json:
         console.print_json(target.pin.model_dump())
@@ -134,39 +162,46 @@ def _prepare_workloads(target: Target, settings: Settings, measure: bool) -> Non
         execute(work(target, settings))
 
 
-def _prepare_rpms(
+def _from_rpms(
     release: str | None,
     paths: Sequence[Path],
-    key_files: Sequence[Path] | None,
+    keys: Sequence[bytes] | None,
     settings: Settings,
     progress: Progress,
 ) -> Target:
-    """Without paths, from Anolis's mirror. With `key_files` None, unsigned."""
-    ready = targets.find(settings.cache, release) if release else None
+    """With `keys` None, unsigned."""
     host.set_up(settings, progress, host.FOR_RPMS)
-
-    async def work() -> Target:
-        keys = None if key_files is None else await anolis.trusted_keys(key_files, settings)
-        if paths:
-            return await rpm_kernel.from_files(paths, keys, release, settings, progress)
-        return await anolis.prepare(str(release), keys, settings, progress)
-
-    return ready if ready and not paths else execute(work())
+    if keys is not None and not (keys := keys or execute(distributions.rpm_keys(settings))):
+        raise InputError(
+            "There is no key to check the RPMs' signatures with: neither this machine nor the "
+            "builder image has a distribution's.",
+            hint="Give --rpm-key FILE or --unsigned.",
+        )
+    image_for = distributions.compiler_image
+    return execute(rpm_kernel.from_files(paths, keys, release, image_for, settings, progress))
 
 
 def prepare_release(
-    release: str, settings: Settings, progress: Progress, *meanwhile: host.EarlyWork
+    release: str,
+    settings: Settings,
+    progress: Progress,
+    *meanwhile: host.EarlyWork,
+    keys: Sequence[bytes] | None = (),
 ) -> Target:
-    ready = targets.find(settings.cache, release)
-    if not ready and not debian.is_debian_release(release):
-        raise InputError(
-            f"The target {release} is unknown: only Debian's and Anolis OS 23's kernels are "
-            "prepared by name.",
-            hint="Give its RPMs with --rpm, or its tree and config: "
-            "livesmith target prepare --source DIR --config FILE",
-        )
-    work: list[host.EarlyWork] = [] if ready else [partial(debian.prepare, release, settings)]
-    execute(host.set_up_beside(settings, progress, *work, *meanwhile))
+    ready, work = targets.find(settings.cache, release), list(meanwhile)
+    if not ready:
+        if not (distribution := distributions.of_release(release)):
+            known = " and ".join(each.NAME for each in distributions.ALL)
+            raise InputError(
+                f"The target {release} is unknown: only the kernels of {known} are prepared by "
+                "name.",
+                hint="Give its packages with --deb or --rpm, or its tree and config: "
+                "livesmith target prepare --source DIR --config FILE",
+            )
+        if distribution.USES_RPMS:
+            host.set_up(settings, progress, host.FOR_RPMS)
+        work.insert(0, partial(distribution.prepare, release, keys, settings))
+    execute(host.set_up_beside(settings, progress, *work))
     return Target(targets.targets_folder(settings.cache) / release)
 
 

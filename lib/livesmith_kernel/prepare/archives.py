@@ -20,6 +20,7 @@ DECOMPRESSORS = {
     ".tar": ("cat",),
     ".xz": ("xz", "-dc", "-T0"),
     ".gz": ("gzip", "-dc"),
+    ".bz2": ("bzip2", "-dc"),
     ".zst": ("zstd", "-dc"),
 }
 _HINT = "Download the package again from its vendor."

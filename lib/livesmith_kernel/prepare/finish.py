@@ -83,7 +83,7 @@ async def refuse_other_compiler(staging: StagingFolder) -> None:
         raise Fault(
             ReasonCode.COMPILER_MISMATCH,
             f"The kernel was built by {theirs}, but gcc here is {ours}.",
-            hint="Put that very compiler first on PATH as `gcc`, and prepare the target again.",
+            hint="Put that very gcc first on PATH, or name its image in LIVESMITH_BUILDER_IMAGE.",
         )
 
 
@@ -129,7 +129,7 @@ async def finish(
         staging.stage("record Kbuild's settings", record),
     )
     build_id = elf.build_id_of(staging.vmlinux)
-    banner = _banner(staging.vmlinux)
+    banner = banner_of(staging.vmlinux)
     if build_id is None or banner.split()[2:3] != [release]:
         raise Fault(
             ReasonCode.KERNEL_MISMATCH,
@@ -152,7 +152,7 @@ async def finish(
     return staging.deliver(release)
 
 
-def _banner(vmlinux: Path) -> str:
+def banner_of(vmlinux: Path) -> str:
     with vmlinux.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
         match = re.search(rb"Linux version \d[ -~]+", image)
         return match[0].decode() if match else ""

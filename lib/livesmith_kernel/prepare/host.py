@@ -85,6 +85,8 @@ _WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG}
 _BUBBLEWRAP = {"bubblewrap": "bwrap"}
 # Only to prepare a target from RPMs. These have the same names everywhere.
 FOR_RPMS = {"elfutils": "eu-unstrip", "gzip": "gzip", "zstd": "zstd"}
+# Only for a kernel's .deb files by path. Their debug modules may lack the code.
+FOR_DEBS = FOR_RPMS | {"bzip2": "bzip2", "dpkg": "dpkg-deb"}
 # What downloading and unpacking a Debian package takes on Debian, beside apt and dpkg.
 _FOR_UNPACKING = {"ca-certificates", "xz-utils"}
 
@@ -100,6 +102,11 @@ def uses_dnf() -> bool:
         return False
     family = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
     return not {"anolis", "centos", "fedora", "rhel"}.isdisjoint(family)
+
+
+def for_containers() -> dict[str, str]:
+    """Debian's podman would bring crun, which refuses hybrid cgroups, and nothing for rootless."""
+    return {"podman": "podman"} | ({} if uses_dnf() else {"runc": "runc", "uidmap": "newuidmap"})
 
 
 def _absent(table: Mapping[str, str]) -> list[str]:

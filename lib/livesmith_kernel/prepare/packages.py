@@ -71,7 +71,12 @@ async def locate(name: str, version: str | None = None) -> Package | None:
         return None
     wanted = f"{name}={version}" if version else name
     done = await process.run(["apt-cache", "show", "--", wanted], timeout=120, check=False)
-    for stanza in map(email.message_from_string, done.text.split("\n\n")):
+    return described(name, done.text)
+
+
+def described(name: str, stanzas: str) -> Package | None:
+    """The first that `apt-cache show` has printed."""
+    for stanza in map(email.message_from_string, stanzas.split("\n\n")):
         if stanza["Package"] == name and stanza["Filename"] and stanza["SHA256"]:
             return Package(
                 name=name,
@@ -112,7 +117,8 @@ async def download(package: Package, settings: Settings, progress: Progress) -> 
 
 
 async def _locations(package: Package, settings: Settings) -> AsyncGenerator[str, None]:
-    for mirror in await _mirrors(settings):
+    main, security = await mirrors(settings)
+    for mirror in (*security, *main) if "/updates/" in package.path else (*main, *security):
         yield f"{mirror.rstrip('/')}/{quote(package.path)}"
     snapshot = settings.debian_snapshot.rstrip("/")
     version = quote(package.version, safe="")
@@ -130,17 +136,20 @@ async def _locations(package: Package, settings: Settings) -> AsyncGenerator[str
             yield f"{snapshot}/file/{sha1}"
 
 
-async def _mirrors(settings: Settings) -> list[str]:
+async def mirrors(settings: Settings) -> tuple[list[str], list[str]]:
+    """Those of Debian's main archive, and those of its security updates."""
     if settings.debian_mirror:
-        return [settings.debian_mirror.get_secret_value()]
+        named = settings.debian_mirror.get_secret_value().rstrip("/")
+        return [named], [f"{named}-security"]
     if not process.which("apt-get"):
-        return []
+        return [], []
     row = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
     done = await process.run(
         ["apt-get", "indextargets", "--no-release-info", "--format", row], timeout=60, check=False
     )
     found = re.findall(r"^(\S+) (?:bookworm|trixie|\w*stable)(\S*) main$", done.text, re.MULTILINE)
-    return list(dict.fromkeys(uri for uri, _ in sorted(found, key=lambda entry: entry[1])))
+    main = dict.fromkeys(uri for uri, part in found if part != "-security")
+    return list(main), list(dict.fromkeys(uri for uri, part in found if part == "-security"))
 
 
 async def _fetch(url: str, destination: Path, sha256: str | None = None) -> bool:

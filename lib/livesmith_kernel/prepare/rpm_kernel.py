@@ -6,20 +6,19 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from livesmith_kernel import kbuild, toolchain
 from livesmith_kernel.binary import elf
-from livesmith_kernel.prepare import finish, rpm_modules, rpm_source, rpms
+from livesmith_kernel.prepare import compilers, debug_modules, finish, rpm_source, rpms, vdso
+from livesmith_kernel.prepare.compilers import ImageFor
 from livesmith_kernel.prepare.progress import Advance, Progress
 from livesmith_kernel.prepare.rpm_set import RpmSet, release_of
 from livesmith_kernel.prepare.rpms import Rpm
 from livesmith_kernel.prepare.staging import StagingFolder, move, staging_folder
-from livesmith_kernel.target import Target, find, parse_config
+from livesmith_kernel.target import Target, find
 from livesmith_kernel.toolchain import Toolchain
-from livesmith_runtime import files, process
+from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings
 
-_VDSO = "arch/x86/entry/vdso"
 _ONE_BUILD = "Give the RPMs of one build, as its vendor published them."
 
 
@@ -27,6 +26,7 @@ async def from_files(
     paths: Sequence[Path],
     keys: Sequence[bytes] | None,
     expected: str | None,
+    image_for: ImageFor,
     settings: Settings,
     progress: Progress,
 ) -> Target:
@@ -35,11 +35,11 @@ async def from_files(
     async with rpms.inspector(keys, settings.cache / "scratch") as inspector:
         with progress.task("check the packages"):
             found = [await inspector.read(file) for group in named for file in group]
-    return await prepare(RpmSet.of(found), expected, settings, progress)
+    return await prepare(RpmSet.of(found), expected, image_for, settings, progress)
 
 
 async def prepare(
-    parts: RpmSet, expected: str | None, settings: Settings, progress: Progress
+    parts: RpmSet, expected: str | None, image_for: ImageFor, settings: Settings, progress: Progress
 ) -> Target:
     release, versions = release_of(parts.devel), parts.versions
     if expected not in (None, release):
@@ -57,11 +57,11 @@ async def prepare(
             return target
         maker = _Maker(staging, release, parts)
         try:
-            await maker.make()
+            await maker.make(image_for)
         except InputError:  # trying these again would end the same way
             await process.in_thread(shutil.rmtree, staging.folder, ignore_errors=True)
             raise
-        return await finish.finish(staging, release, toolchain.RPM, parts.source.digest, versions)
+        return await finish.finish(staging, release, "rpm", parts.source.digest, versions)
 
 
 def _needed(file: Path, rpm: Rpm) -> Path:
@@ -70,20 +70,12 @@ def _needed(file: Path, rpm: Rpm) -> Path:
     return file
 
 
-async def toolchain_for(devel: Rpm, unpacked: Path, settings: Settings) -> Toolchain:
+async def toolchain_for(
+    devel: Rpm, unpacked: Path, image_for: ImageFor, settings: Settings, progress: Progress
+) -> Toolchain:
     """Refuses a kernel that cannot be patched here, from the smallest of its packages."""
     file = _needed(unpacked / f"usr/src/kernels/{release_of(devel)}/.config", devel)
-    config = parse_config(file.read_text(errors="replace"))
-    finish.refuse_unpatchable(config)
-
-    def unnamed(version: str) -> str:
-        return f"gcc {version.partition(' ')[2]}"  # it may have been called as gcc-12
-
-    async def describe(candidate: Toolchain) -> str:
-        return unnamed(await candidate.version_of("gcc"))
-
-    theirs = unnamed(config.get("CONFIG_CC_VERSION_TEXT", "").strip('"'))
-    return await toolchain.having(theirs, describe, settings)
+    return await compilers.for_config(file, image_for, settings, progress)
 
 
 class _Maker:
@@ -95,20 +87,21 @@ class _Maker:
         self._modules = staging.root / f"lib/modules/{release}"
         self._debug = staging.unpacked / f"debuginfo/usr/lib/debug/lib/modules/{release}"
 
-    async def make(self) -> None:
+    async def make(self, image_for: ImageFor) -> None:
         staging, devel = self._staging, self._parts.devel
         await staging.stage(
             "unpack kernel-devel", lambda _: devel.unpack(staging.unpacked / "devel")
         )
         for name in ("Makefile", "Module.symvers"):
             _needed(self._devel / name, devel)
-        found = await toolchain_for(devel, staging.unpacked / "devel", staging.settings)
-        staging.toolchain = found.seeing(write=[staging.tree])
-        staging.progress.say(f"The kernel's compiler is {found}.")
+        unpacked = staging.unpacked / "devel"
+        staging.use(
+            await toolchain_for(devel, unpacked, image_for, staging.settings, staging.progress)
+        )
         await staging.stage("unpack the kernel", self._unpack_kernel)
         await process.together(self._make_tree(), self._make_binaries())
         await staging.stage("configure the source", self._configure)
-        await staging.stage("compile the vDSO", self._compile_vdso)
+        await staging.stage("compile the vDSO", lambda _: vdso.compile_in(staging, self._release))
         await staging.stage(
             "read the debug information",
             lambda advance: finish.read_debug_information(staging, advance),
@@ -144,7 +137,7 @@ class _Maker:
         await finish.refuse_other_compiler(staging)
         await staging.stage(
             "join the modules with their debug information",
-            lambda advance: rpm_modules.join(
+            lambda advance: debug_modules.join(
                 self._modules / "kernel",
                 self._debug / "kernel",
                 staging.debug_modules,
@@ -177,19 +170,3 @@ class _Maker:
     async def _configure(self, _: Advance) -> None:
         hint = "Prepare it in the builder image of the distribution's release that built it."
         await finish.configure_as(self._devel, self._staging, self._release, hint)
-
-    async def _compile_vdso(self, _: Advance) -> None:
-        """No package has its debug information, and its sources must not pass for unused."""
-        staging, folder = self._staging, self._staging.tree / _VDSO
-        make = ["make", "-s", f"-j{staging.settings.build_jobs}", f"KERNELRELEASE={self._release}"]
-        listing = staging.unpacked / "vdso-sources"
-        if not listing.exists():
-            files.write_atomically(listing, "\n".join(map(str, folder.rglob("*"))).encode())
-        await staging.toolchain.run(
-            [*make, f"{_VDSO}/"], cwd=staging.tree, env=kbuild.FIXED_IDENTITY, timeout=1800
-        )
-        for built in folder.glob("*.so.dbg"):
-            move(built, staging.debug_modules / "vdso" / built.stem)
-        # A builder's private tree links to every file here, and would write through an object.
-        for made in set(folder.rglob("*")) - set(map(Path, listing.read_text().splitlines())):
-            made.unlink()

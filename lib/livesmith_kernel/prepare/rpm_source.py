@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from livesmith_kernel.prepare import archives
+from livesmith_kernel.prepare import archives, vendor_source
 from livesmith_kernel.prepare.rpms import Rpm
 from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
@@ -58,17 +58,12 @@ def _patches(rpm: Rpm, parts: Path) -> list[Path]:
 
 def match_with(devel: Path, tree: Path) -> None:
     """kernel-devel has the headers as they were compiled, and the release in its Makefile."""
-    for folder in ("include", "arch/x86/include"):
-        for theirs in (devel / folder).rglob("*.h"):
-            path = theirs.relative_to(devel)
-            if "generated" in path.parts or path.parts[1] == "config":
-                continue
-            if not (tree / path).is_file() or (tree / path).read_bytes() != theirs.read_bytes():
-                raise InputError(
-                    f"The source RPM is not what the kernel was built from: {path} differs from "
-                    "the one in kernel-devel.",
-                    hint="Give the source RPM of this very build.",
-                )
+    if path := vendor_source.differing_header(devel, tree):
+        raise InputError(
+            f"The source RPM is not what the kernel was built from: {path} differs from the one "
+            "in kernel-devel.",
+            hint="Give the source RPM of this very build.",
+        )
     if line := _EXTRAVERSION.search((devel / "Makefile").read_bytes()):
         makefile = tree / "Makefile"
         makefile.write_bytes(_EXTRAVERSION.sub(lambda _: line[0], makefile.read_bytes(), count=1))

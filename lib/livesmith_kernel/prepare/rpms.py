@@ -9,9 +9,10 @@ from pathlib import Path
 from livesmith_kernel.prepare import archives
 from livesmith_runtime import files, process
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.text import one_line
+from livesmith_runtime.text import one_line, read_limited
 
 MAX_BYTES = 16 * 2**30
+_MAX_KEY_BYTES = 2**20
 _MAGIC = b"\xed\xab\xee\xdb"
 _SECONDS = 1800
 _ARMOURED = re.compile(
@@ -50,6 +51,18 @@ class Rpm:
 
 def keys_in(text: bytes) -> list[bytes]:
     return _ARMOURED.findall(text)
+
+
+def read_keys(given: Sequence[Path]) -> list[bytes]:
+    keys = []
+    for file in given:
+        if not (found := keys_in(read_limited(file, _MAX_KEY_BYTES, "key"))):
+            raise InputError(
+                f"{file} holds no armoured OpenPGP public key.",
+                hint="Give the vendor's RPM-GPG-KEY file.",
+            )
+        keys += found
+    return keys
 
 
 class Inspector:

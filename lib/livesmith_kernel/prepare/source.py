@@ -53,6 +53,13 @@ def tree_digest(tree: Path) -> str:
     return total.hexdigest()
 
 
+def refuse_other_folder(tree: Path) -> None:
+    if not all((tree / name).is_file() for name in ("Makefile", "Kconfig", "kernel/fork.c")):
+        raise InputError(
+            f"{tree} is not a kernel source tree.", hint="Give the folder with the top Makefile."
+        )
+
+
 async def prepare(
     tree: Path,
     config_file: Path | None,
@@ -65,10 +72,7 @@ async def prepare(
 
     Options are added until the code that the patches in `cover` touch is compiled.
     """
-    if not all((tree / name).is_file() for name in ("Makefile", "Kconfig", "kernel/fork.c")):
-        raise InputError(
-            f"{tree} is not a kernel source tree.", hint="Give the folder with the top Makefile."
-        )
+    refuse_other_folder(tree)
     config = ""
     if config_file:
         config = decode_text(read_limited(config_file, _MAX_CONFIG_BYTES, "kernel config"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from livesmith_kernel.prepare.progress import Advance, Progress
 from livesmith_kernel.target import Layout, Target, targets_folder
-from livesmith_kernel.toolchain import HOST
+from livesmith_kernel.toolchain import HOST, Toolchain
 from livesmith_runtime import files
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings
@@ -23,6 +23,11 @@ class StagingFolder(Layout):
         self.toolchain = HOST
         self.unpacked = folder / "unpacked"
         self._stages = folder / "stages"
+
+    def use(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain.seeing(write=[self.tree])
+        if toolchain.image:
+            self.progress.say(f"The kernel's compiler is {toolchain}.")
 
     def is_done(self, name: str) -> bool:
         return (self._stages / name).exists()

@@ -21,8 +21,9 @@ from livesmith_kernel.apply import Application, apply
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.c.changes import changes
 from livesmith_kernel.c.line_numbers import LineMap, line_map
+from livesmith_kernel.distributions import toolchain_for
 from livesmith_kernel.target import Target, Unit
-from livesmith_kernel.toolchain import HOST, Toolchain, for_target
+from livesmith_kernel.toolchain import HOST, Toolchain
 from livesmith_kernel.tools import KPATCH_VERSION
 from livesmith_runtime import activity, environment, files, process
 from livesmith_runtime.errors import Fault
@@ -77,7 +78,7 @@ class Builder:
 
     async def _toolchain(self, target: Target) -> Toolchain:
         if (key := target.pin.fingerprint) not in self._toolchains:
-            self._toolchains[key] = await for_target(target.pin, self._settings)
+            self._toolchains[key] = await toolchain_for(target.pin, self._settings)
         return self._toolchains[key]
 
     async def environment(self, target: Target | None = None) -> Environment:

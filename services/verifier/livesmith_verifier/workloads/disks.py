@@ -21,7 +21,6 @@ _BASE = (
 )
 _FORMAT = 1
 _KEEP_SECONDS = 14 * 24 * 3600
-_MERGED = ("bin", "sbin", "lib", "lib64")
 _MOUNT_POINTS = "dev etc livesmith proc run sys tmp usr/lib/modules var work"
 # What the packages' install scripts would have made.
 _LINKS = {"usr/bin/sh": "bash", "usr/bin/awk": "mawk", "etc/mtab": "/proc/self/mounts"}
@@ -30,10 +29,6 @@ _FILES = {
     "etc/group": "root:x:0:\nnogroup:x:65534:\n",
     "etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
 }
-_UNPACK = (
-    'set -o pipefail; dpkg-deb --fsys-tarfile "$1" | tar -x --no-same-owner -C "$2" '
-    "--keep-directory-symlink --exclude=./usr/share/{doc,info,locale,man}"
-)
 _SECONDS = 1800
 
 
@@ -69,13 +64,12 @@ async def tools(workloads: Iterable[Workload], settings: Settings) -> Path:
     async def fill(root: Path) -> None:
         activity.report("fetching the workloads' tools, which is done once")
         await activity.step_aside()
-        for name in _MERGED:
-            (root / "usr" / name).mkdir(parents=True)
-            (root / name).symlink_to(f"usr/{name}")
         downloads = await apt.download_with_dependencies(wanted, settings)
-        for done, file in enumerate(downloads):
-            activity.report("unpacking the workloads' tools", done, len(downloads))
-            await process.run(["bash", "-c", _UNPACK, "unpack", file, root], timeout=_SECONDS)
+        await apt.unpack_as_system(
+            downloads,
+            root,
+            lambda done: activity.report("unpacking the workloads' tools", done, len(downloads)),
+        )
         _finish(root)
         files.write_atomically(image.with_suffix(".packages"), "\n".join(wanted).encode())
 

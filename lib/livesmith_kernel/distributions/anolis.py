@@ -1,13 +1,14 @@
-"""Finds an Anolis OS 23 kernel's RPMs on its mirror, and the keys that they are signed with."""
+"""Anolis OS 23: its kernels' names, their RPMs and keys, and the image with its gcc."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import quote
 
 from livesmith_kernel import toolchain
 from livesmith_kernel.prepare import rpm_kernel, rpms, web
+from livesmith_kernel.prepare.compilers import CompilerImage
 from livesmith_kernel.prepare.progress import Progress
 from livesmith_kernel.prepare.rpm_set import RpmSet
 from livesmith_kernel.prepare.rpms import Inspector, Rpm
@@ -15,50 +16,60 @@ from livesmith_kernel.target import Target
 from livesmith_runtime import files
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.settings import Settings
-from livesmith_runtime.text import read_limited
 
+NAME = "Anolis OS 23"
+USES_RPMS = True
 _RELEASE = re.compile(r"(\d+\.\d+\.\d+-[\w.]+\.an23)\.x86_64")
 _REPOSITORIES = ("os", "updates")
 _SHOW_KEYS = ("sh", "-c", "cat /etc/pki/rpm-gpg/RPM-GPG-KEY-ANOLIS*")
-_MAX_KEY_BYTES = 2**20
 
 
-def is_anolis_release(release: str) -> bool:
+def has_release(release: str) -> bool:
     return _RELEASE.fullmatch(release) is not None
 
 
-async def trusted_keys(given: Sequence[Path], settings: Settings) -> list[bytes]:
-    """The operator's, or else those that Anolis has put on this machine or in the builder image."""
-    keys = []
-    for file in given:
-        if not (found := rpms.keys_in(read_limited(file, _MAX_KEY_BYTES, "key"))):
-            raise InputError(
-                f"{file} holds no armoured OpenPGP public key.",
-                hint="Give the vendor's RPM-GPG-KEY file.",
-            )
-        keys += found
-    keys = keys or await _anolis_keys(toolchain.HOST)
+def compiler_image(compiler: str, settings: Settings) -> CompilerImage | None:
+    return _builder_image(compiler, settings) if "Anolis" in compiler else None
+
+
+def _builder_image(compiler: str, settings: Settings) -> CompilerImage:
+    engine = next(iter(toolchain.engines(settings)), "podman")
+    return CompilerImage(
+        settings.builder_image,
+        f"Build the builder image in livesmith's source folder: {engine} build "
+        f"--file deploy/Dockerfile.builder --tag {settings.builder_image} . For another release "
+        "of Anolis's gcc, add --build-arg GCC=VERSION-RELEASE.",
+    )
+
+
+async def rpm_keys(settings: Settings) -> list[bytes]:
+    """Those that Anolis has put on this machine, or else in the builder image."""
+    keys = await _keys_on(toolchain.HOST)
     with contextlib.suppress(Fault):
-        keys = keys or await _anolis_keys(await toolchain.in_image(settings))
-    if not keys:
-        raise InputError(
-            "There is no key to check the RPMs' signatures with: this machine is not Anolis, and "
-            "has no builder image.",
-            hint=f"With podman or docker, {toolchain.how_to_get_the_image(settings)} For other "
-            "RPMs, give --rpm-key FILE or --unsigned.",
-        )
+        keys = keys or await _keys_on(await toolchain.in_image(settings.builder_image, settings))
     return keys
 
 
-async def _anolis_keys(system: toolchain.Toolchain) -> list[bytes]:
+async def _keys_on(system: toolchain.Toolchain) -> list[bytes]:
     return rpms.keys_in((await system.run(_SHOW_KEYS, timeout=120, check=False)).output)
 
 
 async def prepare(
-    release: str, keys: Sequence[bytes] | None, settings: Settings, progress: Progress
+    release: str,
+    keys: Sequence[bytes] | None,
+    settings: Settings,
+    progress: Progress,
+    installed: asyncio.Event,
 ) -> Target:
     match = _RELEASE.fullmatch(release)
     assert match is not None
+    await installed.wait()
+    if keys is not None and not (keys := keys or await rpm_keys(settings)):
+        raise InputError(
+            "There is no key to check the RPMs' signatures with: this machine is not Anolis, and "
+            "has no builder image.",
+            hint=f"{_builder_image('', settings).hint} Or give --rpm-key FILE.",
+        )
     version, scratch = match[1], settings.cache / "scratch"
     async with rpms.inspector(keys, scratch) as inspector:
 
@@ -69,12 +80,12 @@ async def prepare(
         devel = await get("x86_64/os", "kernel-devel")
         with files.scratch(scratch) as folder:  # before a gigabyte is downloaded for nothing
             await devel.unpack(folder)
-            await rpm_kernel.toolchain_for(devel, folder, settings)
+            await rpm_kernel.toolchain_for(devel, folder, _builder_image, settings, progress)
         kernel = await get("x86_64/os", "kernel")
         source = await get("source", "kernel", "src")
         debuginfo = await get("x86_64/debug", "kernel-debuginfo")
     parts = RpmSet.of([devel, kernel, source, debuginfo])
-    return await rpm_kernel.prepare(parts, release, settings, progress)
+    return await rpm_kernel.prepare(parts, release, _builder_image, settings, progress)
 
 
 async def _download(

@@ -1,10 +1,12 @@
-"""Joins each stripped module with its .ko.debug file, which has symbols and DWARF but no code."""
+"""Pairs each shipped module with its debug file, which may have symbols and DWARF but no code."""
 
 import asyncio
 import mmap
+import os
 import re
 from pathlib import Path
 
+from livesmith_kernel.binary.elf import ELF_ERRORS, SHT_NOBITS, ObjectFile
 from livesmith_kernel.prepare import archives
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_runtime import process
@@ -12,7 +14,7 @@ from livesmith_runtime.errors import InputError
 
 # Found by its bytes: parsing the section tables of thousands of files would take minutes.
 _BUILD_ID = re.compile(rb"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0(.{20})", re.DOTALL)
-_SAME_BUILD = "Give the kernel and kernel-debuginfo RPMs of one build."
+_SAME_BUILD = "Give the kernel's package and the debug package of one build."
 
 
 def _by_module(folder: Path, suffixes: set[str]) -> dict[str, Path]:
@@ -31,17 +33,28 @@ def _build_id(file: Path) -> bytes | None:
         return found[1] if (found := _BUILD_ID.search(image)) else None
 
 
+def _has_code(debug: Path) -> bool:
+    try:
+        read = ObjectFile.mapped(debug)
+        return not any(
+            section.kind == SHT_NOBITS and section.name.startswith((".text", ".modinfo"))
+            for section in read.sections
+        )
+    except ELF_ERRORS:
+        return False
+
+
 async def join(stripped: Path, debug: Path, joined: Path, jobs: int, advance: Advance) -> None:
     """Compressed modules are also left unpacked in `stripped`, for any insmod to load."""
     modules = _by_module(stripped, {"", *archives.DECOMPRESSORS})
-    debug_files = _by_module(debug, {".debug"})
+    debug_files = _by_module(debug, {"", ".debug"})
     # Either way, the module's sources would pass for not compiled, and their CVEs be skipped.
     if lacking := sorted(modules.keys() - debug_files.keys()):
-        raise InputError(f"kernel-debuginfo has nothing for {lacking[0]}.", hint=_SAME_BUILD)
+        raise InputError(f"The debug package has nothing for {lacking[0]}.", hint=_SAME_BUILD)
     if lacking := sorted(debug_files.keys() - modules.keys()):
         raise InputError(
-            f"kernel-debuginfo describes {lacking[0]}, which no given RPM holds.",
-            hint="Give this build's kernel-core and kernel-modules RPMs too.",
+            f"The debug package describes {lacking[0]}, which no given package holds.",
+            hint="Give this build's other packages of modules too.",
         )
     pending, total = sorted(modules), len(modules)
 
@@ -66,4 +79,7 @@ async def _join(name: str, shipped: Path, plain: Path, debug: Path, joined: Path
         )
     joined.parent.mkdir(parents=True, exist_ok=True)
     joined.unlink(missing_ok=True)
-    await process.run(["eu-unstrip", "--output", joined, plain, debug], timeout=600)
+    if debug.suffix == ".ko" and _has_code(debug):
+        os.link(debug, joined)
+    else:
+        await process.run(["eu-unstrip", "--output", joined, plain, debug], timeout=600)
