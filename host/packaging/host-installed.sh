@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+systemctl daemon-reload
+systemctl start livesmith-host.service livesmith-host-update.timer
