@@ -127,12 +127,17 @@ class BuildSucceeded(Model):
     from_cache: bool = False
     environment: Environment
     audit: Blob | None = None
-    # Of a bundle: the subject of the certificate that signed the module, and the RPM around it.
+    # Of a bundle: the subject of the certificate that signed the module, and its packages.
     signed_by: str | None = None
-    package: InputFile | None = None
+    package: InputFile | None = None  # the RPM
+    deb: InputFile | None = None  # none for a kernel that came as RPMs, or before version 4
     # What the audit leaves to a person. With any of these, a verified module is only a candidate.
     review: tuple[str, ...] = ()
     changed_code: Blob | None = None  # exercise.ChangedCode
+
+    @property
+    def packages(self) -> tuple[InputFile, ...]:
+        return tuple(file for file in (self.package, self.deb) if file)
 
 
 class BuildFailed(Model):

@@ -59,6 +59,8 @@ class BundledFix(Model):
     # How much of it ran when it was verified on its own, if that was recorded.
     exercised: Exercised | None = None
     headline: str | None = None
+    # The functions that its own module replaced, if that was recorded.
+    functions: tuple[str, ...] = ()
 
 
 class PreviousBundle(Model):

@@ -22,8 +22,8 @@ check_in() (
 		;;
 	esac
 	[ -z "$CA_FILE" ] || set -- "$@" --cacert "$CA_FILE"
-	token=$(tr -cd '!-~' <"$TOKEN_FILE") && [ -n "$token" ] ||
-		die "/etc/livesmith/host.token holds no token. Enroll this host again."
+	token=$(tr -cd '!-~' <"$TOKEN_FILE")
+	[ -n "$token" ] || die "/etc/livesmith/host.token holds no token. Enroll this host again."
 	# One at a time, so that an older status never arrives after a newer one.
 	lock check-in
 	status --json >"$RUN/report.json" || return

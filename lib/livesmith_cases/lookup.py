@@ -43,12 +43,12 @@ async def bundles_holding(log: Log, cve_id: str) -> list[History]:
 
 
 async def builders_of(log: Log, word: str) -> list[History]:
-    """By a module's name, or the start of its digest or of its RPM's."""
+    """By a module's name, or the start of its digest or of a package's."""
 
     def is_called(fact: ev.Fact) -> bool:
         if not isinstance(fact, ev.BuildSucceeded):
             return False
-        blobs = (fact.module.blob, *([fact.package.blob] if fact.package else []))
+        blobs = (fact.module.blob, *(package.blob for package in fact.packages))
         return fact.module.name == word or any(blob.sha256.startswith(word) for blob in blobs)
 
     return await _search(log, word, is_called)

@@ -69,6 +69,8 @@ async def host_packages(out: Path) -> list[Path]:
     return [
         await deb.build(replace(host, relations={"Depends": needs}), out),
         await deb.build(replace(meta, relations={"Depends": [HOST]}), out),
-        await rpm.build(replace(host, relations={"Requires": [*needs, *_ESSENTIAL_IN_DEBIAN]}), out),
+        await rpm.build(
+            replace(host, relations={"Requires": [*needs, *_ESSENTIAL_IN_DEBIAN]}), out
+        ),
         await rpm.build(replace(meta, relations={"Requires": [HOST]}), out),
     ]

@@ -14,7 +14,6 @@ from livesmith_packages.host_side import HOST, META
 from livesmith_packages.package import Link, Package, Packages
 
 _SYMBOL = re.compile(r"[\w.$]+", re.ASCII)
-_KINDS_WITHOUT_DEB = ("anolis", "rpm")
 
 
 @dataclass(frozen=True)
@@ -167,6 +166,6 @@ async def _build(
     # Depending on the kernel's package would keep apt from removing an old kernel.
     as_deb = replace(package, relations={"Depends": [HOST], "Livesmith-CVEs": cves})
     return Packages(
-        deb=None if target.kind in _KINDS_WITHOUT_DEB else await deb.build(as_deb, out),
+        deb=None if target.kind == "rpm" else await deb.build(as_deb, out),
         rpm=await rpm.build(as_rpm, out),
     )

@@ -4,12 +4,10 @@ import subprocess
 
 import pytest
 
-from livesmith_builder import allowed_files, rpm, signing
-from livesmith_contracts.inputs import Bundle, BundledFix
+from livesmith_builder import allowed_files, signing
 from livesmith_kernel.patch import parse, unified_diff
 from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.settings import Settings
-from tests.support.facts import BLOB, REF
 from tests.support.keys import make_key
 
 
@@ -50,16 +48,3 @@ def test_only_the_key_that_was_asked_for_signs(tmp_path):
     for settings in (Settings(signing_key=both), Settings()):
         with pytest.raises(Fault, match="does not have the key"):
             signing.signer_for(settings, wanted)
-
-
-async def test_a_package_is_tied_to_its_kernel_and_is_the_same_each_time(toy, settings, real_cache):
-    fixes = (BundledFix(cve_id=REF.name, run_id=REF.run_id, patch=BLOB),)
-    bundle = Bundle(line="main", number=12, fixes=fixes, patch=BLOB, resolution=BLOB)
-    toy.release = "6.6.102-5.2.an23.x86_64"
-    name, package = await rpm.pack(bundle, "livepatch_test", b"module", toy, settings)
-    assert name == "livesmith-main-6_6_102_5_2_an23_x86_64-12-1.x86_64.rpm"
-    assert (name, package) == await rpm.pack(bundle, "livepatch_test", b"module", toy, settings)
-    (settings.cache / name).write_bytes(package)
-    query = ["rpm", "-qp", "--requires", "--provides", settings.cache / name]
-    lines = subprocess.run(query, check=True, capture_output=True, text=True).stdout.splitlines()
-    assert {"kpatch", f"kernel-uname-r = {toy.release}", f"livepatch({REF.name})"} <= set(lines)

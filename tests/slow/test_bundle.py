@@ -66,7 +66,7 @@ def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes
     package = cli.folder / case / manifest["package"]
     assert f"/boot/vmlinuz-{DEBIAN}" in output_of("rpm", "-qp", "--requires", package).decode()
     payload = output_of("rpm2cpio", package)
-    installed = f"./var/lib/kpatch/{DEBIAN}/{manifest['module']['name']}.ko"
+    installed = f"./usr/lib/livesmith/{DEBIAN}/livepatch.ko"
     assert output_of("cpio", "-i", "--to-stdout", installed, input=payload) == module.read_bytes()
 
     cli.json("replay", second["run_id"], "--workdir", "again")

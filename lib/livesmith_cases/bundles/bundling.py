@@ -227,6 +227,7 @@ def _fix(case: Case) -> BundledFix:
         accepted=(*build.review, *case.vm_doubts),
         exercised=case.exercise.exercised if case.exercise else None,
         headline=case.exercise.headline if case.exercise else None,
+        functions=tuple(function.name for function in build.module.functions),
     )
 
 

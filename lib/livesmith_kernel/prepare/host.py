@@ -79,8 +79,9 @@ REQUIRED_WITH_DNF = {
     "xz": "xz",
     "zlib-devel": "/usr/include/zlib.h",
 }
-# Not every repository has them. A disk image needs no dropbear, and most fixes need no libclang.
-_WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG}
+# Not every repository has them. A disk image needs no dropbear, most fixes need no libclang, and a
+# kernel that came as RPMs needs no .deb.
+_WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG, "dpkg": "dpkg-deb"}
 # Where there is Landlock, it is installed along with other packages, and never insisted on.
 _BUBBLEWRAP = {"bubblewrap": "bwrap"}
 # Only to prepare a target from RPMs. These have the same names everywhere.

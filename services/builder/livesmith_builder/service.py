@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
-from livesmith_builder import rpm, signing
+from livesmith_builder import signing
 from livesmith_builder.build import Builder, BuildJob, BuildResult
 from livesmith_contracts import layout
 from livesmith_contracts.analysis import ContextMatch
@@ -16,6 +17,8 @@ from livesmith_contracts.inputs import Bundle, InputFile, TargetPin
 from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.binary import elf, kpatch_tables
 from livesmith_kernel.target import Target, Targets
+from livesmith_packages import Livepatch, bundle_packages
+from livesmith_runtime import files
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.job import Job
 from livesmith_runtime.settings import Settings
@@ -80,14 +83,13 @@ class BuilderService:
             )
             _confirm_is_for(module, target)
             use.summary = f"{name}.ko, {module.blob.size} bytes, sha256 {module.blob.sha256}"
-        package = None
+        rpm = deb = None
         if bundle:
             caveats = await _caveats(job, bundle, result.audit)
-            with job.recorder.tool("make_rpm") as use:
-                use.summary, data = await rpm.pack(
-                    bundle, name, binary, target, self._settings, module.dependencies, caveats
-                )
-                package = InputFile(name=use.summary, blob=await job.blobs.put(data))
+            run_id, certificate = job.case.ref.run_id, signer.certificate_der if signer else None
+            rpm, deb = await self._pack(
+                job, Livepatch(target.pin, bundle, run_id, module, binary, caveats, certificate)
+            )
         changed = await job.blobs.put_model(result.changed_code) if result.changed_code else None
         return BuildSucceeded(
             module=module,
@@ -97,10 +99,21 @@ class BuilderService:
             environment=environment,
             audit=audit,
             signed_by=signer.subject if signer else None,
-            package=package,
+            package=rpm,
+            deb=deb,
             review=tuple(finding.summary for finding in result.audit.to_review),
             changed_code=changed,
         )
+
+    async def _pack(self, job: Job, livepatch: Livepatch) -> tuple[InputFile, InputFile | None]:
+        async def stored(file: Path) -> InputFile:
+            return InputFile(name=file.name, blob=await job.blobs.put(file.read_bytes()))
+
+        scratch = self._settings.cache / "scratch"
+        with job.recorder.tool("make_rpm") as use, files.scratch(scratch) as folder:
+            made = await bundle_packages(livepatch, folder)
+            use.summary = " and ".join(file.name for file in (made.rpm, made.deb) if file)
+            return await stored(made.rpm), await stored(made.deb) if made.deb else None
 
 
 async def _caveats(job: Job, bundle: Bundle, audit: Audit) -> list[str]:

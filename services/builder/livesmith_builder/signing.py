@@ -48,6 +48,10 @@ class Signer:
     def subject(self) -> str:
         return one_line(self.certificate.subject.rfc4514_string())
 
+    @property
+    def certificate_der(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.DER)
+
     def sign(self, module: bytes, target: Target) -> bytes:
         """With the hash that the kernel's own modules use, which it is sure to have built in."""
         algorithm = _HASHES.get(target.config.get("CONFIG_MODULE_SIG_HASH", ""), hashes.SHA256())

@@ -131,7 +131,7 @@ async def _bundle(
         caveats=caveats(case, audit, resolution),
         **report.exercise_fields(case),
     )
-    files: Files = {layout.package(package.name): package.blob} if package else {}
+    files: Files = {layout.package(file.name): file.blob for file in build.packages}
     return files | {layout.BUNDLE_MANIFEST: manifest.to_json()}
 
 

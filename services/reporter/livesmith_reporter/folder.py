@@ -70,8 +70,9 @@ def _remove(folder: Path, names: Iterable[str]) -> None:
 
 
 def _take_back(folder: Path, names: Iterable[str]) -> None:
-    for package in folder.glob(layout.package("livesmith-*.rpm")):
-        package.unlink(missing_ok=True)
+    for pattern in ("livesmith-*.rpm", "livesmith-*.deb"):
+        for package in folder.glob(layout.package(pattern)):
+            package.unlink(missing_ok=True)
     _remove(folder, names)
 
 

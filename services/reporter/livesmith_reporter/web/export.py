@@ -43,7 +43,7 @@ class _Links:
 
     def file(self, view: CaseView, kind: str, attempt: int = 0) -> str | None:
         name = view.file(kind, attempt)
-        if name is None or name.endswith((".ko", ".rpm")):
+        if name is None or name.endswith((".deb", ".ko", ".rpm")):
             return None
         # As .txt, so that no browser or web server takes a log for a page.
         path = f"{_stem(view.row)}/{name}.txt"
