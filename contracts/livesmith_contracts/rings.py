@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from livesmith_contracts.base import CaseName, LineName, Model, RunId
-from livesmith_contracts.inputs import TargetPin
+from livesmith_contracts.base import CaseName, LineName, Model, RunId, Sha256
+from livesmith_contracts.inputs import BundledFix, TargetPin
 
 RING_PATTERN = r"^[a-z][a-z0-9-]{0,31}$"
 RingName = Annotated[str, StringConstraints(pattern=RING_PATTERN)]
@@ -41,9 +41,12 @@ class BundleReleased(Model):
     line: LineName
     number: int
     bundle_run: RunId
+    # Empty once a kernel's last fix is withdrawn. That bundle has a number, and no module or run.
     cves: tuple[CaseName, ...]
     reason: str
     promoted_from: RingName | None = None
+    # It is the ring's previous bundle less what was withdrawn, so no person chose it.
+    is_replacement: bool = False
 
     @property
     def bundle(self) -> str:
@@ -51,7 +54,7 @@ class BundleReleased(Model):
 
 
 class RingPaused(Model):
-    """No bundle enters or leaves the ring until it is resumed, except to withdraw a fix."""
+    """Until it is resumed, the ring takes and offers no bundle, except to withdraw a fix."""
 
     type: Literal["RingPaused"] = "RingPaused"
     ring: RingName
@@ -73,6 +76,23 @@ class FixWithdrawn(Model):
     target: TargetPin
     cve_id: CaseName
     reason: str = Field(pattern=r"\S")
+    # Every patch that a bundle has held for it. A mended one may ship. Without any, none may.
+    patches_sha256: tuple[Sha256, ...] = ()
+
+    def covers(self, target: TargetPin, fix: BundledFix) -> bool:
+        is_for_it = (self.target.fingerprint, self.cve_id) == (target.fingerprint, fix.cve_id)
+        return is_for_it and (not self.patches_sha256 or fix.patch.sha256 in self.patches_sha256)
 
 
-RingFact = RingsDefined | BundleReleased | RingPaused | RingResumed | FixWithdrawn
+class WithdrawalUndone(Model):
+    """The fix may enter bundles again. No ring gets it back until one is released there."""
+
+    type: Literal["WithdrawalUndone"] = "WithdrawalUndone"
+    target: TargetPin
+    cve_id: CaseName
+    reason: str = Field(pattern=r"\S")
+
+
+RingFact = (
+    RingsDefined | BundleReleased | RingPaused | RingResumed | FixWithdrawn | WithdrawalUndone
+)

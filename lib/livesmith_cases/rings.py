@@ -8,6 +8,7 @@ from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
 from livesmith_contracts.base import digest
 from livesmith_contracts.history import Stored
+from livesmith_contracts.inputs import BundledFix, TargetPin
 from livesmith_contracts.rings import (
     DEFAULT_RINGS,
     BundleReleased,
@@ -17,8 +18,10 @@ from livesmith_contracts.rings import (
     RingResumed,
     RingRule,
     RingsDefined,
+    WithdrawalUndone,
 )
 from livesmith_runtime.bus import Bus
+from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
 
 
@@ -29,6 +32,8 @@ class Rings:
     current: dict[tuple[str, str], BundleReleased] = field(default_factory=dict)
     paused: dict[str, RingPaused] = field(default_factory=dict)
     withdrawn: list[FixWithdrawn] = field(default_factory=list)
+    # By ring and kernel release: what was withdrawn from its current bundle.
+    to_replace: dict[tuple[str, str], list[FixWithdrawn]] = field(default_factory=dict)
     events: list[ev.Event] = field(default_factory=list)
     head: Stored | None = None
 
@@ -37,6 +42,24 @@ class Rings:
         rings = cls()
         await rings.refresh(bus)
         return rings
+
+    @property
+    def names(self) -> list[str]:
+        return [rule.name for rule in self.rules]
+
+    def require(self, ring: str) -> None:
+        if ring not in self.names:
+            raise InputError(
+                f"There is no ring {ring}. The rings are {', '.join(self.names)}.",
+                hint="Name one of them, or add it to the policy file of `livesmith watch`.",
+            )
+
+    def withdrawal_of(self, target: TargetPin, fix: BundledFix) -> FixWithdrawn | None:
+        return next((each for each in reversed(self.withdrawn) if each.covers(target, fix)), None)
+
+    def releases(self) -> list[tuple[ev.Event, BundleReleased]]:
+        """Oldest first."""
+        return [(each, each.data) for each in self.events if isinstance(each.data, BundleReleased)]
 
     async def refresh(self, bus: Bus) -> None:
         after = self.head.sequence if self.head else 0
@@ -52,16 +75,29 @@ class Rings:
                 self.rules = fact.rings
             case BundleReleased():
                 self.current[fact.ring, fact.target.release] = fact
+                self.to_replace.pop((fact.ring, fact.target.release), None)
             case RingPaused():
                 self.paused[fact.ring] = fact
             case RingResumed():
                 self.paused.pop(fact.ring, None)
             case FixWithdrawn():
                 self.withdrawn.append(fact)
+                for place, held in self.current.items():
+                    if held.target == fact.target and fact.cve_id in held.cves:
+                        self.to_replace.setdefault(place, []).append(fact)
+            case WithdrawalUndone():
+                self._undo(fact)
             case _:
                 raise ev.UnreadableEvent(f"message {stored.sequence} is not about a ring")
         self.events.append(event)
         self.head = stored
+
+    def _undo(self, fact: WithdrawalUndone) -> None:
+        def others(facts: list[FixWithdrawn]) -> list[FixWithdrawn]:
+            return [it for it in facts if (it.target, it.cve_id) != (fact.target, fact.cve_id)]
+
+        self.withdrawn = others(self.withdrawn)
+        self.to_replace = {at: left for at, old in self.to_replace.items() if (left := others(old))}
 
     async def record(
         self, bus: Bus, author: Author, decide: Callable[[Self], RingFact | None]

@@ -1,0 +1,1 @@
+"""The signed apt and dnf repositories, which follow from the rings in the log."""

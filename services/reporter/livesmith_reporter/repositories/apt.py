@@ -1,0 +1,72 @@
+"""One ring's suite of the apt repository, made with apt-ftparchive."""
+
+import gzip
+import time
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from pathlib import Path
+
+from livesmith_contracts.base import digest
+from livesmith_reporter.repositories.signing_key import SigningKey
+from livesmith_runtime import process
+from livesmith_runtime.files import write_atomically
+
+_INDEXES = "main/binary-amd64"
+
+
+def folders(root: Path, ring: str) -> tuple[Path, Path]:
+    """Those of its indexes and of its packages."""
+    return root / "apt/dists" / ring, root / "apt/pool" / ring
+
+
+async def write(
+    root: Path,
+    ring: str,
+    listed: dict[str, bytes],
+    unlisted: dict[str, bytes],
+    key: SigningKey,
+    valid_for: timedelta,
+    scratch: Path,
+) -> None:
+    """InRelease comes last, and names files that never change, so that clients switch at once."""
+    suite, pool = folders(root, ring)
+    for name, data in listed.items():
+        write_atomically(scratch / "pool" / ring / name, data)
+    packages = await _ftparchive(scratch, "packages", f"pool/{ring}")
+    indexes = {"Packages": packages, "Packages.gz": gzip.compress(packages, mtime=0)}
+    for name, data in indexes.items():
+        write_atomically(scratch / "suite" / _INDEXES / name, data)
+    now = datetime.fromtimestamp(int(time.time()), UTC)
+    fields = {
+        "Origin": "livesmith",
+        "Label": "livesmith",
+        "Suite": ring,
+        "Codename": ring,
+        "Architectures": "amd64",
+        "Components": "main",
+        "Acquire-By-Hash": "yes",
+        "Date": format_datetime(now, usegmt=True),
+        "Valid-Until": format_datetime(now + valid_for, usegmt=True),
+    }
+    options = [f"-oAPT::FTPArchive::Release::{name}={value}" for name, value in fields.items()]
+    (scratch / "Release").write_bytes(await _ftparchive(scratch, *options, "release", "suite"))
+    await key.sign(scratch / "Release", scratch / "InRelease", inline=True)
+
+    release, by_hash = suite / "InRelease", suite / _INDEXES / "by-hash/SHA256"
+    outgoing = release.read_text(errors="replace") if release.exists() else ""
+    for name, data in (unlisted | listed).items():
+        write_atomically(pool / name, data)
+    for name, data in indexes.items():
+        write_atomically(by_hash / digest(data), data)
+        write_atomically(suite / _INDEXES / name, data)
+    write_atomically(release, (scratch / "InRelease").read_bytes())
+    named = outgoing + release.read_text()
+    stale = [file for file in by_hash.iterdir() if file.name not in named]
+    for file in (*stale, *(file for file in pool.iterdir() if file.name not in unlisted | listed)):
+        file.unlink()
+
+
+async def _ftparchive(folder: Path, *arguments: str) -> bytes:
+    only_sha256 = ("--no-md5", "--no-sha1", "--no-sha512")
+    command = ["apt-ftparchive", "--quiet=2", *only_sha256, *arguments]
+    return (await process.run(command, cwd=folder, timeout=600)).output
