@@ -47,6 +47,11 @@ class Rings:
     def names(self) -> list[str]:
         return [rule.name for rule in self.rules]
 
+    @property
+    def in_use(self) -> list[str]:
+        """Hosts may still follow a ring that has a bundle and is no longer defined."""
+        return list(dict.fromkeys((*self.names, *(ring for ring, _ in self.current))))
+
     def require(self, ring: str) -> None:
         if ring not in self.names:
             raise InputError(

@@ -1,5 +1,6 @@
 """One ring's suite of the apt repository, made with apt-ftparchive."""
 
+import asyncio
 import gzip
 import time
 from datetime import UTC, datetime, timedelta
@@ -36,6 +37,9 @@ async def write(
     indexes = {"Packages": packages, "Packages.gz": gzip.compress(packages, mtime=0)}
     for name, data in indexes.items():
         write_atomically(scratch / "suite" / _INDEXES / name, data)
+    release, by_hash = suite / "InRelease", suite / _INDEXES / "by-hash/SHA256"
+    if release.exists():  # apt tells two of them apart by their times, in whole seconds
+        await asyncio.sleep(min(int(release.stat().st_mtime) + 1 - time.time(), 1))
     now = datetime.fromtimestamp(int(time.time()), UTC)
     fields = {
         "Origin": "livesmith",
@@ -52,7 +56,6 @@ async def write(
     (scratch / "Release").write_bytes(await _ftparchive(scratch, *options, "release", "suite"))
     await key.sign(scratch / "Release", scratch / "InRelease", inline=True)
 
-    release, by_hash = suite / "InRelease", suite / _INDEXES / "by-hash/SHA256"
     outgoing = release.read_text(errors="replace") if release.exists() else ""
     for name, data in (unlisted | listed).items():
         write_atomically(pool / name, data)
