@@ -130,6 +130,7 @@ class BuildSucceeded(Model):
     # Of a bundle: the subject of the certificate that signed the module, and the RPM around it.
     signed_by: str | None = None
     package: InputFile | None = None
+    deb: InputFile | None = None  # release 0.1.0 made none
     # What the audit leaves to a person. With any of these, a verified module is only a candidate.
     review: tuple[str, ...] = ()
     changed_code: Blob | None = None  # exercise.ChangedCode

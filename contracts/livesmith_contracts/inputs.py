@@ -1,5 +1,6 @@
 """What an operator submits: the list, the targets, and the files that come with each CVE."""
 
+from datetime import datetime
 from typing import Literal
 
 from livesmith_contracts.base import Blob, CaseName, LineName, Model, Release, RunId, Sha256
@@ -47,6 +48,15 @@ class FunctionalCheck(Model):
     source: InputFile
 
 
+class Approval(Model):
+    """Who made a candidate a success."""
+
+    reviewer: str
+    actor: str
+    time: datetime
+    reason: str
+
+
 class BundledFix(Model):
     """A success that a bundle takes in."""
 
@@ -59,6 +69,10 @@ class BundledFix(Model):
     # How much of it ran when it was verified on its own, if that was recorded.
     exercised: Exercised | None = None
     headline: str | None = None
+    # Where it came from, and who approved it. Without a resolution, none of this was recorded.
+    resolution: Blob | None = None
+    rewritten: bool = False
+    approval: Approval | None = None
 
 
 class PreviousBundle(Model):
@@ -82,6 +96,8 @@ class Bundle(Model):
     signer: Sha256 | None = None
     # Earlier bundles were signed, so a builder that has no key must not make this one.
     must_be_signed: bool = False
+    # Of one that is `previous` less what was withdrawn: the id of the withdrawal's event.
+    withdrawal: str | None = None
 
     @property
     def name(self) -> str:

@@ -145,7 +145,9 @@ def _require_nothing_withdrawn(rings: Rings, target: TargetPin, request: Request
 def _require_switch(current: BundleReleased, fact: BundleReleased, switch: bool) -> None:
     """A kernel release has one package, whose version is the bundle's number."""
     other = "another build of that kernel" if current.target != fact.target else "another line"
-    has = f"The ring {fact.ring} has {current.bundle} for {fact.target.release}, which is of {other}"
+    has = (
+        f"The ring {fact.ring} has {current.bundle} for {fact.target.release}, which is of {other}"
+    )
     if not switch:
         raise InputError(
             f"{has}, and {fact.bundle} would take its place on every host.",

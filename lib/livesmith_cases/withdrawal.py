@@ -1,6 +1,6 @@
 """Taking a fix off the hosts: each ring gets its own bundle again, less that fix.
 
-Only the withdrawal is recorded. What is left to do follows from the log, so anybody can carry it on.
+Only the withdrawal is recorded. What is left to do follows from the log, so anybody can go on.
 """
 
 from collections.abc import Sequence
@@ -66,7 +66,9 @@ async def withdraw(
             hint="`livesmith bundles` lists them. To keep a success out of all bundles, revoke it.",
         )
     facts = [
-        FixWithdrawn(target=targets[on], cve_id=cve, reason=reason, patches_sha256=tuple(sorted(of)))
+        FixWithdrawn(
+            target=targets[on], cve_id=cve, reason=reason, patches_sha256=tuple(sorted(of))
+        )
         for (on, cve), of in patches.items()
     ]
     rings = Rings()
@@ -142,12 +144,14 @@ async def _needs(bus: Bus, rings: Rings) -> list[_Need]:
             line = lines[key] = lines.get(key) or await Line.load(bus, target, current.line)
             held = next(each for each in line.requests if each.run_id == current.bundle_run)
             fixes = await _remaining(bus, rings, target, held)
-            said = {each.cve_id: f"{each.cve_id} was withdrawn: {each.reason}" for each in withdrawn}
+            said = {
+                each.cve_id: f"{each.cve_id} was withdrawn: {each.reason}" for each in withdrawn
+            }
             reason = " ".join(said.values()) or "A withdrawal gave a later ring a higher number."
             need = _Need(current, line, held, fixes, newest[key[0]], one_line(reason, 2000))
             found = _made_for(need, max(floor, current.number + 1))
             needs.append(replace(need, found=found))
-            number = found.bundle.number if found else line.requests[-1].bundle.number + 1
+            number = found.bundle.number if found else line.last_number + 1
             floors[key] = max((floor, theirs), (number, tuple(fix.cve_id for fix in fixes)))
         elif current.is_replacement:
             floors[key] = max((floor, theirs), (current.number, current.cves))
@@ -205,7 +209,8 @@ async def _step(bus: Bus, author: Author, need: _Need) -> bool:
     """True if the log has changed, whoever changed it."""
     target, found = need.current.target, need.found
     if found is None:
-        bundle = await bundling.replacement(bus, target, need.line, need.held, need.fixes)
+        line, number = need.current.line, need.line.last_number + 1
+        bundle = await bundling.compose(bus, target, line, number, need.fixes, need.held)
         bundle = bundle.model_copy(update={"withdrawal": need.withdrawal})
         fact = BundleRequested(target=target, bundle=bundle)
         await bus.log.extend_line(new_run_id(), fact, author, need.line.head)
@@ -231,6 +236,8 @@ async def _release(bus: Bus, author: Author, need: _Need, request: Request) -> N
     def decide(rings: Rings) -> BundleReleased | None:
         is_clean = not any(rings.withdrawal_of(target, fix) for fix in request.bundle.fixes)
         is_unchanged = rings.current.get(_place(need)) == need.current
-        return fact.model_copy(update={"is_replacement": True}) if is_clean and is_unchanged else None
+        return (
+            fact.model_copy(update={"is_replacement": True}) if is_clean and is_unchanged else None
+        )
 
     await Rings().record(bus, author, decide)

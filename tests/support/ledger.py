@@ -87,6 +87,7 @@ async def build(job):
     name = f"livepatch_{job.case.ref.name.lower().replace('-', '_')}_{job.case.patch.sha256[:8]}"
     module = {"name": name, "blob": await put(name.encode())}
     rpm = InputFile(name="livesmith-main.rpm", blob=await put(f"RPM of {name}".encode()))
+    deb = InputFile(name="livesmith-main.deb", blob=await put(f"deb of {name}".encode()))
     audit = Audit(result="clean", checks=(), objects=(), findings=())
     return ev.BuildSucceeded(
         module=MODULE.model_copy(update=module),
@@ -95,6 +96,7 @@ async def build(job):
         environment=WHERE,
         audit=await job.blobs.put_model(audit),
         package=rpm if job.case.inputs.bundle else None,
+        deb=deb if job.case.inputs.bundle else None,
     )
 
 

@@ -1,11 +1,13 @@
 """From chosen successes to a bundle's run in the log."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from livesmith_cases.bundles.line import Line, Request
+from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
 from livesmith_cases.runs import Run, create_run, new_run_id, run_ids
 from livesmith_contracts.audit import Audit
@@ -15,6 +17,7 @@ from livesmith_contracts.caveats import of_a_bundled_fix
 from livesmith_contracts.codes import Priority, Status
 from livesmith_contracts.events import AttemptPrepared, BuildSucceeded, BundleRequested
 from livesmith_contracts.inputs import (
+    Approval,
     Bundle,
     BundledFix,
     CaseInputs,
@@ -25,6 +28,7 @@ from livesmith_contracts.inputs import (
     TargetPin,
 )
 from livesmith_contracts.resolution import Commit, CveMetadata, Resolution
+from livesmith_contracts.rings import FixWithdrawn
 from livesmith_kernel.merge import Conflicts, merge
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_runtime.bus import Bus
@@ -84,15 +88,32 @@ async def plan(session: Session, order: BundleOrder) -> BundlePlan:
             f"{unfinished[-1].bundle.name} has not ended, so what this one replaces is not known.",
             hint=f"Run `livesmith run --resume {run_id}`, or `livesmith cancel {run_id}`.",
         )
-    fixes, dropped = _against_the_line(order, chosen, line.current)
-    caveats = await _caveats_unless_barred(session.bus, target, fixes)
-    previous = _as_previous(current) if (current := line.current) else None
-    must_be_signed = _must_be_signed(session, order, previous)
-    blobs, number = session.bus.blobs, len(line.requests) + 1
-    patch = _merged({fix.cve_id: to_text(await blobs.get(fix.patch)) for fix in fixes})
+    rings = await Rings.load(session.bus)
+    fixes = _against_the_line(order, chosen, line.current, partial(rings.withdrawal_of, target))
+    # A package's version must grow, also where a ring leaves another line or build.
+    released = (r.number for r in rings.current.values() if r.target.release == target.release)
+    number = max(line.last_number, *released, 0) + 1
+    bundle = await compose(session.bus, target, order.line, number, fixes, line.current)
+    must_be_signed = _must_be_signed(session, order, bundle.previous)
+    signing = {"signer": order.signer, "must_be_signed": must_be_signed}
+    return BundlePlan(target, line, bundle.model_copy(update=signing))
+
+
+async def compose(
+    bus: Bus,
+    target: TargetPin,
+    line: str,
+    number: int,
+    fixes: Sequence[BundledFix],
+    replaced: Request | None,
+) -> Bundle:
+    """A bundle of exactly these fixes. It is to be signed if the one that it replaces was."""
+    caveats = await _caveats_unless_barred(bus, target, fixes)
+    previous = _as_previous(replaced) if replaced else None
+    patch = _merged({fix.cve_id: to_text(await bus.blobs.get(fix.patch)) for fix in fixes})
     resolution = Resolution(
         metadata=CveMetadata(
-            cve_id=f"bundle-{order.line}-{number}", title=f"A bundle of {len(fixes)} fixes"
+            cve_id=f"bundle-{line}-{number}", title=f"A bundle of {len(fixes)} fixes"
         ),
         selected=tuple(
             Commit(source="bundle", title=fix.cve_id, reason=f"a success in run {fix.run_id}")
@@ -100,18 +121,17 @@ async def plan(session: Session, order: BundleOrder) -> BundlePlan:
         ),
         caveats=caveats,
     )
-    bundle = Bundle(
-        line=order.line,
+    kept = {fix.cve_id for fix in fixes}
+    return Bundle(
+        line=line,
         number=number,
-        fixes=fixes,
-        patch=await blobs.put(to_bytes(patch)),
-        resolution=await blobs.put_model(resolution),
+        fixes=tuple(fixes),
+        patch=await bus.blobs.put(to_bytes(patch)),
+        resolution=await bus.blobs.put_model(resolution),
         previous=previous,
-        dropped=dropped,
-        signer=order.signer,
-        must_be_signed=must_be_signed,
+        dropped=tuple(sorted(set(previous.cves) - kept)) if previous else (),
+        must_be_signed=bool(previous and previous.signed_by),
     )
-    return BundlePlan(target, line, bundle)
 
 
 async def request(session: Session, planned: BundlePlan, priority: Priority) -> Run:
@@ -124,13 +144,20 @@ async def request(session: Session, planned: BundlePlan, priority: Priority) -> 
             f"Somebody else has just asked for {bundle.name}.",
             hint="See `livesmith status`, and ask again once it has ended.",
         )
+    return await start(bus, session.author, planned.target, bundle, priority, run_id)
+
+
+async def start(
+    bus: Bus, author: Author, target: TargetPin, bundle: Bundle, priority: Priority, run_id: str
+) -> Run:
+    """Create the run of a bundle that has its number."""
     entry = ListEntry(name=bundle.name, line=1, inputs=CaseInputs(bundle=bundle))
     return await create_run(
         bus,
-        RunSettings(targets=(planned.target,), offline=True, priority=priority),
+        RunSettings(targets=(target,), offline=True, priority=priority),
         Manifest(entries=(entry,)),
         "".join(f"{fix.cve_id}\n" for fix in bundle.fixes).encode(),
-        session.author,
+        author,
         run_id,
     )
 
@@ -227,13 +254,19 @@ def _fix(case: Case) -> BundledFix:
         accepted=(*build.review, *case.vm_doubts),
         exercised=case.exercise.exercised if case.exercise else None,
         headline=case.exercise.headline if case.exercise else None,
+        resolution=case.resolution,
+        rewritten=case.is_rewritten,
+        approval=Approval(**case.review.model_dump()) if case.review else None,
     )
 
 
 def _against_the_line(
-    order: BundleOrder, chosen: dict[str, BundledFix], current: Request | None
-) -> tuple[tuple[BundledFix, ...], tuple[str, ...]]:
-    """The bundle's fixes, and the earlier CVEs that it drops."""
+    order: BundleOrder,
+    chosen: dict[str, BundledFix],
+    current: Request | None,
+    withdrawal_of: Callable[[BundledFix], FixWithdrawn | None],
+) -> tuple[BundledFix, ...]:
+    """The bundle's fixes. An earlier one that was withdrawn goes without being named."""
     earlier = {fix.cve_id: fix for fix in current.bundle.fixes} if current else {}
     drop = {cve.upper() for item in order.drop for cve in item.split(",") if cve}
     if unknown := sorted(drop - earlier.keys() - chosen.keys()):
@@ -241,7 +274,14 @@ def _against_the_line(
             f"--drop names {one_line(', '.join(unknown))}, which this line does not have.",
             hint="Check the id, and --line.",
         )
+    earlier = {cve: fix for cve, fix in earlier.items() if not withdrawal_of(fix)}
     fixes = {c: f for c, f in ((earlier if order.add else {}) | chosen).items() if c not in drop}
+    for withdrawn in filter(None, map(withdrawal_of, fixes.values())):
+        raise InputError(
+            f"This patch for {withdrawn.cve_id} was withdrawn: {one_line(withdrawn.reason, 600)}",
+            hint=f"Leave it out with --drop {withdrawn.cve_id}, take it to a success with a mended "
+            f"fix, or run `livesmith withdraw {withdrawn.cve_id} --undo`.",
+        )
     if current and (lost := sorted(earlier.keys() - fixes.keys() - drop)):
         raise InputError(
             f"Loading this bundle would take away the fix for {', '.join(lost)}, which "
@@ -252,7 +292,7 @@ def _against_the_line(
         raise InputError(
             f"The bundle would hold {len(fixes)} fixes.", hint=f"Choose from 1 to {MAX_FIXES}."
         )
-    return tuple(fixes[cve] for cve in sorted(fixes)), tuple(sorted(drop & earlier.keys()))
+    return tuple(fixes[cve] for cve in sorted(fixes))
 
 
 def _merged(patches: dict[str, str]) -> str:

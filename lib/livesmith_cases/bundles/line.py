@@ -47,6 +47,23 @@ class Line:
 
     @property
     def current(self) -> Request | None:
-        """The newest bundle that was a success. Hosts may have it even if it was revoked."""
-        delivered = (r for r in self.requests if r.case and r.case.was_delivered)
-        return [None, *delivered][-1]
+        """The newest bundle that was a success. Hosts may have it even if it was revoked.
+
+        One that only takes a fix out of an older bundle, for a ring that lags, does not count.
+        """
+        current = None
+        for request in (r for r in self.requests if r.case and r.case.was_delivered):
+            previous, newest = request.bundle.previous, current and current.case
+            continues = previous and newest and previous.module == newest.module
+            current = request if continues or not request.bundle.withdrawal else current
+        return current
+
+    @property
+    def last_number(self) -> int:
+        return self.requests[-1].bundle.number if self.requests else 0
+
+
+async def all_requested(bus: Bus) -> list[tuple[ev.Event, ev.BundleRequested]]:
+    """Of every line, oldest first."""
+    events = [ev.decode(stored.data) async for stored in bus.log.read_many(subjects.ALL_LINES)]
+    return [(each, each.data) for each in events if isinstance(each.data, ev.BundleRequested)]

@@ -12,7 +12,6 @@ from livesmith_runtime import process
 from livesmith_runtime.files import write_atomically
 
 
-
 def folder(root: Path, ring: str) -> Path:
     return root / "dnf" / ring
 
