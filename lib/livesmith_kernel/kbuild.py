@@ -10,12 +10,13 @@ import shlex
 from pathlib import Path
 
 from livesmith_kernel.toolchain import HOST, Toolchain
+from livesmith_kernel.x86_64.names import BFD_TARGET
 from livesmith_runtime import process
 
 _TREE = "@TREE@"
 _NOT_KBUILDS = re.compile(r"MAKE(FLAGS|LEVEL|OVERRIDES|_TERM\w+)|MFLAGS|PWD|OLDPWD|SHLVL|_")
 # Left to guess the format, nm loads every linker plugin, and with LLVM's takes ten times as long.
-NM = "nm --target=elf64-x86-64"
+NM = f"nm --target={BFD_TARGET}"
 # Keeps this machine and this day out of whatever Kbuild generates.
 FIXED_IDENTITY = {
     "KBUILD_BUILD_USER": "livesmith",

@@ -15,6 +15,7 @@ from livesmith_kernel.c.conditionals import Options, compiled_text
 from livesmith_kernel.patch import to_text
 from livesmith_kernel.prepare.finish import effective_config
 from livesmith_kernel.target import VMLINUX, Target, Unit, UnitKind, module_name
+from livesmith_kernel.x86_64.names import ARCH_FOLDER
 from livesmith_runtime.errors import Fault
 
 # Past this many units, the search for the copies of a header's function is cut short.
@@ -70,7 +71,7 @@ class TargetFacts:
     def _overridden_for(self, path: str) -> set[str]:
         """The options that any file or Makefile of a unit with this file sets for itself."""
         units = {unit.path for unit in self._target.reach([path])}
-        files = self._target.included_by(units) | {"Makefile", "arch/x86/Makefile"}
+        files = self._target.included_by(units) | {"Makefile", f"{ARCH_FOLDER}/Makefile"}
         for unit in units:
             while unit := posixpath.dirname(unit):
                 files |= {f"{unit}/Makefile", f"{unit}/Kbuild"}

@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livesmith_builder import klp_relocations
+from livesmith_builder.kpatch import klp_relocations
 from livesmith_kernel.binary.elf import ObjectFile
 
 ALLOC, CODE, LIVEPATCH = 2, 6, 0x100042

@@ -13,16 +13,16 @@ from unittest import mock
 
 import livesmith_builder
 import livesmith_kernel
-from livesmith_builder import kpatch
 from livesmith_builder.cache import folder_for
+from livesmith_builder.kpatch import kpatch_build
 from livesmith_contracts.base import digest
 from livesmith_runtime import files
 
-_really_run = kpatch.run
+_really_run = kpatch_build.run
 
 
 def recorded_builds():
-    return mock.patch.object(kpatch, "run", _run_or_replay)
+    return mock.patch.object(kpatch_build, "run", _run_or_replay)
 
 
 async def _run_or_replay(space, units, patch, name):

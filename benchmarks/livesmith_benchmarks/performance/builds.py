@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from livesmith_builder import checks, kpatch
 from livesmith_builder.build import Builder, BuildJob
+from livesmith_builder.kpatch import kpatch_build
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_kernel import kbuild
 from livesmith_kernel.apply import apply
@@ -49,7 +49,7 @@ class Stock:
 
     def __init__(self, target: Target, settings: Settings, folder: Path) -> None:
         self._target = target
-        self._script = kpatch.edited_script(Tools(settings.cache), kpatch.MEND)
+        self._script = kpatch_build.edited_script(Tools(settings.cache), kpatch_build.MEND)
         self._folder = folder
 
     async def copy_tree(self) -> None:
@@ -89,7 +89,7 @@ async def floor(builder: Builder, target: Target, settings: Settings, patch: byt
     units = target.reach(application.changed)
     async with workspace(target, settings, await builder.memo(target)) as space:
         space.patched.write(application.before)
-        await kpatch.run(space, units, _numbered(target, patch), NAME)
+        await kpatch_build.run(space, units, _numbered(target, patch), NAME)
         tree, scratch = space.patched.folder, space.folder / "kpatch/tmp"
         fresh = scratch / "floor"
         shutil.copytree(Tools(settings.cache).kpatch_prefix / "share/kpatch/patch", fresh)
@@ -132,7 +132,7 @@ def difference(ours: bytes | None, stock: bytes | None) -> tuple[str | None, tup
     carried = set()
     for _, relocations in theirs.values():
         for index, (offset, kind, symbol, addend) in enumerate(relocations):
-            if isinstance(symbol, str) and (cold := checks.OLD_COLD_PART.fullmatch(symbol)):
+            if isinstance(symbol, str) and (cold := kpatch_build.OLD_COLD_PART.fullmatch(symbol)):
                 relocations[index] = (offset, kind, cold["part"], addend)
                 carried.add(cold["function"])
     # These hold only the code that registers the livepatch, to which ours adds replacing.c.

@@ -18,6 +18,7 @@ from livesmith_kernel import toolchain
 from livesmith_kernel.prepare import finish, host
 from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
+from livesmith_kernel.x86_64.names import MACHINE
 from livesmith_runtime import confinement, process
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.settings import Settings, load_settings
@@ -71,7 +72,9 @@ def _verdict(name: str, problem: str, fine: str) -> Check:
 
 async def _checks(settings: Settings) -> AsyncIterator[Check]:
     machine = platform.machine()
-    yield _verdict("machine", "" if machine == "x86_64" else "Only x86_64 is supported.", machine)
+    yield _verdict(
+        "machine", "" if machine == MACHINE else f"Only {MACHINE} is supported.", machine
+    )
     packages, tools = host.missing_packages(), host.missing_tools(settings)
     for name, missing in (("system packages", packages), ("unpacked tools", tools)):
         yield _verdict(name, f"Missing: {', '.join(missing)}. {_FIX}" if missing else "", "present")

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from livesmith_kernel.binary.elf import STT_FILE, STT_FUNC, ObjectFile, string_in
+from livesmith_kernel.x86_64.instructions import FENTRY_OFFSETS
 
-# The call to __fentry__ is a function's first instruction, or follows an endbr64.
-_FENTRY_OFFSETS = (0, 4)
 _TABLE_ENDS = (b"__start_mcount_loc", b"__stop_mcount_loc")
 
 
@@ -44,7 +43,7 @@ class Linked(ObjectFile):
                 file = name.rpartition("/")[2]
             elif 0 < home < len(self.sections) and ".cold" not in name:
                 base = home if self.is_relocatable else 0
-                hookable = any((base, value + offset) in sites for offset in _FENTRY_OFFSETS)
+                hookable = any((base, value + offset) in sites for offset in FENTRY_OFFSETS)
                 function = Function(
                     None if info >> 4 else file,
                     self.sections[home].name,

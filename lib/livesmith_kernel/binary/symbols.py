@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from livesmith_kernel.binary import elf
-
-_RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32, which count from the end of the field
+from livesmith_kernel.x86_64.instructions import RELATIVE, immediate_size
 
 
 def source_name(symbol: str) -> str:
@@ -182,13 +181,13 @@ class Symbols:
         self, user: Symbol, offset: int, kind: int, index: int, addend: int
     ) -> Reference:
         name, info, home, value, _ = self._entries[index]
-        relative = kind in _RELATIVE
+        relative = kind in RELATIVE
         if not 0 < home < len(self._headers):
             return Reference(offset, name, addend, relative)
         place = value + addend + 4 * relative
         if relative and user.is_function:
             start = self._headers[user.index].offset + user.start
-            place += _immediate_size(self._data[start + max(offset - 4, 0) : start + offset])
+            place += immediate_size(self._data[start + max(offset - 4, 0) : start + offset])
         if self._headers[home].flags & elf.SHF_STRINGS:
             string = self.section_data(home)[place:].partition(b"\0")[0]
             return Reference(offset, self.section_names[home], 0, relative, string)
@@ -202,25 +201,6 @@ class Symbols:
                 return Reference(offset, ".rodata", place, relative)
             return Reference(offset, owner.name, addend - owner.start, relative)
         return Reference(offset, name, addend, relative)
-
-
-def _immediate_size(before: bytes) -> int:
-    """Of the instruction whose displacement from %rip follows these bytes.
-
-    That counts from the instruction's end. Without this, `cmpb $0, flag(%rip)` would seem to read
-    the variable before `flag`, in a section that several share.
-    """
-    far, prefix, opcode, form = before.rjust(4, b"\0")
-    operation = form >> 3 & 7
-    if form & 0xC7 != 5:
-        return 0
-    if prefix == 0x0F:
-        return int(opcode == 0xBA)
-    if opcode in (0x6B, 0x80, 0x83, 0xC0, 0xC1, 0xC6) or (opcode, operation) == (0xF6, 0):
-        return 1
-    if opcode in (0x69, 0x81, 0xC7) or (opcode, operation) == (0xF7, 0):
-        return 2 if prefix == 0x66 or (far == 0x66 and prefix >> 4 == 4) else 4
-    return 0
 
 
 def _is_nameless(reference: Reference) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from livesmith_kernel.x86_64.names import ARCH_INCLUDE, OTHER_ARCH_FOLDER
 from livesmith_runtime.files import walk
 
 # A header named in a #define counts too: it is for an `#include MACRO`. The pattern starts
@@ -27,15 +28,15 @@ FORCED = (
     "include/linux/compiler_types.h",
 )
 STANDARD = (
-    "arch/x86/include",
-    "arch/x86/include/generated",
+    ARCH_INCLUDE,
+    f"{ARCH_INCLUDE}/generated",
     "include",
-    "arch/x86/include/uapi",
-    "arch/x86/include/generated/uapi",
+    f"{ARCH_INCLUDE}/uapi",
+    f"{ARCH_INCLUDE}/generated/uapi",
     "include/uapi",
     "include/generated/uapi",
 )
-_NEVER_ON_THE_PATH = re.compile(r"(Documentation|tools|scripts|usr/include|arch/(?!x86/))")
+_NEVER_ON_THE_PATH = re.compile(rf"(Documentation|tools|scripts|usr/include|{OTHER_ARCH_FOLDER})")
 
 
 def included_names(text: bytes) -> list[tuple[bool, str]]:

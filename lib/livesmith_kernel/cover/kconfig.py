@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from livesmith_kernel.x86_64.names import SRCARCH
+
 _TOKEN = re.compile(r"""\$\(.*\)|"(?:\\.|[^"\\])*"|'[^']*'|&&|\|\||[!<>]=|#.*|[\w./-]+|\S""")
 _COMPARISONS = ("=", "!=", "<", ">", "<=", ">=")
 _TYPES = ("bool", "tristate", "int", "hex", "string")
@@ -92,7 +94,7 @@ def _statements(tree: Path, path: str, parents: tuple[str, ...] = ()) -> Iterato
         tokens = [token for token in _TOKEN.findall(line) if token[0] != "#"]
         in_help, help_indent = tokens == ["help"], 0
         if tokens[:1] == ["source"]:
-            name = tokens[-1].strip('"').replace("$(SRCARCH)", "x86")
+            name = tokens[-1].strip('"').replace("$(SRCARCH)", SRCARCH)
             yield from _statements(tree, name, (*parents, path))
         elif tokens:
             yield tokens

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from livesmith_kernel.x86_64.names import ARCH_FOLDER, OTHER_ARCH_FOLDER, SRCARCH
 from livesmith_runtime import process
 from livesmith_runtime.files import walk
 
-_ASK = """
-SRCARCH := x86
+_ASK = (
+    f"SRCARCH := {SRCARCH}"
+    + """
 BITS := 64
 srctree := .
 obj := {folder}
@@ -24,9 +26,10 @@ $(info GOALS $(goals) $(foreach o,$(filter %.o,$(goals)),$(call parts,$(o))))
 $(info READ $(MAKEFILE_LIST))
 $(error done)
 """
+)
 # What the top Makefile hands to the top Kbuild.
 _TOP = "ARCH_LIB = lib/ $(libs-y)\nARCH_DRIVERS = $(drivers-y) $(drivers-m)\nARCH_CORE = $(core-y)"
-_NOT_THE_KERNEL = re.compile(r"(Documentation|tools|scripts|arch/(?!x86/))")
+_NOT_THE_KERNEL = re.compile(rf"(Documentation|tools|scripts|{OTHER_ARCH_FOLDER})")
 
 Values = Mapping[str, str]
 
@@ -85,7 +88,7 @@ class Makefiles:
     @cached_property
     def _top(self) -> str:
         lines = re.findall(
-            r"(?m)^(?:core|libs|drivers)-\S+\s*\+=.*/$", self._text("arch/x86/Makefile")
+            r"(?m)^(?:core|libs|drivers)-\S+\s*\+=.*/$", self._text(f"{ARCH_FOLDER}/Makefile")
         )
         return "\n".join([*lines, _TOP])
 

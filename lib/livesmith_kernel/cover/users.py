@@ -7,17 +7,18 @@ from pathlib import Path
 from livesmith_kernel.apply import function_in
 from livesmith_kernel.cover.makefiles import nearness
 from livesmith_kernel.patch import FilePatch, label_at
+from livesmith_kernel.x86_64.names import ARCH_FOLDER
 from livesmith_runtime import process
 
 _FOLDERS = (
-    "arch/x86 block crypto drivers fs init io_uring ipc kernel lib mm net security sound virt"
+    f"{ARCH_FOLDER} block crypto drivers fs init io_uring ipc kernel lib mm net security sound virt"
 )
 
 
 async def candidates(tree: Path, patch: FilePatch) -> list[str]:
     """Best first: those that name what changed, else those that include the file; nearest first."""
     path = patch.path
-    spelled = re.sub(r"^(arch/x86/)?include/(uapi/)?", "", path)
+    spelled = re.sub(rf"^({ARCH_FOLDER}/)?include/(uapi/)?", "", path)
     public = spelled != path
     name = re.escape(spelled if public else posixpath.basename(path))
     folders = _FOLDERS.split()

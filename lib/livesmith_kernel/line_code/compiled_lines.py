@@ -12,16 +12,16 @@ from livesmith_contracts.exercise import Span
 from livesmith_kernel.binary.debug_lines import DebugLines, InlinedCall, Row
 from livesmith_kernel.binary.section_offsets import Relocatable, place
 from livesmith_kernel.binary.symbols import Symbol, source_name
-from livesmith_kernel.line_code.machine_flow import (
+from livesmith_kernel.line_code.placement import Placed
+from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
+from livesmith_kernel.line_code.walk import Sign
+from livesmith_kernel.x86_64.machine_flow import (
     Block,
     Disassembly,
     HiddenJumps,
     Instruction,
     blocks_of,
 )
-from livesmith_kernel.line_code.placement import Placed
-from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
-from livesmith_kernel.line_code.walk import Sign
 
 _COLD = re.compile(r"\.cold(\.\d+)?$")
 # From a file and gcc's number for a line, to the line of the patched file.

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from livesmith_kernel.line_code.machine_flow import Block, Instruction
 from livesmith_kernel.line_code.source_flow import HEAD, reached
 from livesmith_kernel.line_code.walk import Walk
+from livesmith_kernel.x86_64.machine_flow import Block, Instruction
 
 
 class Witnesses(NamedTuple):

@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from livesmith_kernel.binary.symbols import Symbol, Symbols, unnumbered
 
-_SHORT_JUMP, _SHORT_NOP = 0xEB, b"\x66\x90"
-_JUMP, _NOP = 0xE9, b"\x0f\x1f\x44\x00\x00"
-
 
 class Placed(NamedTuple):
     symbol: Symbol  # in the object
@@ -28,7 +25,7 @@ def placed(built: Symbols, taken: Symbols, module: Symbols) -> list[Placed]:
             symbol
             for symbol in module.functions
             if (symbol.name, symbol.file, symbol.size) == (part.name, part.file, part.size)
-            and _same_code(_stored(taken, part), _stored(module, symbol))
+            and _stored(taken, part) == _stored(module, symbol)
         ]
         is_shared = any(
             s is not part and (s.index, s.start) == (part.index, part.start)
@@ -43,18 +40,3 @@ def placed(built: Symbols, taken: Symbols, module: Symbols) -> list[Placed]:
 
 def _stored(symbols: Symbols, symbol: Symbol) -> bytes:
     return symbols.section_data(symbol.index)[symbol.start : symbol.start + symbol.size]
-
-
-def _same_code(before: bytes, after: bytes) -> bool:
-    """With IBT, objtool runs on the linked module, and only then makes no-ops of jump labels."""
-    at = 0 if before != after else len(before)
-    while at < len(before):
-        if before[at] == after[at]:
-            at += 1
-        elif nop := {_SHORT_JUMP: _SHORT_NOP, _JUMP: _NOP}.get(before[at]):
-            if not after.startswith(nop, at):
-                return False
-            at += len(nop)
-        else:
-            return False
-    return True

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from livesmith_kernel.line_code.machine_flow import Block, Instruction
 from livesmith_kernel.line_code.source_flow import HEAD, SourceFlow
+from livesmith_kernel.x86_64.machine_flow import Block, Instruction
 
 
 class Sign(NamedTuple):

@@ -1,14 +1,16 @@
 """A build job from start to end. It takes a target and a patch, and knows of no CVE."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from livesmith_builder import allowed_files, cache, checks, gcc_messages, klp_relocations, kpatch
+from livesmith_builder import allowed_files, cache, gcc_messages
 from livesmith_builder.affected_objects import reach_of
 from livesmith_builder.audit.run import audit
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.changed_code import changed_code_in
+from livesmith_builder.kpatch import kpatch_build
+from livesmith_builder.livepatch_tool import LivepatchTool, ToolRun
 from livesmith_builder.workspace import Workspace, workspace
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.audit import Audit, TraceCause
@@ -18,18 +20,19 @@ from livesmith_contracts.evidence import Environment, Finding
 from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel import patch as patches
 from livesmith_kernel.apply import Application, apply
+from livesmith_kernel.binary import elf
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.c.changes import changes
 from livesmith_kernel.c.line_numbers import LineMap, line_map
 from livesmith_kernel.target import Target, Unit
 from livesmith_kernel.toolchain import HOST, Toolchain, for_target
-from livesmith_kernel.tools import KPATCH_VERSION
 from livesmith_runtime import activity, environment, files, process
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import first_few
 
 _TOOLS = ("gcc", "ld", "make", "readelf")
+_TOOL: LivepatchTool = kpatch_build
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Builder:
         toolchain = await self._toolchain(target) if target else HOST
         if toolchain not in self._environments:
             versions = await process.together(*map(toolchain.version_of, _TOOLS))
-            tools = {"kpatch-build": KPATCH_VERSION, **dict(zip(_TOOLS, versions, strict=True))}
+            tools = {_TOOL.NAME: _TOOL.VERSION, **dict(zip(_TOOLS, versions, strict=True))}
             if image := toolchain.image:
                 tools[image.engine] = await HOST.version_of(image.engine)
             self._environments[toolchain] = Environment(
@@ -147,15 +150,12 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
             space, _identical("No object's preprocessed source changes where it counts")
         )
     objects = tuple(unit.object for unit in units)
-    activity.report(f"running kpatch-build on {first_few(objects, 2)}")
+    activity.report(f"running {_TOOL.NAME} on {first_few(objects, 2)}")
     lines, patch = await process.in_thread(_keeping_line_numbers, application)
     if lines.files:
         space.note(f"livesmith: #line keeps the line numbers of {', '.join(lines.files)}")
     since = len(space.log)
-    run = await kpatch.run(space, units, patch, job.name)
-    if run.module is not None:
-        quicker = await process.in_thread(klp_relocations.quicker_to_load, run.module, job.target)
-        run = replace(run, module=quicker)
+    run = await _TOOL.run(space, units, patch, job.name)
     said = await gcc_messages.restated(space, units, application, lines, since)
     if said.return_code != 0:
         return BuildResult(said.log, objects, return_code=run.return_code or said.return_code)
@@ -163,7 +163,12 @@ async def _build_in(space: Workspace, job: BuildJob, application: Application) -
     if finding or run.module is None:
         log = said.log + (space.settings.scrub(_said(finding)) if finding else "")
         return BuildResult(log, objects, None, finding, run.return_code, audit=verdict)
-    changed, remarks = await changed_code_in(space, run.module, units, application, lines)
+    objects_and_extracts = [
+        (space.patched.folder / unit.object, _TOOL.extract_of(space, unit)) for unit in units
+    ]
+    changed, remarks = await changed_code_in(
+        space, run.module, objects_and_extracts, application, lines
+    )
     log = said.log + space.settings.scrub(remarks)
     return BuildResult(
         log, objects, run.module, None, run.return_code, audit=verdict, changed_code=changed
@@ -180,7 +185,7 @@ async def _judge(
     job: BuildJob,
     units: Sequence[Unit],
     application: Application,
-    run: kpatch.KpatchRun,
+    run: ToolRun,
     lines: LineMap,
     log: str,
 ) -> tuple[Finding | None, Audit | None]:
@@ -188,7 +193,7 @@ async def _judge(
     if not all((space.patched.folder / unit.object).exists() for unit in units):
         return None, None
     if run.module is not None or run.nothing_extracted:
-        checks.confirm_complete(space, units)
+        _TOOL.confirm_complete(space, units)
     activity.report("auditing the objects")
     pairs = [_pair(space, unit, lines) for unit in units]
     subject = Subject(
@@ -211,10 +216,15 @@ async def _judge(
         )
         return finding, verdict
     if run.module is not None:
-        return checks.returns_into_old_code(run.module) or _pointless(verdict), verdict
-    if await checks.all_identical(space, units):
+        return _TOOL.defect_in(run.module) or _pointless(verdict), verdict
+    if await process.in_thread(_all_identical, pairs):
         return _identical("Every object compiles to the same code and data"), verdict
     return _pointless(verdict) if run.nothing_extracted else None, verdict
+
+
+def _all_identical(pairs: Sequence[Pair]) -> bool:
+    both = [(pair.old.file, pair.new.file) for pair in pairs]
+    return all(old.exists() and elf.same_code(old, new) for old, new in both)
 
 
 def _changed_names(target: Target, fix: bytes) -> set[str]:
@@ -242,7 +252,7 @@ def _pointless(verdict: Audit) -> Finding | None:
 
 def _pair(space: Workspace, unit: Unit, lines: LineMap) -> Pair:
     old, new = space.pristine.folder / unit.object, space.patched.folder / unit.object
-    extract = kpatch.extract_of(space, unit)
+    extract = _TOOL.extract_of(space, unit)
     return Pair(unit, Compiled(old), Compiled(new, lines), extract)
 
 

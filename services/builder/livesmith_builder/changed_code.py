@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from livesmith_builder import kpatch
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.exercise import ChangedCode
 from livesmith_kernel.apply import Application
@@ -13,9 +12,8 @@ from livesmith_kernel.binary.symbols import Symbols
 from livesmith_kernel.c.line_numbers import LineMap
 from livesmith_kernel.line_code.changed import changed_code, renumbers_itself
 from livesmith_kernel.line_code.compiled_lines import CompiledFunction, compiled_functions
-from livesmith_kernel.line_code.machine_flow import Disassembly, disassembled
 from livesmith_kernel.line_code.placement import placed
-from livesmith_kernel.target import Unit
+from livesmith_kernel.x86_64.machine_flow import Disassembly, disassembled
 from livesmith_runtime import process
 from livesmith_runtime.text import one_line
 
@@ -29,9 +27,12 @@ class Mapped(NamedTuple):
 
 
 async def changed_code_in(
-    space: Workspace, module: bytes, units: Sequence[Unit], fix: Application, lines: LineMap
+    space: Workspace,
+    module: bytes,
+    objects: Sequence[tuple[Path, Path]],
+    fix: Application,
+    lines: LineMap,
 ) -> Mapped:
-    objects = [(space.patched.folder / u.object, kpatch.extract_of(space, u)) for u in units]
     file = space.scratch / "module.ko"
     try:
         file.write_bytes(module)

@@ -16,9 +16,10 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from livesmith_kernel.patch import to_bytes
+from livesmith_kernel.x86_64.names import SRCARCH
 from livesmith_runtime import activity, files, process
 
-_ONLY = {"arch": ("x86",), "tools": ("objtool", "bpf", "lib")}
+_ONLY = {"arch": (SRCARCH,), "tools": ("objtool", "bpf", "lib")}
 _ROUNDING = 0.001
 
 
@@ -155,7 +156,7 @@ def _is_needed(below: str, name: str) -> bool:
 
 
 def _needed(source: Path, folder: Path) -> Iterator[tuple[str, list[Path]]]:
-    """What to link into which folder. A third of a kernel's files play no part in an x86 build."""
+    """What to link into which folder. A third of a kernel's files play no part in a build."""
     yield "", [e for e in source.iterdir() if e.name not in ("Documentation", *_ONLY)]
     for below, names in _ONLY.items():
         (folder / below).mkdir()

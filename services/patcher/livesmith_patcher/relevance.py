@@ -10,11 +10,13 @@ from livesmith_kernel.c.changes import C_SUFFIXES
 from livesmith_kernel.c.includes import included_names
 from livesmith_kernel.patch import FilePatch, to_bytes
 from livesmith_kernel.target import Target, UnitKind, module_name
+from livesmith_kernel.x86_64.names import SRCARCH
 from livesmith_patcher.unused_names import names_for_unbuilt_code
 from livesmith_runtime.text import first_few
 
 NEVER_COMPILED = re.compile(
-    r"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!x86/|Kconfig))|(MAINTAINERS|CREDITS)$"
+    rf"(Documentation|LICENSES|tools/(?!objtool/)|arch/(?!{SRCARCH}/|Kconfig))"
+    r"|(MAINTAINERS|CREDITS)$"
     r"|.*\.(rst|dtsi?)$"
 )
 _REPLACED = "a file that the patch renames, deletes or replaces"

@@ -19,6 +19,7 @@ from livesmith_kernel.c.free_names import free_names, names_in
 from livesmith_kernel.c.items import Kind
 from livesmith_kernel.c.tokens import tokens_of, without_comments
 from livesmith_kernel.patch import FilePatch
+from livesmith_kernel.x86_64.names import ARCH_INCLUDE, OTHER_ARCH_FOLDER
 from livesmith_resolver.source_file import DEFINES, Placed, SourceFile, source_file
 
 MAX_LINES, MAX_CHARACTERS = 40, 4000  # of one definition
@@ -27,7 +28,7 @@ _MAX_SIBLINGS = 8
 _BASE_COMMIT = re.compile(r"^base-commit: *(\w[\w./-]{0,99})[ \t]*$", re.MULTILINE)
 _PLAIN_PATH = re.compile(r"\w[\w+.-]*(/\w[\w+.-]*)*", re.ASCII)
 _COMMENT_LINE = re.compile(r"\s*\*(\s|/)")
-_NOT_THE_KERNEL = re.compile(r"(Documentation|tools|scripts|samples)/|arch/(?!x86/)")
+_NOT_THE_KERNEL = re.compile(rf"(Documentation|tools|scripts|samples)/|{OTHER_ARCH_FOLDER}")
 # Where the C file that is named after a public header usually is.
 _CORE_FOLDERS = ("kernel", "lib", "mm", "fs", "block", "net/core", "net/ipv4", "net/ipv6")
 
@@ -160,7 +161,7 @@ class _Search:
             if quoted:
                 places = [f"{folder}/{name}", f"{posixpath.dirname(folder)}/{name}"]
             elif name.startswith("asm/"):
-                places = [f"arch/x86/include/{name}", f"include/asm-generic/{name[4:]}"]
+                places = [f"{ARCH_INCLUDE}/{name}", f"include/asm-generic/{name[4:]}"]
             else:
                 places = [f"include/{name}", f"include/uapi/{name}"]
             found = (p for p in map(posixpath.normpath, places) if self._text(p) is not None)

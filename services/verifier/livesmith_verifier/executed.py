@@ -8,10 +8,10 @@ from typing import Literal, Protocol
 
 from livesmith_contracts.exercise import ChangedCode, Span
 from livesmith_kernel.binary.elf import ObjectFile
+from livesmith_kernel.x86_64.names import MODULE_AREA
 from livesmith_verifier import functions
 from livesmith_verifier.guest import Guest
 
-_MODULE_AREA = "0xffffffffa0000000+0x5f000000"
 _INSTRUCTION = re.compile(rb"^0x([0-9a-f]{16}):[ \t]*\n?((?:OBJD-T: \w+\n)*)", re.MULTILINE)
 _MOST_PROBES = 400
 
@@ -39,7 +39,7 @@ def qemu_options(log: Path) -> list[str]:
 
     A block ends at its first branch, so all of it runs unless an instruction faults.
     """
-    return ["-D", str(log), "-d", "in_asm", "-dfilter", _MODULE_AREA]
+    return ["-D", str(log), "-d", "in_asm", "-dfilter", MODULE_AREA]
 
 
 def addresses_in(log: bytes) -> Iterator[int]:

@@ -1,21 +1,18 @@
 """The functions that a livepatch replaces, and what the kernel says of each."""
 
 import re
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from livesmith_kernel.binary import kpatch_tables
 from livesmith_kernel.binary.elf import ObjectFile, Section
 from livesmith_kernel.target import VMLINUX, Target, module_name
 from livesmith_runtime import process
 
 Name = tuple[str, str]  # the object's and the function's
 
-_TABLE = ".kpatch.funcs"
-# struct kpatch_patch_func: new_addr, new_size, old_addr, old_size, sympos, name, objname.
-_ENTRY_SIZE, _POSITION, _NAME, _OBJECT = 56, 32, 40, 48
 # ftrace marks with I the functions whose calls it may redirect.
 _REDIRECTED = re.compile(r"^(\S+)(?: \[(\w+)\])? \(\d+\) R? +I\b", re.MULTILINE)
 
@@ -38,22 +35,11 @@ class Function:
 
 def replaced_by(module: bytes) -> list[Function]:
     elf = ObjectFile(module)
-    names, table = Counter(elf.symbol_names()), elf.data(_TABLE)
-    found = []
-    for start, _, index, addend in elf.relocation_table(elf.index(_TABLE)):
-        if start % _ENTRY_SIZE == 0:
-            _, _, home, value, _ = elf.symbols[index]
-            name = elf.string_at(_TABLE, start + _NAME)
-            found.append(
-                Function(
-                    object=elf.string_at(_TABLE, start + _OBJECT),
-                    name=name,
-                    position=struct.unpack_from("<Q", table, start + _POSITION)[0] or 1,
-                    section=elf.sections[home].name,
-                    offset=value + addend,
-                    symbol=name if names[name] == 1 else "",
-                )
-            )
+    names = Counter(elf.symbol_names())
+    found = [
+        Function(*each, symbol=each.name if names[each.name] == 1 else "")
+        for each in kpatch_tables.replacements(elf)
+    ]
     return sorted(found, key=lambda function: (function.object, function.name, function.position))
 
 

@@ -7,10 +7,11 @@ import re
 from pathlib import Path
 
 from livesmith_kernel.prepare import host
+from livesmith_kernel.x86_64 import names
 from livesmith_runtime import files, process
 from livesmith_runtime.settings import Settings
 
-QEMU = "qemu-system-x86_64"
+QEMU = names.QEMU
 # Some distributions need x86-64-v2, which the CPU that is quickest to emulate lacks.
 CPU_V2 = "Nehalem,+rdrand"
 MEGABYTES = 1024

@@ -13,6 +13,7 @@ from livesmith_kernel.c.types.written import written
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import Target, Unit, UnitKind
+from livesmith_kernel.x86_64.names import ARCH_FOLDER
 
 
 class Problem(StrEnum):
@@ -77,7 +78,7 @@ class Diagnostic:
 
 def _unit_for(target: Target, path: str) -> Unit | None:
     """One that has this file. A C file that the target leaves out is read as a module's."""
-    if path.startswith("arch/") and not path.startswith("arch/x86/"):
+    if path.startswith("arch/") and not path.startswith(f"{ARCH_FOLDER}/"):
         return None
     units = [u for u in target.reach([path]) if u.kind in (UnitKind.PATCHABLE, UnitKind.LIB)]
     if not units and path.endswith(".c"):

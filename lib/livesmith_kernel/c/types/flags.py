@@ -7,9 +7,10 @@ from functools import lru_cache
 
 from livesmith_kernel.c.includes import FORCED, STANDARD
 from livesmith_kernel.target import VMLINUX, Target, Unit
+from livesmith_kernel.x86_64.names import CLANG_TARGET
 
 _FIXED = (
-    *("-target", "x86_64-linux-gnu", "-std=gnu11", "-nostdinc", "-O2", "-w", "-fshort-wchar"),
+    *("-target", CLANG_TARGET, "-std=gnu11", "-nostdinc", "-O2", "-w", "-fshort-wchar"),
     *("-ferror-limit=0", "-fno-spell-checking", "-D__KERNEL__", "-D__KBUILD_MODNAME=kmod_unit"),
     *(f'-DKBUILD_{name}="unit"' for name in ("MODNAME", "BASENAME", "MODFILE")),
 )

@@ -9,6 +9,7 @@ from itertools import pairwise
 from livesmith_advisor.knowledge.chunks import Chunk
 from livesmith_advisor.knowledge.index import Index
 from livesmith_advisor.knowledge.source import code_tokens, names_in
+from livesmith_kernel.x86_64.names import ARCH_INCLUDE
 
 _TAGS = ("struct", "union", "enum")
 _MOST_CALLERS = 40
@@ -55,7 +56,7 @@ def _visible_from(index: Index, path: str) -> Callable[[str], bool]:
         return lambda other: other == path or (other.endswith(".h") and other.startswith(shared))
     visible = index.target.included_by([path])
     if path.endswith(".h"):  # a header may count on what was included before it
-        return lambda other: other in visible or other.startswith(("include/", "arch/x86/include/"))
+        return lambda other: other in visible or other.startswith(("include/", f"{ARCH_INCLUDE}/"))
     return visible.__contains__
 
 

@@ -11,11 +11,11 @@ from livesmith_builder.audit.values import Body, Program
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.binary.gimple import Statement
+from livesmith_kernel.binary.kpatch_tables import CALLBACKS
 from livesmith_kernel.binary.symbols import source_name
 from livesmith_kernel.target import VMLINUX
 
 PATCHING, UNPATCHING = ("pre_patch", "post_patch"), ("pre_unpatch", "post_unpatch")
-_SECTION = ".kpatch.callbacks."
 _MAX_DEPTH = 8
 
 
@@ -117,9 +117,9 @@ def registered(pair: Pair) -> Iterator[tuple[str, str]]:
     """Each phase with its function."""
     symbols = pair.new.symbols
     for table in symbols.variables:
-        if table.section.startswith(_SECTION):
+        if table.section.startswith(CALLBACKS):
             for reference in symbols.references(table):
-                yield table.section.removeprefix(_SECTION), source_name(reference.name)
+                yield table.section.removeprefix(CALLBACKS), source_name(reference.name)
 
 
 def variable_in(body: Body, value: str) -> str:

@@ -20,6 +20,7 @@ from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.binary.compiled import Compiled
 from livesmith_kernel.binary.gimple import STRING, Statement
+from livesmith_kernel.binary.kpatch_tables import ANY_TABLE
 from livesmith_kernel.binary.symbols import Symbols, source_name
 from livesmith_kernel.target import VMLINUX
 
@@ -79,7 +80,7 @@ def check(subject: Subject) -> Iterator[AuditFinding]:
         for symbol in module.all
         for reference in module.references(symbol)
         # An address further into a function is a label, as _THIS_IP_ takes for messages.
-        if not (reference.relative or reference.addend or symbol.section.startswith(".kpatch."))
+        if not (reference.relative or reference.addend or symbol.section.startswith(ANY_TABLE))
     }
     program = Program([pair.new for pair in subject.pairs])
     callbacks = of_objects(subject, program)
@@ -401,7 +402,7 @@ def _unexplained(pair: Pair, residents: dict[str, _Kind], seen: set[str]) -> Ite
     for name in sorted(n for n, kind in residents.items() if kind is _Kind.FUNCTION):
         users = [user for user in symbols.users.get(name, ()) if user.name in pair.carried]
         tables = [user for user in users if not user.is_function]
-        callbacks = all(table.section.startswith(".kpatch.") for table in tables)
+        callbacks = all(table.section.startswith(ANY_TABLE) for table in tables)
         if name not in seen and not (tables and (callbacks or all(map(is_state, tables)))):
             yield _POINTERS.block(
                 ReasonCode.POINTER_INTO_MODULE,

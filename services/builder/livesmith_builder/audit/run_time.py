@@ -7,6 +7,7 @@ from livesmith_builder.audit.reach import sleepers
 from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_kernel.binary.elf import ObjectFile
+from livesmith_kernel.binary.kpatch_tables import CALLBACKS
 from livesmith_kernel.binary.symbols import source_name
 
 _RUN_TIME = Findings(AuditCheck.RUN_TIME)
@@ -71,7 +72,7 @@ def _callbacks(pair: Pair) -> Iterator[AuditFinding]:
     found = {
         reference.name: table.section
         for table in symbols.variables
-        if table.section.startswith(".kpatch.callbacks.")
+        if table.section.startswith(CALLBACKS)
         for reference in symbols.references(table)
     }
     if found:

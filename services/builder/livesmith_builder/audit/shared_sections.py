@@ -2,8 +2,7 @@
 
 from livesmith_builder.audit.subject import Pair
 from livesmith_kernel.binary.symbols import Symbol, Symbols
-
-_CALL, _JUMP, _ESCAPE, _BRANCHES = 0xE8, 0xE9, 0x0F, range(0x80, 0x90)
+from livesmith_kernel.x86_64.instructions import is_branch_displacement
 
 
 def only_moved(pair: Pair, before: Symbol, after: Symbol) -> bool:
@@ -17,8 +16,7 @@ def only_moved(pair: Pair, before: Symbol, after: Symbol) -> bool:
     old, new = old.ljust(old_size, b"\0"), new.ljust(new_size, b"\0")
 
     def is_same_jump(at: int) -> bool:
-        branches = at > 1 and old[at - 2] == _ESCAPE and old[at - 1] in _BRANCHES
-        if at < 1 or old[at - 1] != new[at - 1] or not (branches or old[at - 1] in (_CALL, _JUMP)):
+        if not is_branch_displacement(old, at) or old[at - 1] != new[at - 1]:
             return False
         was, now = _destinations(*sides[0], old, at), _destinations(*sides[1], new, at)
         return bool(was & now)

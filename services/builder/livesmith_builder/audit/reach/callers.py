@@ -10,6 +10,7 @@ from livesmith_builder.audit.reach.occasions import ANY_TIME, BOOT, DEVICE, Occa
 from livesmith_builder.audit.statements.branches import Branches
 from livesmith_builder.audit.subject import Pair, Subject
 from livesmith_builder.audit.values import Body
+from livesmith_kernel.binary.kpatch_tables import ANY_TABLE
 from livesmith_kernel.c.items import Item, Kind
 from livesmith_kernel.c.tokens import is_name
 
@@ -118,7 +119,7 @@ class Callers:
         in_tables = [link for item in declared for link in _uses_in(path, item, name)]
         yield from in_tables
         for table in () if in_tables else pair.new.symbols.users.get(name, ()):
-            if table.section.startswith((".data", ".rodata", ".kpatch.", "__param")):
+            if table.section.startswith((".data", ".rodata", ANY_TABLE, "__param")):
                 yield Link(f"{name} is in {table.name}")
         for other, user in pair.new.functions.items():
             if other != name and user.mentions(name):

@@ -18,6 +18,7 @@ from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.binary.gimple import Function
 from livesmith_kernel.binary.symbols import source_name
+from livesmith_kernel.x86_64.names import ARCH_INCLUDE
 
 _RUN_TIME = Findings(AuditCheck.RUN_TIME)
 # How many calls may lie between a function and its sleep, and between a thread and the function.
@@ -130,7 +131,7 @@ def _sleeps(subject: Subject, pair: Pair, name: str) -> Iterator[_Sleep]:
     for _ in range(_CALLS_DOWN + 1):
         seen |= level
         for function in (functions[each] for each in sorted(level)):
-            if function.span[0].startswith(("include/", "arch/x86/include/")):
+            if function.span[0].startswith(("include/", f"{ARCH_INCLUDE}/")):
                 continue
             tokens = set(subject.sources.tokens_of(function))
             states = tokens if any(map(_SCHEDULER.fullmatch, function.callees)) else set()

@@ -4,15 +4,9 @@ import re
 from dataclasses import dataclass
 
 from livesmith_kernel.binary.gimple import Statement, split_arguments
+from livesmith_kernel.x86_64.inline_assembly import CHANGES_AN_INPUT, WITHOUT_TRACE
 
 _OPERAND = re.compile(r'(?:"\w+" )?"([^"]*)" (.+)')
-# Barriers, annotations, BUG and WARN, jump labels, tests, reads of the CPU, and user memory.
-_WITHOUT_TRACE = re.compile(
-    r'""|\.byte 0x0f, 0x0b|__jump_table|\.altinstr_aux|^[^a-z]*(\d+: *)?\.pushsection \.discard\S+ '
-    r'[^;]*\.popsection"$|lock; addl \$0|[lsm]fence|rep; nop|"(bt|test)[bwlq]? |%%gs:|"mov %%cr'
-    r"|rd(tsc|msr|rand|seed|pid)|cpuid|prefetch|preempt_schedule|__(put|get)_user|pushf|\b(cli|sti)\b"
-    r"|pv_ops\.(irq\.|\w+\.read_|\w+\.\w+_val\b|\w+\.make_)|\b(stac|clac)\b|0x0f,0x01,0xc[ab]"
-)
 
 
 @dataclass(frozen=True)
@@ -34,10 +28,9 @@ def assembly(statement: Statement) -> Assembly:
         [m.groups() for m in map(_OPERAND.fullmatch, split_arguments(group.strip())) if m]
         for group in groups
     )
-    # The kernel names the word that a bit operation changes among its inputs.
-    changed = inputs if re.search(r"\bbt[src]", template) else outputs
+    changed = inputs if CHANGES_AN_INPUT.search(template) else outputs
     written = tuple(text for constraint, text in changed if constraint.strip("=+") == "m")
-    known = _WITHOUT_TRACE.search(template) or _WITHOUT_TRACE.search(groups[1].replace('"', ""))
+    known = WITHOUT_TRACE.search(template) or WITHOUT_TRACE.search(groups[1].replace('"', ""))
     return Assembly(
         template,
         tuple(text for _, text in outputs),

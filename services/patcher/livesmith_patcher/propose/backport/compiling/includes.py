@@ -16,9 +16,10 @@ from livesmith_kernel.c.types.diagnostics import Problem
 from livesmith_kernel.patch import split_lines
 from livesmith_kernel.target import Target
 from livesmith_kernel.word_index import raw_bytes
+from livesmith_kernel.x86_64.names import ARCH_INCLUDE
 from livesmith_patcher.propose.backport.compiling.errors import Edit, Mismatch
 
-_PUBLIC = ("include", "arch/x86/include")
+_PUBLIC = ("include", ARCH_INCLUDE)
 
 
 def older_header(mismatch: Mismatch) -> Iterator[Edit]:

@@ -13,8 +13,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from livesmith_kernel.binary.elf import RELA, ObjectFile
-
-_SYNONYM = {2: 4, 4: 2}  # R_X86_64_PC32 and R_X86_64_PLT32
+from livesmith_kernel.x86_64.instructions import SYNONYMS
 
 
 def mark_as_changed(original: bytes, names: Collection[str]) -> bytes:
@@ -23,7 +22,7 @@ def mark_as_changed(original: bytes, names: Collection[str]) -> bytes:
     for home in {home for name, (_, _, home, _, _) in symbols if name in names}:
         for table in elf.relocation_sections.get(home, ()):
             marked[table.offset : table.offset + table.size] = b"".join(
-                RELA.pack(offset, _SYNONYM.get(kind, kind), symbol, addend)
+                RELA.pack(offset, SYNONYMS.get(kind, kind), symbol, addend)
                 for offset, kind, symbol, addend in RELA.iter_unpack(table.stored_in(original))
             )
     return bytes(marked)

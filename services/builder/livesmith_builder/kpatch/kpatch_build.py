@@ -3,21 +3,24 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from livesmith_builder import cache, original_objects
+from livesmith_builder.kpatch import klp_relocations
+from livesmith_builder.livepatch_tool import ToolRun
 from livesmith_builder.original_objects import Originals
 from livesmith_builder.workspace import Workspace
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
+from livesmith_contracts.evidence import Finding
 from livesmith_kernel import kbuild
-from livesmith_kernel.binary import compiled
-from livesmith_kernel.target import VMLINUX, Unit
-from livesmith_kernel.tools import Tools, require
+from livesmith_kernel.binary import compiled, elf
+from livesmith_kernel.target import VMLINUX, Target, Unit
+from livesmith_kernel.tools import KPATCH_VERSION, Tools, require
 from livesmith_runtime import activity, files, process
 from livesmith_runtime.errors import Fault
 
+NAME, VERSION = "kpatch-build", KPATCH_VERSION
 # Debian's copy always passes --klp-arch, which upstream does only before Linux 5.8. With it, a
 # function that holds a jump label is refused, and some patches crash create-diff-object.
 MEND = {'create-diff-object --klp-arch "orig/$i"': 'create-diff-object "${CDO_FLAGS[@]}" "orig/$i"'}
@@ -28,8 +31,11 @@ _TUNING = {
 }
 # gcc before 14 only warns where a pointer and a number have changed places.
 _OWN_FLAGS = f"{compiled.DUMP_FLAGS} -Werror=int-conversion"
-_HOOKS, _RECORD = (cache.source("link.sh") + cache.source(n) for n in ("hooks.sh", "record.sh"))
-_REPLACING = cache.source("replacing.c")
+_HOOKS, _RECORD = (
+    cache.source("kpatch/link.sh") + cache.source(f"kpatch/{n}") for n in ("hooks.sh", "record.sh")
+)
+_REPLACING = cache.source("kpatch/replacing.c")
+OLD_COLD_PART = re.compile(r"\.klp\.sym\.\w+\.(?P<part>(?P<function>.+)\.cold(\.\d+)?),\d+")
 
 
 def edited_script(tools: Tools, edits: Mapping[str, str]) -> Path:
@@ -49,16 +55,9 @@ def edited_script(tools: Tools, edits: Mapping[str, str]) -> Path:
     return copy
 
 
-@dataclass(frozen=True)
-class KpatchRun:
-    return_code: int
-    module: bytes | None
-    nothing_extracted: bool
-
-
-async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> KpatchRun:
+async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) -> ToolRun:
     facts = await _facts(space)
-    if isinstance(facts, KpatchRun):
+    if isinstance(facts, ToolRun):
         return facts
     folder, flags = space.folder, f"{(facts / 'cflags').read_text()} {_OWN_FLAGS}"
     originals = await process.in_thread(Originals, space, flags)
@@ -72,9 +71,14 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     done = await originals.compile_beside(uncached, space.run_on_patch(argv, folder, env))
     space.note(_log_of(space, folder, done))
     module = folder / f"{name}.ko"
-    built = done.return_code == 0 and module.exists()
+    if done.return_code == 0 and module.exists():
+        return ToolRun(0, await process.in_thread(_finished, module, space.target), False)
     unchanged = re.search(r"^ERROR: no functional changes found", done.text, re.MULTILINE)
-    return KpatchRun(done.return_code, module.read_bytes() if built else None, bool(unchanged))
+    return ToolRun(done.return_code, None, bool(unchanged))
+
+
+def _finished(module: Path, target: Target) -> bytes:
+    return klp_relocations.quicker_to_load(module.read_bytes(), target)
 
 
 def extract_of(space: Workspace, unit: Unit) -> Path:
@@ -82,7 +86,34 @@ def extract_of(space: Workspace, unit: Unit) -> Path:
     return space.folder / "kpatch/tmp/output" / unit.object
 
 
-async def _facts(space: Workspace) -> Path | KpatchRun:
+def confirm_complete(space: Workspace, units: Sequence[Unit]) -> None:
+    """A narrowed kpatch-build says SUCCESS even if an object was left out or built wrongly."""
+    compared = set((space.folder / "kpatch/tmp/changed_objs").read_text().split())
+    for unit in units:
+        command = kbuild.command_file(space.patched.folder, unit.object).partition("\n")[0]
+        if unit.object not in compared or (" -DMODULE " in command) == (VMLINUX in unit.parents):
+            raise Fault(
+                ReasonCode.TARGET_BROKEN,
+                f"Kbuild did not build {unit.object} as a part of {' and '.join(unit.parents)}.",
+                hint="Build this fix with a full kpatch-build of the kernel.",
+                log=space.log,
+            )
+
+
+def defect_in(module: bytes) -> Finding | None:
+    """Whether a cold part is still the kernel's, although cold_parts.py should have carried it."""
+    for name in elf.ObjectFile(module).symbol_names():
+        if cold := OLD_COLD_PART.fullmatch(name):
+            return Finding(
+                code=ReasonCode.SECTION_CHANGED,
+                summary=f"The new {cold['function']} would take its unlikely branches in the old "
+                "one, and so run on without the fix.",
+                symbol=cold["function"],
+            )
+    return None
+
+
+async def _facts(space: Workspace) -> Path | ToolRun:
     """The folder that record.sh fills, once for a target. Or its run, if it refuses the target."""
     inputs = _script(space), _RECORD, _REPLACING
     home = await process.in_thread(cache.folder_for, space.facts, *inputs)
@@ -99,7 +130,7 @@ async def _facts(space: Workspace) -> Path | KpatchRun:
         log = _log_of(space, folder, done)
         if done.return_code != 0:
             space.note(log)
-            return KpatchRun(done.return_code, None, nothing_extracted=False)
+            return ToolRun(done.return_code, None, nothing_extracted=False)
         await process.in_thread(cache.keep, folder / "facts", facts)
     return facts
 

@@ -1,6 +1,6 @@
 # Sourced by kpatch-build once it has defined its own functions. Each override gives the answer
 # that the original would, without working out again what is the same for every patch.
-# The LS_* variables come from the lines that livesmith_builder.kpatch puts before this file.
+# The LS_* variables come from the lines that kpatch_build.py puts before this file.
 
 # Only ever used to find the version banner in vmlinux.
 strings() {
@@ -151,6 +151,6 @@ diff_objects() {
 	# shellcheck disable=SC2086
 	echo "${original##*/}: also carrying" $left_behind
 	# shellcheck disable=SC2086
-	PYTHONPATH=$LS_PYTHONPATH "${LS_PYTHON[@]}" -m livesmith_builder.cold_parts "$original" $left_behind &&
+	PYTHONPATH=$LS_PYTHONPATH "${LS_PYTHON[@]}" -m livesmith_builder.kpatch.cold_parts "$original" $left_behind &&
 		rm "$output" && "$TOOLSDIR"/create-diff-object "$@"
 }

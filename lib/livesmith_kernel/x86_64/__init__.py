@@ -1,0 +1,1 @@
+"""What is particular to x86-64: its names, its machine code, objtool, and branch tracking."""
