@@ -27,7 +27,7 @@ COMMANDS = {
     "resolve": ("resolve", "Find the commits that fix each CVE on a kernel's branch."),
     "triage": (
         "triage",
-        "Say what each CVE of a list needs on each kernel, without building anything.",
+        "Say which CVEs affect each kernel and what they need, without building anything.",
     ),
     "inspect": (
         "inspect",

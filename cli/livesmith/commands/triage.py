@@ -1,7 +1,7 @@
 """`livesmith triage`"""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import StrEnum, auto
 from pathlib import Path
@@ -12,23 +12,18 @@ import typer
 from livesmith import console, triage_views
 from livesmith.commands import options
 from livesmith.session import execute
-from livesmith_cases.input_files import InputFiles
-from livesmith_contracts.codes import ReasonCode, SkipReason
-from livesmith_contracts.inputs import ListEntry
-from livesmith_contracts.triage import Need, Triaged
+from livesmith.triage import TriageJob, assess
+from livesmith_contracts.triage import SEVERITIES, VERDICTS, Need, Triaged, TriageFilter
 from livesmith_kernel import prepared_targets
-from livesmith_kernel.target import DEFAULT_RELEASE, Target
-from livesmith_patcher.triage import predict_outcome
-from livesmith_resolver import batch_queries
+from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_resolver.inputs.case_inputs import Sources
-from livesmith_resolver.inputs.cve_list import read_list, severities
-from livesmith_resolver.resolve import Resolver
-from livesmith_resolver.versions import Kernel
-from livesmith_runtime.errors import Fault, InputError
+from livesmith_resolver.inputs.cve_list import read_list
+from livesmith_resolver.inputs.known_exploited import Catalog, read_catalog
+from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
-_MAX_CANDIDATES = 20
+_UNSETTLED = (Need.MANUAL_REQUIRED, Need.AFFECTED_BY_VERSION, Need.UNKNOWN)
 
 
 class Format(StrEnum):
@@ -40,10 +35,42 @@ class Format(StrEnum):
 
 def triage(
     cves: Annotated[
-        Path,
-        typer.Option(metavar="FILE", help="The CVE ids: text, CSV, or the JSON of Trivy or Grype."),
-    ],
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The CVE ids: text, CSV, or the JSON of Trivy or Grype. Default: every CVE that "
+            "the kernel's team has published.",
+        ),
+    ] = None,
     kernel_version: options.Kernels = None,
+    severity: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LEVEL",
+            help="Only this and worse: exploited, critical, high, medium or low. Add `unscored` "
+            "after a comma for the CVEs that have no rating.",
+        ),
+    ] = None,
+    verdict: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only these verdicts, with commas between. `attention` is each that needs work, "
+            "and `all` is all.",
+        ),
+    ] = None,
+    known_exploited: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="CISA's KEV catalog, as JSON or CSV. These go first."),
+    ] = None,
+    fetch_patches: Annotated[
+        bool,
+        typer.Option(
+            "--fetch-patches",
+            help="Without --cves, fetch the fix of each CVE that needs attention and passes "
+            "--severity, to see whether it applies.",
+        ),
+    ] = False,
     fixes: options.Fixes = None,
     records: options.Records = None,
     stable_git: options.StableGit = None,
@@ -54,105 +81,65 @@ def triage(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say what each CVE of a list needs on each kernel, without building anything."""
+    """Say which CVEs affect each kernel and what they need, without building anything."""
     if as_json and form not in (None, Format.JSON):
         raise InputError(f"--json and --format {form} ask for two forms.", hint="Give one of them.")
-    settings, sources = load_settings(), Sources(fixes, records, stable_git=stable_git)
-    manifest, list_file = read_list(cves)
-    releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
-    targets, ratings = (
-        [prepared_targets.prepared(r, settings) for r in releases],
-        severities(list_file),
+    if fetch_patches and (offline or confidential):
+        raise InputError(
+            "--fetch-patches needs the web, which --offline and --confidential forbid.",
+            hint="Give a clone as --stable-git instead.",
+        )
+    form = Format.JSON if as_json else form or Format.TABLE
+    overview = cves is None and form is Format.TABLE
+    wanted = TriageFilter(
+        severities=_names("--severity", severity, SEVERITIES),
+        verdicts=_names("--verdict", verdict or ["attention"] * overview, VERDICTS),
     )
-    form = Format.JSON if as_json else form
-    listed = form is Format.JSON  # no other form has the candidates
-
-    async def work() -> list[list[Triaged]]:
-        async with batch_queries.open_resolver(settings, stable_git) as resolver:
-            assessor = _Assessor(
-                resolver, sources, targets, offline or confidential, ratings, listed
-            )
-            with console.Bars().task("triage", len(manifest.entries)) as bar:
-                return await batch_queries.each(manifest.entries, assessor.assess, bar)
-
-    rows = triage_views.most_severe_first(execute(work()))
+    settings, sources = load_settings(), Sources(fixes, records, stable_git=stable_git)
+    list_file = read_list(cves)[1] if cves else None
+    releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
+    job = TriageJob(
+        [prepared_targets.prepared(release, settings) for release in releases],
+        list_file,
+        sources,
+        read_catalog(known_exploited) if known_exploited else Catalog(),
+        wanted,
+        offline=offline or confidential,
+        fetch_patches=fetch_patches,
+        candidates=form is Format.JSON,  # no other form has them
+    )
+    found = execute(assess(job, settings, console.Bars()))
+    rows = triage_views.worst_first([group for group in found.by_cve if wanted.takes(group)])
     match form:
         case Format.JSON:
             _print_list(rows)
         case Format.CSV:
             sys.stdout.write(triage_views.as_csv(rows))
         case Format.OPENVEX:
-            console.print_json(triage_views.as_openvex(rows, datetime.now(UTC)))
-        case _:
-            triage_views.print_table(rows, releases)
-    raise typer.Exit(any(row.verdict in (Need.MANUAL_REQUIRED, Need.UNKNOWN) for row in rows))
+            pins = [target.pin for target in job.targets]
+            vex = triage_views.as_openvex(rows, pins, datetime.now(UTC))
+            print(vex.model_dump_json(indent=2, ensure_ascii=True))
+        case Format.TABLE:
+            triage_views.print_table(rows, releases, by_title=overview)
+            triage_views.print_counts(found.by_cve, releases, len(rows) // len(releases))
+    sys.stdout.flush()
+    for note in (*found.notes, *triage_views.unscored_note(found.by_cve, wanted)):
+        console.warn(note)
+    raise typer.Exit(any(row.verdict in _UNSETTLED for row in rows))
+
+
+def _names(option: str, given: Sequence[str] | None, known: Sequence[str]) -> tuple[str, ...]:
+    names = [name for value in given or () for name in value.lower().replace(",", " ").split()]
+    if wrong := [name for name in names if name not in known]:
+        raise InputError(
+            f"{option} does not take {one_line(wrong[0], 60)!r}.",
+            hint=f"Give one or more of: {', '.join(known)}.",
+        )
+    return tuple(names)
 
 
 def _print_list(rows: Sequence[Triaged]) -> None:
     """A row at a time, since the whole text would take more memory than all else."""
     for index, row in enumerate(rows):
         print("," if index else "[", row.model_dump_json(ensure_ascii=True))
-    print("]")
-
-
-class _Assessor:
-    def __init__(
-        self,
-        resolver: Resolver,
-        sources: Sources,
-        targets: Sequence[Target],
-        offline: bool,
-        ratings: Mapping[str, str],
-        candidates: bool,
-    ) -> None:
-        self._resolver, self._sources, self._targets = resolver, sources, targets
-        self._offline, self._ratings, self._candidates = offline, ratings, candidates
-        self._kernels = {target: Kernel.of_pin(target.pin) for target in targets}
-
-    async def assess(self, entry: ListEntry) -> list[Triaged]:
-        if entry.invalid_text is not None:
-            summary = f"Line {entry.line} of the list is not a CVE id: {entry.invalid_text}"
-            console.say(summary, "yellow")
-            return self._on_all(entry, SkipReason.INVALID_ID, None, summary)
-        try:
-            found = self._sources.read(entry.name, briefly=True)
-            return [await self._on(target, entry.name, found) for target in self._targets]
-        except Fault as fault:
-            return self._on_all(entry, Need.UNKNOWN, fault.code, f"{fault} {fault.hint}")
-        except Exception as error:  # one CVE's trouble must not cost the others their answers
-            summary = one_line(f"It could not be assessed: {type(error).__name__}: {error}")
-            return self._on_all(entry, Need.UNKNOWN, ReasonCode.INTERNAL_ERROR, summary)
-
-    def _on_all(
-        self, entry: ListEntry, verdict: Need | SkipReason, code: ReasonCode | None, summary: str
-    ) -> list[Triaged]:
-        return [
-            Triaged(
-                cve_id=entry.name,
-                kernel_version=target.release,
-                verdict=verdict,
-                reason_code=code,
-                summary=summary,
-            )
-            for target in self._targets
-        ]
-
-    async def _on(self, target: Target, cve_id: str, found: InputFiles) -> Triaged:
-        kernel = self._kernels[target]
-        question = batch_queries.question(
-            cve_id, kernel, found, self._offline, candidates=self._candidates
-        )
-        answer = await self._resolver.resolve(question)
-        resolution, metadata = answer.resolution, answer.resolution.metadata
-        seen = predict_outcome(resolution, answer.patch, answer.blobs, target)
-        return Triaged(
-            **vars(seen),
-            cve_id=cve_id,
-            kernel_version=target.release,
-            severity=metadata.severity or self._ratings.get(cve_id),
-            cvss_score=metadata.cvss_score,
-            title=metadata.title or next((c.title for c in resolution.selected if c.title), None),
-            by_version=resolution.by_version,
-            commits=tuple(resolution.commit_ids),
-            candidates=resolution.candidates[:_MAX_CANDIDATES] if self._candidates else (),
-        )
+    print("]" if rows else "[]")

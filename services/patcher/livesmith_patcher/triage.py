@@ -8,8 +8,8 @@ from livesmith_contracts.codes import ReasonCode, SkipReason
 from livesmith_contracts.decisions import Decision
 from livesmith_contracts.events import CaseHeld, CaseSkipped
 from livesmith_contracts.evidence import Finding
-from livesmith_contracts.resolution import Resolution, Standing
-from livesmith_contracts.triage import Need, TriageVerdict
+from livesmith_contracts.resolution import CommitRole, Resolution, SourceStatus, Standing
+from livesmith_contracts.triage import ClearByVersion, Need, TriageVerdict
 from livesmith_kernel.patch import PatchError, to_text
 from livesmith_kernel.target import Target
 from livesmith_patcher.analysis import Analysis, Hints, analyze
@@ -33,6 +33,20 @@ _BY_VERSION = {
     Standing.NOT_AFFECTED: "By its version this kernel lacks the bug, but its source does not "
     "confirm it.",
 }
+_WITHOUT_PATCH: dict[Standing, tuple[Need | ClearByVersion, str]] = {
+    Standing.AFFECTED: (
+        Need.AFFECTED_BY_VERSION,
+        " By its version this kernel has the bug. No patch was set against its source.",
+    ),
+    Standing.FIXED: (
+        ClearByVersion.FIXED_BY_VERSION,
+        " Its source was not checked, and a vendor may have dropped the fix.",
+    ),
+    Standing.NOT_AFFECTED: (
+        ClearByVersion.NOT_AFFECTED_BY_VERSION,
+        " The source was not checked, and a vendor may have backported the bug.",
+    ),
+}
 
 
 def fix_intent(resolution: Resolution) -> FixIntent:
@@ -47,6 +61,8 @@ def predict_outcome(
     resolution: Resolution, patch: str | None, blobs: Mapping[str, bytes], target: Target
 ) -> TriageVerdict:
     found = with_doubts(_outlook(resolution, patch, blobs, target), resolution)
+    if found.verdict is Need.UNKNOWN and not patch and _version_tells(resolution):
+        return _by_version(found, resolution)
     if isinstance(found.verdict, Need) and resolution.by_version in _BY_VERSION:
         caveats = (*found.caveats, _BY_VERSION[resolution.by_version])
         # A fix that does not fit such a kernel more likely has no business there than needs work.
@@ -54,6 +70,33 @@ def predict_outcome(
         verdict = Need.UNKNOWN if misfit else found.verdict
         return found.model_copy(update={"verdict": verdict, "caveats": caveats})
     return found
+
+
+def _version_tells(resolution: Resolution) -> bool:
+    """Only the patch is missing: the records are sound, and place the whole fix."""
+    obstacle = resolution.obstacle
+    unplaced = any(c.role is CommitRole.FIX and not c.release for c in resolution.selected)
+    return (
+        obstacle is not None
+        and obstacle.code is ReasonCode.PATCH_FETCH_FAILED
+        and not (obstacle.in_own_file or resolution.doubt_against_skip)
+        and resolution.by_version is not Standing.UNKNOWN
+        and not (unplaced and resolution.by_version is Standing.FIXED)
+        and all(source.status is not SourceStatus.UNUSABLE for source in resolution.sources)
+    )
+
+
+def _by_version(found: TriageVerdict, resolution: Resolution) -> TriageVerdict:
+    verdict, unshown = _WITHOUT_PATCH[resolution.by_version]
+    silent = [s for s in resolution.sources if s.status is SourceStatus.UNAVAILABLE]
+    failed = f" {silent[0].name} was unavailable: {silent[0].detail}." if silent else ""
+    return TriageVerdict(
+        verdict=verdict,
+        reason_code=found.reason_code if isinstance(verdict, Need) else None,
+        summary=f"{resolution.summary}{unshown}{failed}",
+        evidence=found.evidence,
+        caveats=found.caveats,
+    )
 
 
 def with_doubts(found: TriageVerdict, resolution: Resolution) -> TriageVerdict:

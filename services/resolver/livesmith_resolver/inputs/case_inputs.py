@@ -60,6 +60,14 @@ class Sources:
         )
         return InputFiles(tuple(records), fixes, check, problem, tuple(unread))
 
+    def published(self) -> list[str]:
+        if not (found := self._record_folder.published() if self._record_folder else []):
+            raise InputError(
+                f"--records {self.records} holds no published CVE record.",
+                hint="Give a checkout of vulns.git, or leave --records out to have one fetched.",
+            )
+        return found
+
     @cached_property
     def _fix_entries(self) -> dict[str, list[Path]]:
         return _by_cve(self.fixes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from livesmith_contracts.inputs import Duplicate, ListEntry, Manifest
-from livesmith_resolver.inputs.scanner_reports import read_report
+from livesmith_resolver.inputs.scanner_reports import Report, read_report
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.text import decode_text, one_line, read_limited
 
@@ -107,7 +107,8 @@ def parse_list(data: bytes) -> Manifest:
 def _of_report(data: bytes) -> Manifest:
     """A report repeats a CVE for each package. `line` is an entry's place among its ids."""
     collector = _Collector()
-    for number, name in enumerate(dict.fromkeys(f.id for f in read_report(decode_text(data))), 1):
+    findings = read_report(decode_text(data)).findings
+    for number, name in enumerate(dict.fromkeys(finding.id for finding in findings), 1):
         # Reports also hold advisories such as GHSA-… and TEMP-…, which are not typing errors.
         if name.upper().startswith("CVE"):
             collector.add(number, name)
@@ -116,10 +117,14 @@ def _of_report(data: bytes) -> Manifest:
     return Manifest(entries=tuple(collector.entries))
 
 
+def report_in(data: bytes) -> Report | None:
+    text = decode_text(data)
+    return read_report(text) if _JSON.search(text) else None
+
+
 def severities(data: bytes) -> dict[str, str]:
     """A scanner's own ratings, for the CVEs whose records have none."""
-    text = decode_text(data)
-    return {f.id: f.severity for f in read_report(text) if f.severity} if _JSON.search(text) else {}
+    return {f.id: f.severity for f in (report_in(data) or Report()).findings if f.severity}
 
 
 def read_list(path: Path) -> tuple[Manifest, bytes]:

@@ -24,6 +24,7 @@ _VULNS = [
     for state in ("published", "rejected")
 ]
 _OTHERS = ["cves/{year}/{thousands}xxx/", "cvelist/", "nvd/", "{year}/", ""]
+_FIRST_YEAR = 1999
 _RECORD = re.compile(r"CVE-\d{4}-\d+\.(dyad|json|mbox)")
 _COMMIT_START = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{0,28}\b")
 
@@ -60,6 +61,11 @@ class RecordFolder:
                     if (self._path / name).exists():  # a dangling link is no record
                         unread.append((name, str(error).removesuffix(".")))
         return found, unread
+
+    def published(self) -> list[str]:
+        """Every CVE that it has a record of, but for those in vulns.git's folder `rejected`."""
+        years = range(_FIRST_YEAR, self._this_year + 2)
+        return [_cve_of(name) for year in years for name in self._one_for_each_cve(year)]
 
     def brought_by(self, cve_id: str, own: Iterable[File], commits: Iterable[str]) -> list[File]:
         """The records that blame this CVE's fixes or these commits, or the fixes of those."""
