@@ -75,7 +75,8 @@ def test_every_published_cve_gets_a_verdict_and_the_worst_come_first(cli, upstre
 
 def test_a_patch_is_fetched_only_when_asked_and_needed(cli, toy, upstream):
     with web.serving(web.StandIn("patches")) as patches:
-        fix = cves.format_patch(sha(HIGH), edit(toy, "net/part.c", "1", "2"))
+        diff = "diff --git a/net/part.c b/net/part.c\n" + edit(toy, "net/part.c", "1", "2")
+        fix = cves.format_patch(sha(HIGH), diff)
         patches.pages[f"/{sha(HIGH)}"] = fix.encode()
         cli.env["LIVESMITH_PATCH_URLS"] = f"{patches.url}/{{commit}}"
         for source in ("VULNS", "CVE_SERVICES", "NVD", "LORE"):

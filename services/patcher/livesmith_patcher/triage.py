@@ -89,7 +89,7 @@ def _version_tells(resolution: Resolution) -> bool:
 def _by_version(found: TriageVerdict, resolution: Resolution) -> TriageVerdict:
     verdict, unshown = _WITHOUT_PATCH[resolution.by_version]
     silent = [s for s in resolution.sources if s.status is SourceStatus.UNAVAILABLE]
-    failed = f" {silent[0].name} was unavailable: {silent[0].detail}." if silent else ""
+    failed = f" {silent[0].name}: {silent[0].detail}." if silent else ""
     return TriageVerdict(
         verdict=verdict,
         reason_code=found.reason_code if isinstance(verdict, Need) else None,
