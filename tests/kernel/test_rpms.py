@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from livesmith_kernel.distributions import anolis, compiler_image
-from livesmith_kernel.prepare import archives, rpm_kernel, debug_modules, rpm_source
+from livesmith_kernel.prepare import archives, debug_modules, rpm_kernel, rpm_source
 from livesmith_kernel.prepare.progress import Silent
 from livesmith_kernel.prepare.rpms import inspector, keys_in
 from livesmith_kernel.target import DEFAULT_RELEASE
@@ -84,7 +84,9 @@ async def refusal(work):
 @pytest.fixture
 def by_path(settings):
     async def said(*paths, keys=None, release=None):
-        return await refusal(rpm_kernel.from_files(paths, keys, release, compiler_image, settings, Silent()))
+        return await refusal(
+            rpm_kernel.from_files(paths, keys, release, compiler_image, settings, Silent())
+        )
 
     return said
 

@@ -37,10 +37,8 @@ def room(real_cache):
 
 
 @pytest.mark.takes_minutes
-@pytest.mark.parametrize("contained", [True, False], ids=["in podman", "without a container"])
-async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room, contained):
-    if contained == bool(podman.why_not()):
-        pytest.skip(podman.why_not() or "podman runs here, and takes the same path")
+async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room):
+    contained = not podman.why_not()
     rpms.install_tools()
     needed = await load_order(debian, ("virtio_pci", "virtio_net", "dummy"))
     modules = [path.partition("/kernel/")[2] for path in needed]
@@ -87,3 +85,5 @@ async def test_a_kernels_rpms_lead_to_a_verified_module(debian, room, contained)
         assert ("localhost/livesmith-gcc:debian-12." in report) == contained
         checks = {check["name"]: check for check in cli.json("doctor")}
         assert ("through podman" in checks[target.release]["detail"]) == contained
+    if not contained:
+        pytest.skip(f"It passed with this machine's gcc, but {podman.why_not()}")

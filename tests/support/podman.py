@@ -31,7 +31,10 @@ def busybox_image(more=()):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "root")
         # Images with the same files would be one image.
-        inside = {"bin/busybox": Tools(Settings().cache).busybox.read_bytes(), "name": name.encode()}
+        inside = {
+            "bin/busybox": Tools(Settings().cache).busybox.read_bytes(),
+            "name": name.encode(),
+        }
         for path, content in (inside | dict(more)).items():
             files.write_atomically(root / path, content, 0o755)
         for program in ("sh", "env", "cat", "ls", "sleep", "touch", "true"):
