@@ -26,9 +26,10 @@ _INSIDE = {
     "TZ": "UTC",
 }
 # A container outlives a client that is killed. So its first process also reads a pipe that only
-# we hold, and ends when that closes, which ends all the others.
+# we hold, and ends when that closes, which ends all the others. An engine carries
+# standard output and standard error apart, and would mix up their order.
 _SUPERVISOR = (
-    'exec 3<&0; trap "exit 143" TERM; "$@" 3<&- & job=$!; '
+    'exec 3<&0; trap "exit 143" TERM; "$@" 3<&- 2>&1 & job=$!; '
     "{ read -r _ <&3; kill -KILL $job; } >/dev/null 2>&1 & wait $job 2>/dev/null"
 )
 

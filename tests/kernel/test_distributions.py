@@ -132,7 +132,7 @@ async def test_another_releases_kernels_are_found_in_lists_of_our_own(locate, ar
 
 @pytest.mark.slow
 async def test_lists_that_debian_did_not_sign_are_not_believed(locate):
-    with pytest.raises(InputError, match="Its update said: .*not signed") as refused:
+    with pytest.raises(InputError, match=r"Its update said: .*not signed") as refused:
         await locate(f"{ABI}-amd64")
     assert "hunter2" not in str(refused.value)
 
