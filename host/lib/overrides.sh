@@ -5,7 +5,7 @@ TRACING=$ROOT/sys/kernel/tracing
 DEBUG=$ROOT/sys/kernel/debug
 
 can_see_probes() {
-	{ : <"$TRACING/enabled_functions" && : <"$DEBUG/kprobes/list"; } 2>/dev/null
+	{ true <"$TRACING/enabled_functions" && true <"$DEBUG/kprobes/list"; } 2>/dev/null
 }
 
 # Prints "OBJECT FUNCTION" for each function that a livepatch replaces.

@@ -16,7 +16,7 @@ update() {
 			rm -f "$UPDATE_FAILED"
 		else
 			say "The update failed, for the reason above. What was loaded stays loaded."
-			: >"$UPDATE_FAILED"
+			touch "$UPDATE_FAILED"
 			update_status=1
 		fi
 	fi
