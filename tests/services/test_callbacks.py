@@ -90,6 +90,31 @@ def test_two_candidates_share_the_callbacks_of_their_object(work, tmp_path):
     assert run("fail") == (1, ["get", "get", "a", "undo a", "put", "put"])
 
 
+def test_two_candidates_with_callbacks_in_one_file_are_bundled(work, tmp_path):
+    fixes = {
+        "one": candidate(work.target, A, "puts(own);", 'puts("undo one");'),
+        "two": candidate(work.target, A, 'if (fail)\n\treturn -12;\nputs("2");', 'puts("undo 2");'),
+    }
+    patch = callbacks.joined(merge(fixes), work.target, list(fixes.values()))
+    tree = PatchedTree.of(parse(patch), work.target)
+    run = program(tree.edited({B: "\n"}), tmp_path)
+    assert run() == (0, ["get", "a", "2", "undo 2", "undo one", "put"])
+    assert run("fail") == (1, ["get", "a", "undo one", "put"])
+
+
+def test_shared_steps_that_two_candidates_need_in_opposite_orders_are_refused(work):
+    def with_steps(*words):
+        each = Candidate(PatchedTree(work.target, {}))
+        for word in words:
+            callbacks.on(each, A, "pre_patch", f'puts("{word}");')
+        callbacks.dispatch(each)
+        return each.tree.diff()
+
+    fixes = {"one": with_steps("x", "y"), "two": with_steps("y", "x")}
+    with pytest.raises(Refused, match="different orders"):
+        callbacks.joined(merge(fixes), work.target, list(fixes.values()))
+
+
 def test_candidates_for_different_objects_are_bundled_as_they_are(work):
     patch = merge({path: candidate(work.target, path, ";", ";") for path in (A, OTHER)})
     assert callbacks.joined(patch, work.target) == patch

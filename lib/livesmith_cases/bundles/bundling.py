@@ -259,9 +259,8 @@ def _merged(patches: dict[str, str]) -> str:
     try:
         return merge(patches)
     except Conflicts as conflicts:
-        named = (f"{' and '.join(c.patches)} at {c.file}:{c.line}" for c in conflicts.found)
         raise InputError(
-            f"These fixes change the same lines: {'; '.join(named)}.",
+            f"These fixes do not go together: {'; '.join(map(str, conflicts.found))}.",
             hint="Leave one out. Or run both CVEs again with one patch that has both fixes, which "
             "a bundle then takes once.",
         ) from None

@@ -108,10 +108,11 @@ class PatcherService:
             return await self._rewrite(job)
         with job.recorder.tool("check_patch_apply", [layout.ORIGINAL_PATCH]) as use:
             analysis = await self._analysis(job)
-            if job.case.inputs.bundle:
+            if bundle := job.case.inputs.bundle:
                 target = self._targets.pinned(job.case.submitted.target)
+                fixes = [to_text(await job.blobs.get(fix.patch)) for fix in bundle.fixes]
                 try:
-                    patch = await subprocess_pool.call(joined, analysis.attempt, target)
+                    patch = await subprocess_pool.call(joined, analysis.attempt, target, fixes)
                 except Refused as refusal:
                     use.summary = str(refusal)
                     return _clashing(job, refusal)

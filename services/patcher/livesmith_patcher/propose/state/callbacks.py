@@ -12,6 +12,7 @@ so the builder's replacing.c has the successor call post_unpatch, once that is i
 import re
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,7 +54,12 @@ _STEP = re.compile(
 _CALLBACK = re.compile(r"^KPATCH_(\w+)_CALLBACK\(", re.M)
 _ADDED_CALLBACK = re.compile(r"^\+KPATCH_\w+_CALLBACK\(", re.M)
 _BEGIN = "\n/* The livepatch's callbacks for this object. */\n"
-_DISPATCHER = re.compile(rf"{re.escape(_BEGIN)}.*^KPATCH_\w+_CALLBACK\(\w+\);\n", re.S | re.M)
+_TO_A_CALLBACK = r".*?^KPATCH_\w+_CALLBACK\(\w+\);\n"
+# In a bundle, another fix's steps may follow it.
+_DISPATCHER = re.compile(
+    rf"{re.escape(_BEGIN)}{_TO_A_CALLBACK}(?:\nstatic \w+ livesmith_\w+_all\({_TO_A_CALLBACK})*",
+    re.S | re.M,
+)
 
 
 def on(
@@ -135,7 +141,7 @@ def dispatch(candidate: Candidate) -> None:
         )
 
 
-def joined(patch: str, target: Target) -> str:
+def joined(patch: str, target: Target, fixes: Sequence[str] = ()) -> str:
     """A bundle's merged fixes, with the steps of all under one callback for an object and phase."""
     if len(_ADDED_CALLBACK.findall(patch)) < 2:
         return patch
@@ -145,7 +151,20 @@ def joined(patch: str, target: Target) -> str:
     dispatch(candidate)
     if paths := _clashes(candidate):
         raise Refused(f"{' and '.join(paths)} have callbacks, and kpatch takes one of each kind.")
+    for fix in filter(_ADDED_CALLBACK.search, fixes):
+        _confirm_steps_kept(Candidate(PatchedTree.of(parse(fix), target)), candidate)
     return candidate.tree.diff()
+
+
+def _confirm_steps_kept(fix: Candidate, bundle: Candidate) -> None:
+    """A step that two fixes share is there once, which may not be where each of them needs it."""
+    together = _steps(bundle)
+    for parent, steps in _steps(fix).items():
+        if [step for step in together[parent] if step in steps] != steps:
+            raise Refused(f"the fixes need the steps in {steps[0].path} in different orders.")
+        for path in (step.path for step in steps):
+            if (_REPLACING in fix.read(path)) != (_REPLACING in bundle.read(path)):
+                raise Refused(f"one fix's callbacks in {path} cannot hand over to a successor.")
 
 
 def _clashes(candidate: Candidate) -> list[str]:
