@@ -30,10 +30,15 @@ class RecordSeen(Model):
 
     cve_id: CaseName
     # Of all that bears on the kernel's patch. A new description or score does not change it.
-    digest: str
+    # Only a CVE that has a case, or is left in the backlog, has one.
+    digest: str = ""
     score: float | None = None
     # The commits that fix it, and then those that fix the fix, abbreviated. Only if it has a case.
     commits: tuple[str, ...] = ()
+    # Those commits are of the kernel's own stable branch.
+    backported: bool = False
+    # The later CVE whose fix reverts this one's.
+    reverted_by: CaseName | None = None
     # The run that has its case: the event's own, or an earlier one if only the score is new.
     run_id: RunId | None = None
     passed_over: PassedOver | None = None
