@@ -59,10 +59,11 @@ debs_in_state() {
 # shellcheck disable=SC2086 # Package names have no spaces.
 update_with_apt() {
 	# A module that crashes the host as it is installed leaves dpkg interrupted, and apt refusing.
-	unfinished=$(debs_in_state 'half-configured|unpacked' 'livesmith-livepatch-*')
+	unfinished=$(debs_in_state 'half-configured|unpacked' 'livesmith-*')
 	[ -z "$unfinished" ] || dpkg --configure $unfinished
 	mkdir -p "$STATE/apt-lists/partial"
-	our_apt apt-get update && offered=$(our_apt apt-cache pkgnames livesmith-) || return
+	our_apt apt-get update || return
+	offered=$(our_apt apt-cache -o Dir::State::status=/dev/null pkgnames livesmith-) || return
 	held=$(apt-mark showhold)
 	wanted=$(installed_kernels | tr 'A-Z_~' 'a-z--' | sed 's/^/livesmith-livepatch-/')
 	names=$(printf '%s\n' livesmith-host livesmith-livepatch $wanted | sort -u |

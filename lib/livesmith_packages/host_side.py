@@ -1,5 +1,6 @@
 """The packages that are the same for every kernel: livesmith-host, and the meta-package."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
@@ -17,7 +18,11 @@ _WANTED_BY = {
     "livesmith-host-check-in.service": "multi-user.target",
     "livesmith-host-update.timer": "timers.target",
 }
-_ESSENTIAL_IN_DEBIAN = ("findutils", "gawk", "util-linux")
+_NEEDS = ("curl", "kmod", "systemd")
+_FORMATS = {
+    "deb": (deb.build, "Depends", _NEEDS),
+    "rpm": (rpm.build, "Requires", (*_NEEDS, "findutils", "gawk", "util-linux")),
+}
 # These packages follow from livesmith's version alone, so their date is a constant.
 _DATE = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -35,8 +40,8 @@ def _script(name: str) -> str:
     return (SOURCES / "packaging" / f"{name}.sh").read_text()
 
 
-async def host_packages(out: Path) -> list[Path]:
-    """Writes both packages in both formats. The same livesmith always writes the same bytes."""
+async def host_packages(out: Path, formats: Sequence[str] = tuple(_FORMATS)) -> list[Path]:
+    """Writes both packages in each format. The same livesmith always writes the same bytes."""
     version = metadata.version("livesmith")
     host = Package(
         name=HOST,
@@ -65,12 +70,9 @@ async def host_packages(out: Path) -> list[Path]:
         after_install=_script("meta-installed"),
         before_removal="",
     )
-    needs = ["curl", "kmod", "systemd"]
-    return [
-        await deb.build(replace(host, relations={"Depends": needs}), out),
-        await deb.build(replace(meta, relations={"Depends": [HOST]}), out),
-        await rpm.build(
-            replace(host, relations={"Requires": [*needs, *_ESSENTIAL_IN_DEBIAN]}), out
-        ),
-        await rpm.build(replace(meta, relations={"Requires": [HOST]}), out),
-    ]
+    made = []
+    for name in formats:
+        build, relation, needs = _FORMATS[name]
+        made.append(await build(replace(host, relations={relation: needs}), out))
+        made.append(await build(replace(meta, relations={relation: [HOST]}), out))
+    return made

@@ -94,3 +94,9 @@ def test_a_function_that_no_fix_accounts_for_belongs_to_all():
         B: ["g.part.0", "inlined_into"],
         C: list(names),
     }
+
+
+def test_the_command_writes_the_hosts_packages(cli):
+    names = cli("packages", "--to", "out", "--format", "rpm").stdout.split()
+    provided = [rpm_says(cli.folder / name, "--queryformat", "%{NAME}") for name in names]
+    assert provided == ["livesmith-host", "livesmith-livepatch"]

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +41,9 @@ def test_each_installed_kernel_gets_its_package_from_our_repository_alone(host, 
 
     provided = ["/bin/sh", "curl", "findutils", "gawk", "kmod", "systemd", "util-linux"]
     provided += [f"kernel-uname-r = {release}" for release in (RUNNING, OTHER, ABSENT)]
-    system = Package("system", "1", "A system", ["."], "MIT", datetime.now(UTC), ["New."], {})
+    system = Package(
+        "system", "1", "A system", ["."], "MIT", datetime.now(UTC), ["New."], {"/a": b""}
+    )
     asyncio.run(rpm.build(replace(system, relations={"Provides": provided}), repository))
     asyncio.run(host_packages(repository))
     host.power_on(pin(RUNNING))
@@ -53,7 +56,7 @@ def test_each_installed_kernel_gets_its_package_from_our_repository_alone(host, 
         host.write(f"etc/yum.repos.d/{name}.repo", text)
     options = f"--installroot={root} --releasever=1 --setopt=tsflags=noscripts"
     options += f" --setopt=reposdir={host.root}/etc/yum.repos.d"
-    host.program("dnf", f'HOME={tmp_path} exec {shutil.which("dnf")} {options} "$@"')
+    host.program("dnf", f'HOME={Path.home()} exec {shutil.which("dnf")} {options} "$@"')
 
     offer(1, RUNNING, OTHER, ABSENT)
     assert installed_after_update() == ["1", "1", None]

@@ -99,6 +99,8 @@ def test_a_debian_host_takes_good_bundles_and_survives_bad_ones(debian, tmp_path
         _a_foreign_livepatch_is_left_alone(host, tmp_path)
         _a_changed_module_and_another_build_are_refused(host, tmp_path)
         _a_kernel_that_enforces_signatures_is_named(host, tmp_path)
+        host.run("rm /etc/apt/sources.list; apt-get purge --yes livesmith-host")
+        _checks_in(server, "none", None, ())
 
 
 def _checks_in(server, *expected):
@@ -245,6 +247,7 @@ def _a_kernel_that_enforces_signatures_is_named(host, folder):
     host.run("echo integrity >/sys/kernel/security/lockdown")
     assert "enforces module signatures" in host.install(packed(host.target, 1, folder).deb).output
     assert (running(host), host.report().state) == ("Linux", "key_missing")
+    host.run("cat /sys/kernel/debug/kprobes/list /sys/kernel/tracing/enabled_functions")
     host.run("echo 1 >/sys/module/module/parameters/sig_enforce")
     assert "enforces module signatures" in host.run("livesmith-host load", check=False).output
 

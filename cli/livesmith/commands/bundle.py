@@ -61,7 +61,7 @@ def bundle(
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make one cumulative module and its RPM from successes, and verify it as an upgrade."""
+    """Make one cumulative module and its packages from successes, and verify it as an upgrade."""
     given = {"signing_key": sign_key, "signing_certificate": sign_cert}
     settings = load_settings(nats_url).model_copy(update={k: v for k, v in given.items() if v})
     order = bundling.BundleOrder(
@@ -98,7 +98,7 @@ async def _make(
         summary, folder = await run_to_end(session, run, workdir)
         if summary.counts[Status.SUCCESS]:
             manifest = folder / planned.bundle.name / layout.BUNDLE_MANIFEST
-            console.say(f"The module, its RPM and their manifest are in {manifest.parent}")
+            console.say(f"The module, its packages and their manifest are in {manifest.parent}")
         else:
             await _name_the_fixes_at_fault(session, run)
         return summary, folder

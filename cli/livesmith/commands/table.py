@@ -41,6 +41,10 @@ COMMANDS = {
         "compare",
         "Judge whether a backport or a rewrite makes the same change to a target as the fix.",
     ),
+    "packages": (
+        "packages",
+        "Write livesmith-host and the meta-package as .deb and .rpm, for a repository of your own.",
+    ),
     "explain": ("explain", "Say why a kpatch-build failed."),
     "approve": (
         "review",
@@ -78,7 +82,7 @@ COMMANDS = {
     "ask": ("knowledge", "Answer a question about a target from the index, citing file and line."),
     "bundle": (
         "bundle",
-        "Make one cumulative module and its RPM from successes, and verify it as an upgrade.",
+        "Make one cumulative module and its packages from successes, and verify it as an upgrade.",
     ),
     "demo": ("demo", "Set everything up, and take six real CVEs through an ordinary run."),
     "doctor": ("doctor", "Check this machine, and say what to do about whatever is wrong."),
