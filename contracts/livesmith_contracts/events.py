@@ -11,7 +11,7 @@ from livesmith_contracts.base import Blob, CaseName, Model, RunId, Sha256
 from livesmith_contracts.codes import StepName
 from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
 from livesmith_contracts.evidence import Environment, Finding, Module, ToolResult, Verification
-from livesmith_contracts.hosts import HostChanged
+from livesmith_contracts.hosts import HostChanged, HostForgotten
 from livesmith_contracts.inputs import (
     Bundle,
     CaseInputs,
@@ -358,6 +358,7 @@ Fact = (
     | RingFact
     | WatchFact
     | HostChanged
+    | HostForgotten
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import AwareDatetime, ConfigDict, Field, StringConstraints
 
 from livesmith_contracts.base import CaseName, Model, Release
 from livesmith_contracts.rings import RingName
@@ -23,10 +23,19 @@ HostState = Literal[
     "damaged",  # the module does not have the digest that its package gives
     "key_missing",  # the kernel enforces signatures, and lacks the module's key
 ]
+# These say that something may be wrong with the bundle itself, so they stop a ring.
+FAILED_STATES = ("crashed", "stalled", "load_failed")
+
+# A bundle's number, and when the host reported it loaded, in seconds since the epoch.
+Load = tuple[int, int]
+MAX_LOADS, MAX_FAILURES = 16, 8
 
 
 class HostReport(Model):
     """The output of `livesmith-host status --json`. It holds nothing that changes with time."""
+
+    # As for any request: see `Asked`. Unknown fields pass, since a host may be of a later release.
+    model_config = ConfigDict(frozen=True, defer_build=False)
 
     host_id: HostId
     hostname: str = Field(max_length=253)
@@ -43,8 +52,36 @@ class HostReport(Model):
     cves_overridden: tuple[CaseName, ...] = Field(default=(), max_length=500)
 
 
+class HostFailure(Model):
+    ring: RingName
+    kernel: Release
+    bundle: CaseName
+    state: HostState
+    # Of the log's newest message when this was reported, to compare with a ring's resuming.
+    position: int
+
+
 class HostChanged(Model):
-    """A check-in that differs from the host's last. One that does not differ is no event."""
+    """A check-in that differs from the host's last. One that does not differ is no event.
+
+    The event's actor is the token that enrolled the host. All but `report` is the server's word.
+    """
 
     type: Literal["HostChanged"] = "HostChanged"
     report: HostReport
+    # Those since the host last ran without a bundle. Of a long row, only some are kept.
+    loads: tuple[Load, ...] = Field(default=(), max_length=MAX_LOADS)
+    failures: tuple[HostFailure, ...] = Field(default=(), max_length=MAX_FAILURES)
+    # How many events the host has added since then, for the hourly limit.
+    count: int = 1
+    counted_from: AwareDatetime | None = None
+    renamed_at: AwareDatetime | None = None
+    # Until then, several machines are taken to share this id.
+    cloned_until: AwareDatetime | None = None
+
+
+class HostForgotten(Model):
+    """The host is off the list, and any token may enroll its id again."""
+
+    type: Literal["HostForgotten"] = "HostForgotten"
+    reason: str = Field(pattern=r"\S")

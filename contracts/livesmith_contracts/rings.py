@@ -20,6 +20,8 @@ class RingRule(Model):
     automatic: bool = True
     healthy_hosts: int = Field(default=1, ge=1)
     soak_minutes: int = Field(default=24 * 60, ge=0)
+    # How many of this ring's own hosts may crash or stall with one bundle without stopping it.
+    tolerated_failures: int = Field(default=0, ge=0)
 
 
 DEFAULT_RINGS = (RingRule(name="canary"), RingRule(name="production"))

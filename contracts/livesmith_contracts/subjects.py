@@ -13,8 +13,11 @@ from livesmith_contracts.resolution import CVSS_FLOORS
 LOG_STREAM = "LIVESMITH_LOG"
 WORK_STREAM = "LIVESMITH_WORK"
 BLOB_BUCKET = "livesmith-blobs"
+HEARTBEAT_BUCKET = "livesmith-heartbeats"
+ALL_HEARTBEATS = f"$KV.{HEARTBEAT_BUCKET}.>"
 ALL_EVENTS = "livesmith.log.>"
 ALL_RUNS = "livesmith.log.*.run"
+ALL_CASES = "livesmith.log.*.case.>"
 _LINES = "livesmith.log.line."
 _KEYS = "livesmith.log.key."
 _RULINGS = "livesmith.log.rulings."
@@ -71,6 +74,10 @@ def rulings_subject(target: str) -> str:
 
 def host_subject(host_id: str) -> str:
     return f"{_HOSTS}{host_id}"
+
+
+def heartbeat_subject(host_id: str) -> str:
+    return f"$KV.{HEARTBEAT_BUCKET}.{host_id}"
 
 
 def is_of_a_run(subject: str) -> bool:

@@ -61,7 +61,7 @@ async def revoked_cases(log: Log) -> list[History]:
 async def built_or_taught(log: Log, fits: Callable[[str, Blob], Awaitable[bool]]) -> list[History]:
     """The cases with a patch that `fits` its target, and those that took anything from memory."""
     refs = []
-    async for stored in log.scan(0, await log.position()):
+    async for stored in log.scan(0, await log.position(), subjects.ALL_CASES):
         event = _event(stored) if any(mark in stored.data for mark in _ATTEMPTS) else None
         made = event.data if event else None
         if event and event.case and isinstance(made, ev.AttemptPrepared | ev.ApplyFailed):
@@ -74,7 +74,7 @@ async def built_or_taught(log: Log, fits: Callable[[str, Blob], Awaitable[bool]]
 async def _search(log: Log, words: str, fits: Callable[[ev.Fact], bool]) -> list[History]:
     """Reads the whole log, and parses only the messages that have the words."""
     refs, mark = [], words.encode()
-    async for stored in log.scan(0, await log.position()):
+    async for stored in log.scan(0, await log.position(), subjects.ALL_CASES):
         if mark in stored.data and (event := _event(stored)) and event.case and fits(event.data):
             refs.append(event.case)
     return await _loaded(log, refs)

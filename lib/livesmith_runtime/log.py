@@ -99,15 +99,15 @@ class LogReader(Protocol):
 
     def read(self, subject: str, after: int = 0) -> AsyncIterator[Stored]: ...
 
-    def scan(self, after: int, until: int) -> AsyncIterator[Stored]: ...
+    def scan(self, after: int, until: int, *only: str) -> AsyncIterator[Stored]: ...
 
 
 class _Feed:
     """Pulls batches. nats-py's `fetch` makes a task and a timer for each message of one."""
 
-    def __init__(self, client: Client, consumer: str) -> None:
+    def __init__(self, client: Client, stream: str, consumer: str) -> None:
         self._client = client
-        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{subjects.LOG_STREAM}.{consumer}"
+        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self.inbox = client.new_inbox()
         self._messages: list[Msg] = []
         self._wanted = 0
@@ -143,13 +143,16 @@ def _place(message: Msg) -> tuple[int, int, int]:
 
 
 class Log:
-    def __init__(self, client: Client, js: JetStreamContext) -> None:
+    def __init__(
+        self, client: Client, js: JetStreamContext, stream: str = subjects.LOG_STREAM
+    ) -> None:
         self._client = client
         self._js = js
+        self._stream = stream
 
     async def read(self, subject: str, after: int = 0) -> AsyncIterator[Stored]:
         """The messages that match a subject or wildcard, in order, up to the present."""
-        while message := await next_message(self._js, subjects.LOG_STREAM, subject, after):
+        while message := await next_message(self._js, self._stream, subject, after):
             assert message.seq is not None and message.subject is not None
             after = message.seq
             yield Stored(after, message.subject, message.data or b"")
@@ -167,11 +170,16 @@ class Log:
                 return
 
     async def scan(
-        self, after: int, until: int, subject: str | None = None
+        self, after: int, until: int, *only: str, only_newest: bool = False
     ) -> AsyncIterator[Stored]:
-        """The messages of a stretch of the log. Over a long one, it is much faster than `read`."""
+        """The messages of a stretch of the log. Over a long one, it is much faster than `read`.
+
+        The server leaves out what matches none of the wildcards `only`. With `only_newest`, it may
+        also leave out any message that a later one on its subject follows, even one after `until`.
+        """
         config = api.ConsumerConfig(
-            filter_subject=subject,
+            filter_subject=only[0] if len(only) == 1 else None,
+            filter_subjects=list(only) if len(only) > 1 else None,
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=after + 1,
             ack_policy=api.AckPolicy.NONE,
@@ -179,8 +187,10 @@ class Log:
             mem_storage=True,
             num_replicas=1,
         )
+        if only_newest:
+            config.deliver_policy, config.opt_start_seq = api.DeliverPolicy.LAST_PER_SUBJECT, None
         consumer = await self._add_reader(config)
-        feed = _Feed(self._client, consumer.name)
+        feed = _Feed(self._client, self._stream, consumer.name)
         inbox = await self._client.subscribe(feed.inbox, cb=feed.note)
         count, left = 0, consumer.num_pending or 0
         try:
@@ -195,19 +205,23 @@ class Log:
         finally:
             with contextlib.suppress(nats.errors.Error):  # the server drops an idle one itself
                 await inbox.unsubscribe()
-                await self._js.delete_consumer(subjects.LOG_STREAM, consumer.name)
+                await self._js.delete_consumer(self._stream, consumer.name)
         if after < until:  # the consumer may be on a node that lags behind the leader
-            async for stored in self.read(subject or subjects.ALL_EVENTS, after):
-                if stored.sequence > until:
-                    return
+            rest = []
+            for subject in only or [subjects.ALL_EVENTS]:
+                async for stored in self.read(subject, after):
+                    if stored.sequence > until:
+                        break
+                    rest.append(stored)
+            for stored in sorted(rest, key=lambda each: each.sequence):
                 yield stored
 
     async def _add_reader(self, config: api.ConsumerConfig) -> api.ConsumerInfo:
         """A cluster picks its node at random, also one that has only just died."""
         for _ in range(_PLACINGS - 1):
             with contextlib.suppress(TimeoutError):
-                return await self._js.add_consumer(subjects.LOG_STREAM, config, timeout=2)
-        return await self._js.add_consumer(subjects.LOG_STREAM, config)
+                return await self._js.add_consumer(self._stream, config, timeout=2)
+        return await self._js.add_consumer(self._stream, config)
 
     async def position(self) -> int:
         """The sequence of the newest message."""
@@ -229,10 +243,10 @@ class Log:
         return None
 
     async def state(self) -> api.StreamState:
-        return (await self._js.stream_info(subjects.LOG_STREAM)).state
+        return (await self._js.stream_info(self._stream)).state
 
     async def is_replicated(self) -> bool:
-        return ((await self._js.stream_info(subjects.LOG_STREAM)).config.num_replicas or 1) > 1
+        return ((await self._js.stream_info(self._stream)).config.num_replicas or 1) > 1
 
     async def load(self, ref: CaseRef) -> History:
         return await self.refresh(History(ref))

@@ -74,8 +74,8 @@ class PatientReader:
     def read(self, subject: str, after: int = 0) -> AsyncIterator[Stored]:
         return _resuming(lambda position: self._log.read(subject, position), after)
 
-    def scan(self, after: int, until: int) -> AsyncIterator[Stored]:
-        return _resuming(lambda position: self._log.scan(position, until), after)
+    def scan(self, after: int, until: int, *only: str) -> AsyncIterator[Stored]:
+        return _resuming(lambda position: self._log.scan(position, until, *only), after)
 
 
 async def _resuming(

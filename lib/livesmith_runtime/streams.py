@@ -9,6 +9,7 @@ from livesmith_contracts import subjects
 WRONG_LAST_SEQUENCE = 10071
 _NO_MESSAGE = 10037
 BLOB_STREAM = f"OBJ_{subjects.BLOB_BUCKET}"
+HEARTBEAT_STREAM = f"KV_{subjects.HEARTBEAT_BUCKET}"
 
 _LOG = api.StreamConfig(
     name=subjects.LOG_STREAM,
@@ -60,6 +61,15 @@ async def ensure_streams(js: JetStreamContext, replicas: int = 1) -> ObjectStore
         return await js.object_store(subjects.BLOB_BUCKET)
     except NotFoundError:
         return await js.create_object_store(subjects.BLOB_BUCKET, replicas=replicas)
+
+
+async def ensure_heartbeats(js: JetStreamContext) -> None:
+    """With as many replicas as the log. Only a server that hosts check in to needs it."""
+    try:
+        await js.stream_info(HEARTBEAT_STREAM)
+    except NotFoundError:
+        replicas = (await js.stream_info(subjects.LOG_STREAM)).config.num_replicas or 1
+        await js.create_key_value(bucket=subjects.HEARTBEAT_BUCKET, replicas=replicas)
 
 
 async def fit_for_a_cluster(js: JetStreamContext) -> None:

@@ -57,8 +57,8 @@ class Counting:
     def __init__(self, log):
         self.read, self._scan, self.scanned = log.read, log.scan, 0
 
-    async def scan(self, after, until):
-        async for stored in self._scan(after, until):
+    async def scan(self, after, until, *only):
+        async for stored in self._scan(after, until, *only):
             self.scanned += 1
             yield stored
 

@@ -86,6 +86,6 @@ def address_of(process):
 
     def said():
         assert process.poll() is None, process.said()
-        return re.search(r"at (http://\S+)\n", process.said())
+        return re.search(r"at (https?://\S+)\n", process.said())
 
     return wait_until(said, 300, what="the API")[1]

@@ -13,6 +13,7 @@ from livesmith.session import execute
 from livesmith_benchmarks.performance import checkouts
 from livesmith_benchmarks.performance.figures import mismatches, table_rows
 from livesmith_benchmarks.performance.parts import ON_FIXES, ON_THE_SUITE, Inputs, Part, measure
+from livesmith_runtime import files
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
 
@@ -41,8 +42,23 @@ def bench(
         str | None,
         typer.Option(metavar="REL", help="The target for --fixes, --records or --questions."),
     ] = None,
+    hosts: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**6, help="Measure the server instead, with this many hosts."),
+    ] = None,
+    check_ins: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many of --hosts check in, in each phase. Default: all."),
+    ] = None,
 ) -> None:
     """Measure builds, commands, and the services on a long log. Takes over an hour on two cores."""
+    if hosts or check_ins:
+        if not hosts or only or baseline or fixes or records or questions or kernel_version:
+            raise InputError(
+                "--hosts measures check-ins, and --check-ins goes only with it.",
+                hint="Measure the other parts in a separate command.",
+            )
+        return _measure_fleet(hosts, check_ins or hosts, as_json)
     if questions and (only or baseline or fixes or records):
         raise InputError(
             "--questions measures search, and the other options are for builds and commands.",
@@ -78,6 +94,21 @@ def _chosen(only: set[Part], fixes: Path | None, records: Path | None) -> set[Pa
         elif lacking := only & parts:
             raise InputError(f"`{min(lacking)}` has nothing to measure.", hint=f"Give {option}.")
     return only or chosen
+
+
+def _measure_fleet(hosts: int, check_ins: int, as_json: bool) -> None:
+    from livesmith_benchmarks.performance import fleet
+
+    settings = load_settings()
+    with files.scratch(settings.cache / "bench") as folder:
+        costs = execute(fleet.fleet_costs(hosts, check_ins, 60, settings, folder))
+    if as_json:
+        console.print_json(costs.model_dump(mode="json"))
+    else:
+        headers = (name.replace("_", " ").capitalize() for name in fleet.Phase.model_fields)
+        console.print_table(("Phase", *headers), costs.rows())
+        reporter, nats = costs.reporter_peak_megabytes, costs.nats_peak_megabytes
+        print(f"\nPeak memory: the reporter {reporter} MB, and nats-server {nats} MB.")
 
 
 def _measure_search(file: Path, kernel_version: str | None, as_json: bool) -> bool:

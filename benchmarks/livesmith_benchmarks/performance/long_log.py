@@ -1,10 +1,11 @@
 """Fills a log with copies of a few cases that really ran."""
 
 import asyncio
+import contextlib
 import json
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import cycle
 
 from pydantic import SecretStr
@@ -25,10 +26,15 @@ _IN_FLIGHT = 100
 
 
 async def lengthen(settings: Settings, cases: int) -> str:
-    """Copies the latest run of a home that nothing is attached to, and gives the new run's id.
+    """Copies the latest run of a home that nothing is attached to, and gives the new run's id."""
+    async with unsynced_session(settings) as session:
+        originals = (await session.find_run("latest")).members
+        return await fill(session, [member.history for member in originals], cases)
 
-    The home's own server would sync each write, and that would be most of the benchmark's time.
-    """
+
+@contextlib.asynccontextmanager
+async def unsynced_session(settings: Settings) -> AsyncIterator[Session]:
+    """The home's own server would sync each write, which would be most of a benchmark's time."""
     home, token = settings.home, secrets.token_hex(24)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -46,8 +52,7 @@ async def lengthen(settings: Settings, cases: int) -> str:
                 break
         url = SecretStr(f"nats://{token}@127.0.0.1:{port}")
         async with open_session(settings.model_copy(update={"nats_url": url})) as session:
-            originals = (await session.find_run("latest")).members
-            return await fill(session, [member.history for member in originals], cases)
+            yield session
 
 
 async def fill(session: Session, originals: Sequence[History], cases: int) -> str:

@@ -78,7 +78,13 @@ def _show(listed: HostList) -> None:
         console.print_table(
             ("Kernel", "Ring", "Loaded", "The ring has", "Hosts"),
             (
-                (g.kernel, g.ring, g.bundle or "", g.ring_bundle or "", tally(g.coverage or g.states))
+                (
+                    g.kernel,
+                    g.ring,
+                    g.bundle or "",
+                    g.ring_bundle or "",
+                    tally(g.coverage or g.states),
+                )
                 for g in listed.groups
             ),
         )

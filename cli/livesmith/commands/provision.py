@@ -30,6 +30,7 @@ def provision(
         async with connect(url.get_secret_value(), replicas, tls=tls_context(settings)) as bus:
             js = bus.client.jetstream(timeout=15)
             await streams.fit_for_a_cluster(js)
+            await streams.ensure_heartbeats(js)
             for name in (subjects.LOG_STREAM, subjects.WORK_STREAM, streams.BLOB_STREAM):
                 kept = (await js.stream_info(name)).config.num_replicas or 1
                 if kept < replicas:

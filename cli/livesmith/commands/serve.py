@@ -22,6 +22,7 @@ from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
 from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
+from livesmith_reporter.api.tls import Certificate, certificate_of
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime import process
@@ -61,6 +62,13 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"For HTTP and MCP. Default: {DEFAULT_LISTEN}"),
     ] = None,
+    tls_certificate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and its chain."),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The certificate's private key.")
+    ] = None,
 ) -> None:
     """Run one service, or all of them, until it is stopped."""
     settings = load_settings(nats_url)
@@ -68,8 +76,10 @@ def serve(
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
-    if listen and not listens:
-        raise InputError(f"The {service} has no API.", hint="--listen is for the reporter.")
+    if (listen or tls_certificate or tls_key) and not listens:
+        hint = "--listen, --tls-certificate and --tls-key are for the reporter."
+        raise InputError(f"The {service} has no API.", hint=hint)
+    certificate = _certificate(tls_certificate, tls_key) if listens else None
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -86,7 +96,7 @@ def serve(
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
-            reporting = await _reporter(session, listen, folders) if listens else []
+            reporting = await _reporter(session, listen, folders, certificate) if listens else []
             await process.together(
                 _while_connected(session),
                 *_watched(session, crew),
@@ -95,6 +105,11 @@ def serve(
             )
 
     execute(work(), interrupted=0)
+
+
+def _certificate(chain: Path | None, key: Path | None) -> Certificate | None:
+    limits = ApiSettings.load()
+    return certificate_of(chain or limits.api_tls_certificate, key or limits.api_tls_key)
 
 
 async def _while_connected(session: Session) -> None:
@@ -132,11 +147,14 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
     return work
 
 
-async def _reporter(session: Session, listen: str | None, workdir: Path | None) -> Work:
+async def _reporter(
+    session: Session, listen: str | None, workdir: Path | None, certificate: Certificate | None
+) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
+    from livesmith_reporter.fleet.rollout import Rollout
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
     owner = OwnerToken(settings.home)
@@ -149,13 +167,18 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
         _announce(
             owner,
             api_context.authenticator.tokens,
-            server.url_of(listener),
+            server.url_of(listener, https=certificate is not None),
             server.address_of(listener),
         ),
-        server.serve_http(api_context, limits, listener),
+        server.serve_http(
+            api_context, limits, listener, certificate.context if certificate else None
+        ),
     ]
+    if certificate:
+        work.append(certificate.keep_renewed())
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work.append(Rollout(api_context.fleet).serve())
     return work
 
 

@@ -57,6 +57,11 @@ COMMANDS = {
         "timeline",
         "Tell the story of a CVE across runs, or of a module that you found on a host.",
     ),
+    "hosts": (
+        "hosts",
+        "Show hosts by kernel, ring and bundle, and which are protected against a CVE.",
+    ),
+    "forget": ("hosts", "Take retired hosts off the list, or free a host's id for another token."),
     "page": ("page", "Write a run's web pages as files that need no server."),
     "export": (
         "audit",

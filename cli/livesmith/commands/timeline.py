@@ -7,6 +7,8 @@ import typer
 from livesmith import console
 from livesmith.call import call
 from livesmith.commands import options
+from livesmith.commands.hosts import tally
+from livesmith_contracts.fleet import Delivery
 from livesmith_reporter.ledger.find_timelines import get_timeline, request_fields
 from livesmith_reporter.timeline import BuiltModule, CaseStory, Moment
 from livesmith_runtime.text import one_line
@@ -31,6 +33,7 @@ def timeline(
     else:
         for case in told.cases:
             _show(case)
+        _show_delivery(told.delivery)
         for warning in told.warnings:
             print(f"Warning: {one_line(warning, 4000)}")
     raise typer.Exit(bool(told.warnings))
@@ -52,6 +55,19 @@ def _show(case: CaseStory) -> None:
         *([f"The story stops here: {case.damage}."] if case.damage else []),
     ]
     print("".join(f"\n{one_line(note, 4000)}" for note in notes) + "\n")
+
+
+def _show_delivery(delivery: Delivery) -> None:
+    if delivery.milestones:
+        print("From the record to the hosts\n")
+        rows = (
+            (f"{m.time:%Y-%m-%d %H:%M:%S}", m.kernel or "", m.type, one_line(m.summary, 600))
+            for m in delivery.milestones
+        )
+        console.print_table(("Time (UTC)", "Kernel", "What", "Detail"), rows)
+        print()
+    for each in delivery.rings:
+        print(f"Hosts now on {each.kernel} in {each.ring}: {tally(each.coverage)}.")
 
 
 def _row(moment: Moment) -> tuple[str, ...]:

@@ -40,6 +40,8 @@ class Client:
             auth=None if token else partial(_as_owner, OwnerToken(load_settings().home)),
             timeout=httpx.Timeout(600, connect=10),
             trust_env=not local,
+            # On loopback too, which takes no proxy from the environment, SSL_CERT_FILE counts.
+            verify=httpx.create_ssl_context(),
         )
         self._has_answered = False
 
@@ -114,7 +116,7 @@ def _as_owner(owner: OwnerToken, request: httpx.Request) -> httpx.Request:
     """Asked for each request, since another user may take the port of a server that has stopped."""
     url = request.url
     for host in ("127.0.0.1", "::1") if url.host == "localhost" else (url.host,):
-        if url.scheme == "http" and (token := owner.for_server_at(host, url.port or 80)):
+        if token := owner.for_server_at(host, url.port or (443 if url.scheme == "https" else 80)):
             headers = httpx.Headers(request.headers)
             headers["Authorization"] = f"Bearer {token}"
             # A new one: the same request is sent again after an outage.

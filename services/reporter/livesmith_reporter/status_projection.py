@@ -46,7 +46,7 @@ class StatusProjection:
             return
         async with self._lock:
             if wanted - self._read >= _WORTH_A_SCAN:
-                messages = log.scan(self._read, wanted)
+                messages = log.scan(self._read, wanted, subjects.ALL_RUNS, subjects.ALL_CASES)
             else:
                 messages = log.read(subjects.ALL_EVENTS, self._read)
             async with contextlib.aclosing(messages):  # type: ignore[type-var]
@@ -54,6 +54,7 @@ class StatusProjection:
                     await self._take(stored)
                     self._read = stored.sequence
                     await self._fold_down_to(_MOST_UNFOLDED)
+            self._read = max(self._read, wanted)
             await self._fold_down_to(0)
             self._folded = self._read
 

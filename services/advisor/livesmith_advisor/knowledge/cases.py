@@ -29,22 +29,22 @@ class News:
 
 
 async def read_cases(bus: Bus, release: str, position: int = 0, head: str | None = None) -> News:
-    touched: dict[str, None] = {}
-    continues, seen = position == 0, (0, head)
-    async for stored in bus.log.read(subjects.ALL_EVENTS, max(position - 1, 0)):
-        seen = stored.sequence, digest(stored.data)
-        if not continues:
-            if not (continues := seen == (position, head)):
-                break
-        elif subjects.is_of_a_run(stored.subject):
-            touched[subjects.run_of(stored.subject)] = None
-    if not continues:
+    if position and await _digest_at(bus, position) != head:
         anew = await read_cases(bus, release)
         return News(anew.chunks, anew.position, anew.head, False)
+    until = await bus.log.position()
+    messages = bus.log.scan(position, until, subjects.ALL_RUNS, subjects.ALL_CASES)
+    of_runs = [each.subject async for each in messages if subjects.is_of_a_run(each.subject)]
+    touched = dict.fromkeys(map(subjects.run_of, of_runs))
     chunks = [
         c for run_id in touched async for c in _of_run(bus, await Run.load(bus, run_id), release)
     ]
-    return News(chunks, *seen, True)
+    return News(chunks, until, await _digest_at(bus, until) if until else head, True)
+
+
+async def _digest_at(bus: Bus, position: int) -> str | None:
+    stored = await bus.log.at(position)
+    return digest(stored.data) if stored else None
 
 
 async def _of_run(bus: Bus, run: Run, release: str) -> AsyncIterator[Chunk]:

@@ -92,7 +92,7 @@ class _Scan:
 
     async def up_to(self, position: int) -> Checkpoint:
         last = None
-        async for last in self._log.scan(self._known.position, position):
+        async for last in self._log.scan(self._known.position, position, subjects.ALL_CASES):
             if taught := self._teachers.pop(last.subject, None):
                 self._withdraw(taught, last)
             if any(mark in last.data for mark in _TYPES):

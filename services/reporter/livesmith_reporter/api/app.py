@@ -11,7 +11,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from livesmith_reporter.api import operation_routes, routes
+from livesmith_reporter.api import host_routes, operation_routes, routes
 from livesmith_reporter.api.access_control import Guard
 from livesmith_reporter.api.bodies import Allowance
 from livesmith_reporter.api.context import ApiContext
@@ -28,6 +28,7 @@ def openapi() -> dict[str, Any]:
     """The same for every server, whatever its settings."""
     bare = FastAPI(title="livesmith", description=_ABOUT, version=VERSION)
     bare.include_router(routes.router)
+    bare.include_router(host_routes.router)
     bare.include_router(operation_routes.router)
     document = bare.openapi()
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -74,6 +75,7 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     # No /docs: that page loads its scripts from elsewhere.
     app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.openapi = openapi  # type: ignore[method-assign]
+    app.include_router(host_routes.router)  # first, since most requests are check-ins
     app.include_router(routes.router)
     app.include_router(operation_routes.router)
     app.include_router(pages.router)

@@ -17,6 +17,8 @@ from livesmith_reporter.api.quotas import Quotas
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_reporter.api.stream import Streams
 from livesmith_reporter.api.tokens import Identity, Tokens
+from livesmith_reporter.fleet.check_in import CheckIn
+from livesmith_reporter.fleet.state import Fleet
 from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.log import Author
@@ -30,6 +32,7 @@ class _TokenSession:
     bus: Bus
     settings: Settings
     author: Author
+    fleet: Fleet
 
     async def rewrite(self, run_ids: Iterable[str]) -> list[Path]:
         """The reporter keeps its own folders up to date, and the caller cannot see them."""
@@ -46,6 +49,8 @@ class ApiContext:
     intake: Intake
     actions: Actions
     streams: Streams
+    fleet: Fleet
+    check_in: CheckIn
 
     @classmethod
     def open(
@@ -64,7 +69,20 @@ class ApiContext:
         authenticator = Authenticator(Tokens(limits, settings.home))
         intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
         streams = Streams(queries, limits.api_max_streams)
-        return cls(bus, settings, projection, authenticator, queries, intake, actions, streams)
+        fleet = Fleet(bus, projection)
+        check_in = CheckIn(fleet, quotas.require_room_for_hosts)
+        return cls(
+            bus,
+            settings,
+            projection,
+            authenticator,
+            queries,
+            intake,
+            actions,
+            streams,
+            fleet,
+            check_in,
+        )
 
     async def perform(
         self,
@@ -73,7 +91,9 @@ class ApiContext:
         who: Identity,
     ) -> Result:
         who.require(operation.role)
-        return await operation.perform(_TokenSession(self.bus, self.settings, who.author), asked)
+        return await operation.perform(
+            _TokenSession(self.bus, self.settings, who.author, self.fleet), asked
+        )
 
 
 def context_of(request: Request) -> ApiContext:

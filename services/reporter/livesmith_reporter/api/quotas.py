@@ -46,6 +46,10 @@ class Quotas:
                 hint="Wait for one, cancel one, or have LIVESMITH_API_MAX_OPEN_RUNS raised.",
             )
 
+    async def require_room_for_hosts(self) -> None:
+        """The last tenth of the store is kept for runs, so that hosts cannot shut them out."""
+        await self.require_room(self.limits.api_max_store_megabytes * _MIB // 10)
+
     async def require_room(self, incoming: int) -> None:
         js = self.bus.client.jetstream()
         streams = (subjects.LOG_STREAM, BLOB_STREAM)

@@ -3,8 +3,11 @@
 from typing import Any
 
 from livesmith_cases.operations import Operation
+from livesmith_reporter.fleet import listing
 from livesmith_reporter.ledger import find_timelines
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     find_timelines.get_timeline,
+    listing.list_hosts,
+    listing.forget_hosts,
 )  # fmt: skip

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import socket
+import ssl
 from collections.abc import Iterator
 
 import uvicorn
@@ -40,9 +41,9 @@ def address_of(listener: socket.socket) -> tuple[str, int]:
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
 
 
-def url_of(listener: socket.socket) -> str:
-    host, port = address_of(listener)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def url_of(listener: socket.socket, *, https: bool = False) -> str:
+    (host, port), scheme = address_of(listener), "https" if https else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 class _Server(uvicorn.Server):
@@ -52,13 +53,19 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve_http(api_context: ApiContext, limits: ApiSettings, listener: socket.socket) -> None:
+async def serve_http(
+    api_context: ApiContext,
+    limits: ApiSettings,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None = None,
+) -> None:
     """Until cancelled. Requests that are under way then get a moment to end."""
     config = uvicorn.Config(
         create_app(api_context, limits),
         lifespan="on",
         http=TimedProtocol,
         ws="none",
+        ssl_context_factory=(lambda _config, _default: tls) if tls else None,
         log_config=None,
         access_log=False,  # the sign-in link has a token in it
         server_header=False,

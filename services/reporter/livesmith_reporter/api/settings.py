@@ -14,6 +14,8 @@ DEFAULT_LISTEN = "127.0.0.1:8471"
 
 class ApiSettings(WebSettings):
     api_listen: str | None = None
+    api_tls_certificate: Path | None = None
+    api_tls_key: Path | None = None
     api_tokens_file: Path | None = None
     api_tokens: str = ""
     api_max_cases: int = Field(default=10_000, ge=1)

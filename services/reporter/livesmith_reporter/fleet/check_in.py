@@ -68,7 +68,9 @@ class CheckIn:
         last = ev.decode(stored.data).data if stored else None
         last = last if isinstance(last, HostChanged) else None
         change = next_change(last, report, datetime.now(UTC), reports.position)
-        await self._require_within_limits(change, change.failures != (last.failures if last else ()))
+        await self._require_within_limits(
+            change, change.failures != (last.failures if last else ())
+        )
         subject = subjects.host_subject(report.host_id)
         return await log.extend(subject, ev.NO_RUN, change, author, stored)
 

@@ -71,7 +71,7 @@ class CveCoverage:
         exposure = self.kernels.get(build, NOTHING_KNOWN)
         if exposure.coverage in (Coverage.EXPOSED, Coverage.NEEDS_REBOOT):
             if report.state == "foreign_livepatch":
-                why = "Its kernel is affected, and another vendor's livepatch may or may not fix it."
+                why = "Its kernel is affected, unless another vendor's livepatch fixes it."
                 return Exposure(Coverage.UNKNOWN, why)
             if exposure == PATCHABLE:
                 return Exposure(Coverage.EXPOSED, self._why_not_loaded(report))

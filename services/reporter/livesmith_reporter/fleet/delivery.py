@@ -29,9 +29,11 @@ async def delivery_of(fleet: Fleet, cve_id: str) -> Delivery:
         places: dict[tuple[str, str], list[Host]] = defaultdict(list)
         for host in fleet.hosts.values():
             places[host.report.kernel, host.report.ring].append(host)
-        for (kernel, ring), hosts in sorted(places.items(), key=lambda it: -len(it[1]))[:MAX_GROUPS]:
+        for (kernel, ring), hosts in sorted(places.items(), key=lambda it: -len(it[1]))[
+            :MAX_GROUPS
+        ]:
             found = [(host, coverage.of(host, now).coverage) for host in hosts]
-            counts = Counter(each for _, each in found)
+            counts = Counter(sorted((each for _, each in found), key=list(Coverage).index))
             reach.append(RingReach(kernel=kernel, ring=ring, hosts=len(hosts), coverage=counts))
             protected = [host for host, each in found if each is Coverage.PROTECTED]
             milestones += _of_the_hosts(protected, len(hosts), coverage)
@@ -56,7 +58,10 @@ def _of_the_watch(event: ev.Event, cve_id: str) -> Iterator[Milestone]:
                 then = f"its case is in run {record.run_id}" if record.run_id else passed
                 yield _milestone(event, fact.target.release, f"Read the records{of}: {then}.")
         case (
-            watch.FixWaiting() | watch.FixAdmitted() | watch.FixLeftOut() | watch.ShippedFixChanged()
+            watch.FixWaiting()
+            | watch.FixAdmitted()
+            | watch.FixLeftOut()
+            | watch.ShippedFixChanged()
         ) if fact.cve_id == cve_id:
             yield _milestone(event, fact.target.release, fact.reason)
 
@@ -89,13 +94,15 @@ def _of_the_rings(events: list[ev.Event], cve_id: str) -> Iterator[Milestone]:
 
 
 def _of_the_hosts(protected: list[Host], total: int, coverage: CveCoverage) -> Iterator[Milestone]:
-    """Of one ring and kernel: the first host, those that made half and nine tenths, and the last."""
+    """Of one ring and kernel: the first host, those at half and at nine tenths, the last."""
     order = sorted((_protected_since(host, coverage), host.name, host.id) for host in protected)
     for count in sorted({1, (total + 1) // 2, (9 * total + 9) // 10, len(order)}):
         if 1 <= count <= len(order):
             since, name, _ = order[count - 1]
             report = protected[0].report
-            which = "the last" if count == total else "the latest" if count == len(order) else "with"
+            which = (
+                "the last" if count == total else "the latest" if count == len(order) else "with"
+            )
             yield Milestone(
                 time=datetime.fromtimestamp(since, UTC),
                 kernel=report.kernel,

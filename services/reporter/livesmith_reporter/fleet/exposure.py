@@ -96,7 +96,8 @@ async def exposures(log: Log, cases: StatusProjection, cve_id: str) -> dict[Buil
             for record in (each for each in taken.records if each.cve_id == cve_id):
                 passed_over[build_of(taken.target)] = record.passed_over
     by_watch = {build: _passed_over(why) for build, why in passed_over.items() if why}
-    return by_watch | {build: _settled(each) for build, each in found.items()}
+    rejected = {b: it for b, it in by_watch.items() if passed_over[b] is PassedOver.REJECTED}
+    return by_watch | {build: _settled(each) for build, each in found.items()} | rejected
 
 
 def _passed_over(why: PassedOver) -> Exposure:

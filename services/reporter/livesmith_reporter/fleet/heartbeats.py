@@ -52,7 +52,9 @@ class Heartbeats:
             self.created, self._read = info.created, 0
         # Twice, since a key that is written during the first pass moves beyond that pass's end.
         for expected in (info.state.last_seq - self._read, 0):
-            messages = self._stream.read_many(subjects.ALL_HEARTBEATS, self._read, expected=expected)
+            messages = self._stream.read_many(
+                subjects.ALL_HEARTBEATS, self._read, expected=expected
+            )
             async with contextlib.aclosing(messages):  # type: ignore[type-var]
                 async for stored in messages:
                     try:

@@ -58,7 +58,9 @@ class Census:
     async def take(cls, fleet: Fleet, cve_id: str | None = None) -> "Census":
         now = await fleet.catch_up()
         unpatchable = await beyond_livepatching(fleet.cases) if fleet.hosts else {}
-        return cls(fleet, now, unpatchable, await CveCoverage.load(fleet, cve_id) if cve_id else None)
+        return cls(
+            fleet, now, unpatchable, await CveCoverage.load(fleet, cve_id) if cve_id else None
+        )
 
     def state_of(self, host: Host) -> str:
         if self.fleet.is_silent(host, self.now):

@@ -27,7 +27,9 @@ async def fleet_metrics(fleet: Fleet) -> bytes:
         behind.labels(*place).inc(group.hosts * (group.bundle != group.ring_bundle))
         reboot.labels(*place).inc(group.needs_reboot)
     paused = gauge("ring_paused", "1 while the ring is paused", "ring")
-    overridden = gauge("hosts_overridden", "Hosts on which a patched function is overridden", "ring")
+    overridden = gauge(
+        "hosts_overridden", "Hosts on which a patched function is overridden", "ring"
+    )
     counts = Counter(h.report.ring for h in fleet.hosts.values() if h.report.cves_overridden)
     for ring in fleet.rings.names:
         paused.labels(ring).set(ring in fleet.rings.paused)

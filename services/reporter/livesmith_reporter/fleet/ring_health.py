@@ -1,4 +1,4 @@
-"""What the hosts of each ring show: that it must stop, that a bundle may go on, or neither. Pure."""
+"""What a ring's hosts show: that it must stop, that a bundle may go on, or neither. Pure."""
 
 import math
 from collections import Counter, defaultdict
@@ -97,7 +97,9 @@ class _Health:
             new = {host.id: (host, each) for host, each in failures if each.position >= resumed_at}
             if ring == rule.name and len(new) > rule.tolerated_failures:
                 did = " or ".join(sorted({_VERBS[each.state] for _, each in new.values()}))
-                return _stop(ring, [host for host, _ in new.values()], f"{did} {bundle} on {kernel}")
+                return _stop(
+                    ring, [host for host, _ in new.values()], f"{did} {bundle} on {kernel}"
+                )
         return None
 
     def gone_silent(self, name: str) -> Stop | None:

@@ -64,8 +64,9 @@ class Rollout:
 
         for stop in found.stops:
             # Until then the ring is not paused, and nothing is promoted from it either.
-            if has_listened or not stop.for_silence:
-                await releasing.pause(fleet.bus, self._author, stop.ring, stop.reason, stop.hosts)
+            if stop.for_silence and not has_listened:
+                continue
+            if await releasing.pause(fleet.bus, self._author, stop.ring, stop.reason, stop.hosts):
                 logger.warning("the ring %s is paused: %s", stop.ring, stop.reason)
         for choices in found.promotions:
             await self._promote_one(choices, now)

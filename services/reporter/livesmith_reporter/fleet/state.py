@@ -65,8 +65,7 @@ class Fleet:
                 if (host := self.hosts.get(host_id)) and heartbeat.time >= host.changed:
                     host.heard, host.refused = heartbeat.time, heartbeat.refused
             self._unapplied.clear()
-            if self.hosts:
-                await self._read_releases()
+            await self._read_releases()
             return now
 
     async def _read_releases(self) -> None:

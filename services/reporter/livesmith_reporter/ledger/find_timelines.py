@@ -13,8 +13,11 @@ from livesmith_cases.rulings import Rulings, generations
 from livesmith_contracts.api import Asked, Role
 from livesmith_contracts.base import Model, Sha256, digest
 from livesmith_contracts.events import CaseRef
+from livesmith_contracts.fleet import Delivery
 from livesmith_contracts.history import History
 from livesmith_kernel.binary import elf
+from livesmith_reporter.fleet.delivery import delivery_of
+from livesmith_reporter.fleet.state import Fleet, fleet_of
 from livesmith_reporter.timeline import BuiltModule, CaseStory, story
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
@@ -32,6 +35,8 @@ class Timeline(Model):
     # What speaks against having it loaded.
     warnings: tuple[str, ...]
     cases: tuple[CaseStory, ...]
+    # Of a CVE.
+    delivery: Delivery = Delivery()
 
 
 class TimelineRequest(Asked):
@@ -48,7 +53,18 @@ async def get_timeline(context: Context, asked: TimelineRequest) -> Timeline:
     """The story of a CVE across runs, or of a bundle or a module, with what speaks against it."""
     if asked.file_sha256:
         return await _of_file(context.bus, asked.file_sha256, asked.what)
+    if _CVE.fullmatch(cve_id := asked.what.strip().upper()):
+        return await _of_cve(fleet_of(context), cve_id)
     return await tell(context.bus, asked.what)
+
+
+async def _of_cve(fleet: Fleet, cve_id: str) -> Timeline:
+    log = fleet.bus.log
+    found = await lookup.cases_named(log, cve_id) + await lookup.bundles_holding(log, cve_id)
+    delivery = await delivery_of(fleet, cve_id)
+    # The watch may have passed over it, and then it has no case.
+    cases = () if delivery.milestones and not found else _stories(found, cve_id)
+    return Timeline(asked=cve_id, warnings=(), cases=cases, delivery=delivery)
 
 
 def request_fields(what: str) -> dict[str, str]:
@@ -67,11 +83,6 @@ def request_fields(what: str) -> dict[str, str]:
 async def tell(bus: Bus, asked: str) -> Timeline:
     word = asked.strip().lower().removeprefix("sha256:")
     name = Path(word).name.removesuffix(".ko").replace("-", "_")
-    if _CVE.fullmatch(cve_id := word.upper()):
-        found = await lookup.cases_named(bus.log, cve_id) + await lookup.bundles_holding(
-            bus.log, cve_id
-        )
-        return Timeline(asked=cve_id, warnings=(), cases=_stories(found, cve_id))
     if _BUNDLE.fullmatch(word):
         cases = _stories(await lookup.cases_named(bus.log, word), word)
         warnings = [said for case in cases for said in await _against(bus, case, case.modules)]

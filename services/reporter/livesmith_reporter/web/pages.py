@@ -9,10 +9,12 @@ from pydantic import ValidationError
 
 from livesmith_contracts.api import CaseFilter, Problem, ReviewRequest
 from livesmith_contracts.base import CaseName, Release, RunId
+from livesmith_contracts.fleet import HostsRequest
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.api.context import Caller, CurrentContext
-from livesmith_reporter.api.refusals import Refusal, invalid
+from livesmith_reporter.api.refusals import Refusal, invalid, validated
 from livesmith_reporter.api.sessions import COOKIE, Session
+from livesmith_reporter.fleet.listing import list_hosts
 from livesmith_reporter.web.case_view import CaseView, case_view
 from livesmith_reporter.web.render import ASSETS, asset, render
 
@@ -65,7 +67,11 @@ def problem_page(request: Request, status: int, problem: Problem) -> Response:
 
 def _own_path(path: str) -> str:
     """Signing in leads to a page of ours, and nowhere else."""
-    return path if path.startswith("/runs/") and path.isascii() and path.isprintable() else "/"
+    return (
+        path
+        if path.startswith(("/runs/", "/hosts")) and path.isascii() and path.isprintable()
+        else "/"
+    )
 
 
 async def _form(request: Request) -> dict[str, str]:
@@ -79,6 +85,17 @@ async def runs(
     listed = await api_context.queries.tasks(offset, _PAGE, cve.strip())
     return _page(
         request, "runs", listed=listed, cve=cve.strip(), offset=offset, size=_PAGE, live=True
+    )
+
+
+@router.get("/hosts")
+async def hosts(request: Request, api_context: CurrentContext, who: Caller) -> Response:
+    query = {name: value.strip() for name, value in request.query_params.items() if value.strip()}
+    asked = validated(HostsRequest, **query)
+    listed = await api_context.perform(list_hosts, asked, who)
+    query.pop("offset", None)
+    return _page(
+        request, "hosts", listed=listed, query=query, offset=asked.offset, size=asked.limit
     )
 
 
@@ -131,7 +148,7 @@ async def ask_for_a_token(
         return _page(request, "login", wrong=False, then="/")
     if api_context.authenticator.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then="/")
-    session = api_context.authenticator.sessions.begin(token, https=False)
+    session = api_context.authenticator.sessions.begin(token, https=request.url.scheme == "https")
     # Not a redirect: a browser that came from elsewhere would follow it without the cookie.
     return _with_cookie(_page(request, "signed_in", then=f"{session.base}/"), session)
 
