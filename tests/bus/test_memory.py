@@ -193,7 +193,7 @@ async def test_reading_bit_by_bit_gives_the_same_and_reads_each_message_once(bus
     for position in (*range(end + 1), end // 2):
         found = await Reader(tmp_path).lessons(log, bus.blobs, position)
         assert found == [lesson for lesson in whole if lesson.position <= position]
-    assert log.scanned == end
+    assert log.scanned == len([stored async for stored in bus.log.read(subjects.ALL_CASES)])
 
     kept = json.loads((tmp_path / CHECKPOINT).read_text()) | {"lessons": []}
     for spoilt in (kept | {"message_digest": "of another log"}, kept | {"made_by": "0"}, "junk"):
