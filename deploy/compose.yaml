@@ -131,7 +131,7 @@ services:
 
   reporter:
     <<: *services
-    command: [livesmith, serve, reporter, --listen, "0.0.0.0:8471"]
+    command: [livesmith, serve, reporter, --listen, "0.0.0.0:8471", --wait-for-recovery]
     environment:
       <<: *authority
       LIVESMITH_NATS_URL: tls://reporter:${REPORTER_PASSWORD:?}@nats:4222

@@ -12,28 +12,16 @@ from livesmith.session import Session
 from livesmith_cases.runs import Run
 from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
-from livesmith_contracts.codes import ReasonCode, Service
+from livesmith_contracts.codes import Service
 from livesmith_contracts.report import Summary
-from livesmith_kernel.prepare import host
 from livesmith_kernel.target import Targets
 from livesmith_reporter import latest_link
 from livesmith_reporter.follow import Follower
 from livesmith_runtime.bus import BUS_ERRORS
-from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.errors import InputError
 from livesmith_runtime.live_workers import Presence, StepProgress, roll_call
-from livesmith_runtime.settings import Settings
 
 _ROLL_CALL_SECONDS = 3
-
-
-def require_host(settings: Settings) -> None:
-    """Refuse at the start what would otherwise fail every case, one by one."""
-    if missing := host.missing_packages() + host.missing_tools(settings):
-        raise Fault(
-            ReasonCode.TOOL_MISSING,
-            f"This machine lacks {', '.join(missing)}.",
-            hint="Run `livesmith doctor --fix`.",
-        )
 
 
 def require_targets(session: Session, run: Run) -> None:

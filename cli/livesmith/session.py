@@ -19,9 +19,11 @@ from livesmith import console
 from livesmith.run_claims import RunClaims
 from livesmith_cases.runs import Run
 from livesmith_contracts import subjects
+from livesmith_contracts.codes import Priority, ReasonCode
 from livesmith_contracts.events import BY_HAND, Event
-from livesmith_contracts.inputs import Manifest
+from livesmith_contracts.inputs import Manifest, TargetPin
 from livesmith_contracts.report import CaseSummary, Summary
+from livesmith_kernel.target import Targets
 from livesmith_kernel.tools import Tools
 from livesmith_reporter import latest_link
 from livesmith_reporter.folder import rewrite_existing
@@ -30,7 +32,7 @@ from livesmith_reporter.ledger.old_revocations import enforce_old_revocations
 from livesmith_reporter.workdirs import Workdirs
 from livesmith_runtime import embedded
 from livesmith_runtime.bus import Bus, connect, tls_context
-from livesmith_runtime.errors import InputError
+from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.log import Author
 from livesmith_runtime.settings import Settings
 
@@ -46,6 +48,7 @@ class Session:
     settings: Settings
     bus: Bus
     author: Author
+    reviewer: str | None = None
 
     @property
     def embedded(self) -> bool:
@@ -63,6 +66,18 @@ class Session:
         """In embedded mode, have this command do the run's steps. Call it before any is open."""
         if self.embedded:
             await self.claims.claim(run_id)
+
+    @contextlib.asynccontextmanager
+    async def admitting(self, target: TargetPin, priority: Priority) -> AsyncIterator[None]:
+        """In embedded mode, refuses a run that this machine could not build."""
+        if self.embedded:
+            require_host(self.settings)
+            if target not in Targets(self.settings.cache).pins():
+                raise InputError(
+                    f"The build of {target.release} that these fixes are for is not here.",
+                    hint="Check LIVESMITH_CACHE, or make it again with `livesmith target prepare`.",
+                )
+        yield
 
     def pool(self, run: Run) -> str:
         return run.id if run.id in self.claims.own else subjects.SHARED_POOL
@@ -138,6 +153,18 @@ async def open_unguarded(settings: Settings, workdir: Path | None) -> AsyncItera
         session = Session(settings, bus, Author(BY_HAND, f"{_user()}@{socket.gethostname()}"))
         stack.push_async_callback(session.claims.aclose)
         yield session
+
+
+def require_host(settings: Settings) -> None:
+    """Refuse at the start what would otherwise fail every case, one by one."""
+    from livesmith_kernel.prepare import host  # it loads PyYAML
+
+    if missing := host.missing_packages() + host.missing_tools(settings):
+        raise Fault(
+            ReasonCode.TOOL_MISSING,
+            f"This machine lacks {', '.join(missing)}.",
+            hint="Run `livesmith doctor --fix`.",
+        )
 
 
 def _build_validators() -> None:

@@ -1,6 +1,7 @@
 """Where things are in a case's folder. Events cite evidence by these names."""
 
 STATE = "state.json"
+PAGE_INDEX = "index.html"
 REPORT = "report.json"
 EVENTS = "events.jsonl"
 CVE_METADATA = "metadata/cve_metadata.json"

@@ -30,6 +30,9 @@ ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
 PRESENCE_ANSWERS = "livesmith.bell.present"
+# Questions that are no step of a case, by the service that takes them, and their answers.
+ASK_RESOLVE = "livesmith.ask.resolver.resolve"
+ANSWERS = "livesmith.answer"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.

@@ -165,7 +165,7 @@ spec:
       containers:
         - name: main
           image: livesmith
-          args: [livesmith, serve, reporter, --listen, "0.0.0.0:8471", --workdir, /var/lib/livesmith/runs]
+          args: [livesmith, serve, reporter, --listen, "0.0.0.0:8471", --wait-for-recovery, --workdir, /var/lib/livesmith/runs]
           env:
             - name: PASSWORD
               valueFrom: {secretKeyRef: {name: passwords, key: REPORTER_PASSWORD}}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from livesmith_contracts.api import CaseFiles
 from livesmith_contracts.base import Blob
 from livesmith_contracts.inputs import CaseInputs, FunctionalCheck, InputFile
 from livesmith_runtime.blobs import Blobs
@@ -26,6 +27,16 @@ class InputFiles:
     def files(self) -> tuple[File, ...]:
         """In the order of `CaseInputs.files`."""
         return (*self.records, *self.fixes, *([self.check] if self.check else []))
+
+
+def as_found(files: CaseFiles | None) -> InputFiles:
+    if files is None:
+        return InputFiles()
+    return InputFiles(
+        records=tuple((file.name, file.data()) for file in files.records),
+        fixes=tuple((file.name, file.data()) for file in files.fixes),
+        check=(files.check.name, files.check.data()) if files.check else None,
+    )
 
 
 async def store_inputs(

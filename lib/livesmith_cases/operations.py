@@ -5,18 +5,35 @@ Its API route, its MCP tool and its command's `--server` all follow from the one
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar, get_type_hints
+from typing import Annotated, Generic, Protocol, TypeVar, get_type_hints
 
-from livesmith_contracts.api import Asked, Role
+from pydantic import AfterValidator
+
+from livesmith_cases.runs import Run
+from livesmith_contracts.api import MAX_REASON, Asked, Reason, Role
 from livesmith_contracts.base import Model
+from livesmith_contracts.codes import Priority
+from livesmith_contracts.inputs import TargetPin
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.log import Author
 from livesmith_runtime.settings import Settings
+from livesmith_runtime.text import one_line
 
 Request = TypeVar("Request", bound=Asked)
 Result = TypeVar("Result", bound=Model)
+
+
+def _as_one_line(reason: str) -> str:
+    if not (line := one_line(reason, MAX_REASON)):
+        raise ValueError("it is empty")
+    return line
+
+
+# A reason for the log, with nothing in it that a terminal would act on.
+PlainReason = Annotated[Reason, AfterValidator(_as_one_line)]
 
 
 class Context(Protocol):
@@ -28,6 +45,18 @@ class Context(Protocol):
     def author(self) -> Author: ...
     @property
     def settings(self) -> Settings: ...
+    @property
+    def reviewer(self) -> str | None:
+        """The person's name, where the caller has one beside the actor's."""
+
+    @property
+    def embedded(self) -> bool:
+        """Whether the caller itself does the steps of a run that it starts."""
+
+    async def claim(self, run_id: str) -> None: ...
+    async def find_run(self, name: str) -> Run: ...
+    def admitting(self, target: TargetPin, priority: Priority) -> AbstractAsyncContextManager[None]:
+        """Start a run inside it. It refuses one that cannot be built, or is beyond a quota."""
 
     async def rewrite(self, run_ids: Iterable[str]) -> list[Path]:
         """Bring these runs' folders up to date, and give those that the caller can see."""
@@ -56,7 +85,7 @@ def operation(
     """Declares `async def name(context, asked) -> result`, at `path` under /v1.
 
     One that only `reads` is a GET with the request's fields as its query, and an MCP tool.
-    One that `uploads` is a POST whose body may be as large as a task's.
+    One that `uploads` is a POST whose body may be as large as a task's, from `submit` up.
     The function's name and docstring are published, in the OpenAPI document and to agents.
     """
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 
 async def test_every_operation_refuses_each_lesser_role(api):
-    ranks = list(TOKENS)
+    ranks = list(Role)
     for operation in OPERATIONS:
         path, needed = f"/v1{operation.path}", ranks.index(operation.role)
         answer = await api.http.request(operation.method, path, headers={"Authorization": "x"})

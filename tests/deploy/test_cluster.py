@@ -290,8 +290,10 @@ async def test_a_new_reporter_pod_knows_that_the_log_was_longer(pods):
         for message in older:
             await js.publish(message.subject, message.data or b"")
     refusing = pods.start("Deployment", "reporter", "after")
-    assert refusing.wait(120) == 2 and "livesmith recover" in refusing.said()
+    await in_thread(wait_until, lambda: "livesmith recover" in refusing.said(), 120)
     recover = ["livesmith", "recover", "--accept", "Restored."]
     operator = pods.run("operator", recover, env_of(pods, "admin"), {})
     assert operator.wait(120) == 0, operator.said()
-    await serves("recovered")
+    await in_thread(wait_until, lambda: "reporter is ready" in refusing.said(), 120)
+    refusing.terminate()
+    assert await in_thread(refusing.wait, 60) == 0

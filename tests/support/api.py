@@ -3,6 +3,7 @@
 import contextlib
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import httpx
 import httpx2
@@ -10,6 +11,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from livesmith.submit import pin_target
+from livesmith_advisor.memory.archived import as_archived
+from livesmith_advisor.memory.reader import Reader
 from livesmith_contracts.api import Role
 from livesmith_reporter.api import server
 from livesmith_reporter.api.context import ApiContext
@@ -58,7 +61,11 @@ async def served(bus, settings, **limits):
     """Its client has the role approve. A builder announces the toy target, and takes no work."""
     limits = ApiSettings(api_tokens=ENTRIES, **{f"api_{k}": v for k, v in limits.items()})
     api_context = ApiContext.open(
-        bus, settings, limits, lambda name, pins: pin_target(name, settings, pins)
+        bus,
+        settings,
+        limits,
+        lambda name, pins: pin_target(name, settings, pins),
+        partial(as_archived, bus, Reader()),
     )
     listener = server.bind("127.0.0.1:0")
     url, headers = server.url_of(listener), bearer("approve")

@@ -13,8 +13,10 @@ from pydantic import ValidationError
 
 from livesmith import console
 from livesmith.commands import options
+from livesmith.remote import commands as through
+from livesmith.remote.settings import chosen_server
 from livesmith.session import execute, open_session
-from livesmith_advisor.memory.archived import LESSONS, known_to
+from livesmith_advisor.memory.archived import LESSONS, as_archived
 from livesmith_advisor.memory.reader import Reader
 from livesmith_advisor.rules import Library, library, parse_library
 from livesmith_contracts.base import digest
@@ -50,6 +52,7 @@ def export(
     ] = None,
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Write a run's events and blobs as an archive, with a manifest to keep elsewhere."""
     if manifest and (manifest.exists() or manifest.resolve().is_relative_to(to.resolve())):
@@ -58,15 +61,16 @@ def export(
             hint="Put it where those who can change the archive cannot change it too.",
         )
 
-    async def work() -> ArchiveManifest:
+    async def work() -> tuple[ArchiveManifest, bool]:
         async with open_session(load_settings(nats_url)) as session:
             found = await session.find_run(run)
-            if not found.finished:
-                console.say("The run has not ended. The archive has it as it is now.", "yellow")
-            lessons = await known_to(session.bus, found, Reader(session.settings.home))
-            return await exporting.export(session.bus, found, LESSONS.dump_json(lessons), to)
+            taught = await as_archived(session.bus, Reader(session.settings.home), found)
+            return await exporting.export(session.bus, found, taught, to), found.finished
 
-    made = execute(work())
+    remote = chosen_server(server, nats_url)
+    made, has_ended = through.export(remote, run, to) if remote else execute(work())
+    if not has_ended:
+        console.say("The run has not ended. The archive has it as it is now.", "yellow")
     if manifest:
         write_atomically(manifest, made.to_json())
     lost = [entry.blob.sha256 for entry in made.blobs if entry.lost]

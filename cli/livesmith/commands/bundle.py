@@ -1,5 +1,7 @@
 """`livesmith bundle`"""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,18 +10,27 @@ import typer
 from livesmith import console
 from livesmith.commands import options
 from livesmith.commands.run import conclude
-from livesmith.foreground_run import require_host, run_to_end
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.foreground_run import run_to_end
+from livesmith.remote import commands as through
+from livesmith.remote.settings import chosen_server, refuse_options
+from livesmith.session import DEFAULT_WORKDIR, execute, open_session
+from livesmith.submit import require_writable
 from livesmith_builder import signing
-from livesmith_cases.bundles import bundling
-from livesmith_cases.runs import Run
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Priority, Status
 from livesmith_contracts.report import Summary
-from livesmith_kernel.patch import parse, to_text
-from livesmith_kernel.target import Targets
+from livesmith_reporter.api.refusals import validated
+from livesmith_reporter.bundle_requests import (
+    BundleRequest,
+    Suspects,
+    SuspectsRequest,
+    get_bundle_suspects,
+    request_bundle,
+)
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings, load_settings
+
+_CVE = re.compile(r"CVE-\d{4}-\d{4,}", re.IGNORECASE)
 
 
 def bundle(
@@ -60,61 +71,67 @@ def bundle(
     workdir: options.Workdir = None,
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Make one cumulative module and its RPM from successes, and verify it as an upgrade."""
     given = {"signing_key": sign_key, "signing_certificate": sign_cert}
     settings = load_settings(nats_url).model_copy(update={k: v for k, v in given.items() if v})
-    order = bundling.BundleOrder(
-        wanted, kernel_version, line, add, drop or (), _signer(settings), priority, allow_unsigned
-    )
-    conclude(*execute(_make(settings, order, workdir or DEFAULT_WORKDIR)), as_json=as_json)
+    words = _split(wanted)
+    runs = [word for word in words if not _CVE.fullmatch(word)]
+    fields = {
+        "cves": [word for word in words if word not in runs],
+        "kernel_version": kernel_version,
+        "line": line,
+        "add": add,
+        "drop": _split(drop or ()),
+        "allow_unsigned": allow_unsigned,
+        "priority": priority,
+    }
+    into = workdir or DEFAULT_WORKDIR
+    if remote := chosen_server(server, nats_url):
+        refuse_options(sign_key=sign_key)
+        signer = _certified(settings)
+        summary, folder, suspects = through.bundle(remote, runs, into, signer=signer, **fields)
+    else:
+        work = _make(settings, runs, into, signer=_signer(settings), **fields)
+        summary, folder, suspects = execute(work)
+    if summary.counts[Status.SUCCESS]:
+        made = folder / summary.cases[0].folder / layout.BUNDLE_MANIFEST
+        console.say(f"The module, its RPM and their manifest are in {made.parent}")
+    elif (
+        suspects.cves
+    ):  # fixes that merge line by line may not compile, or pass the audit, together
+        names = ", ".join(suspects.cves)
+        console.say(f"Each passed alone. Those that change {suspects.file}: {names}.", "yellow")
+    conclude(summary, folder, as_json=as_json)
+
+
+def _split(items: Sequence[str]) -> list[str]:
+    return [word for item in items for word in item.split(",") if word]
 
 
 def _signer(settings: Settings) -> str | None:
     """In a cluster the builders have the key, and the certificate only says which it must be."""
     if signer := signing.read_signer(settings):
         return signing.fingerprint(signer.certificate)
-    if settings.signing_certificate is None:
-        return None
-    if settings.nats_url is None:
+    if settings.signing_certificate and settings.nats_url is None:
         raise InputError("There is a certificate, and no key.", hint="Give it with --sign-key.")
-    return signing.fingerprint(signing.read_certificate(settings.signing_certificate))
+    return _certified(settings)
+
+
+def _certified(settings: Settings) -> str | None:
+    certificate = settings.signing_certificate
+    return signing.fingerprint(signing.read_certificate(certificate)) if certificate else None
 
 
 async def _make(
-    settings: Settings, order: bundling.BundleOrder, workdir: Path
-) -> tuple[Summary, Path]:
+    settings: Settings, runs: Sequence[str], workdir: Path, **fields: object
+) -> tuple[Summary, Path, Suspects]:
     async with open_session(settings, workdir) as session:
-        planned = await bundling.plan(session, order)
-        if session.embedded:
-            require_host(settings)
-            if planned.target not in Targets(settings.cache).pins():
-                raise InputError(
-                    f"The build of {planned.target.release} that these fixes are for is not here.",
-                    hint="Check LIVESMITH_CACHE, or make it again with `livesmith target prepare`.",
-                )
-        workdir.mkdir(parents=True, exist_ok=True)
-        run = await bundling.request(session, planned, order.priority)
-        summary, folder = await run_to_end(session, run, workdir)
-        if summary.counts[Status.SUCCESS]:
-            manifest = folder / planned.bundle.name / layout.BUNDLE_MANIFEST
-            console.say(f"The module, its RPM and their manifest are in {manifest.parent}")
-        else:
-            await _name_the_fixes_at_fault(session, run)
-        return summary, folder
-
-
-async def _name_the_fixes_at_fault(session: Session, run: Run) -> None:
-    """Fixes that merge line by line may still not compile, or not pass the audit, together."""
-    case = run.members[0].history.case
-    failure = case.outcome.failure if case and case.outcome else None
-    if not (case and case.inputs.bundle and failure and failure.location.file):
-        return
-    stem = Path(failure.location.file).stem
-    names = []
-    for fix in case.inputs.bundle.fixes:
-        files = parse(to_text(await session.bus.blobs.get(fix.patch)))
-        names += [fix.cve_id] * any(Path(file.path).stem == stem for file in files)
-    if names:
-        where = failure.location.file
-        console.say(f"Each passed alone. Those that change {where}: {', '.join(names)}.", "yellow")
+        task_ids = [(await session.find_run(name)).id for name in runs]
+        asked = validated(BundleRequest, task_ids=task_ids, **fields)
+        require_writable(workdir)
+        run_id = (await request_bundle.perform(session, asked)).task_id
+        summary, folder = await run_to_end(session, await session.find_run(run_id), workdir)
+        suspects = await get_bundle_suspects.perform(session, SuspectsRequest(task_id=run_id))
+        return summary, folder, suspects

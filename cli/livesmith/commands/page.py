@@ -7,6 +7,8 @@ import typer
 
 from livesmith import console
 from livesmith.commands import options
+from livesmith.remote import commands as through
+from livesmith.remote.settings import chosen_server
 from livesmith.session import execute, open_session
 from livesmith_runtime.settings import load_settings
 
@@ -16,6 +18,7 @@ def page(
     to: Annotated[Path, typer.Option(metavar="DIR", help="The pages go into DIR/RUN.")],
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Write a run's web pages as files that need no server."""
     from livesmith_reporter.web.export import export_pages  # no other command needs Jinja
@@ -25,7 +28,8 @@ def page(
             found = await session.find_run(run)
             return await export_pages(session.bus, found, to / found.id)
 
-    index = execute(work())
+    remote = chosen_server(server, nats_url)
+    index = through.page(remote, run, to) if remote else execute(work())
     if as_json:
         console.print_json({"index": str(index)})
     else:

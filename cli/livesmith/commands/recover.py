@@ -1,16 +1,21 @@
 """`livesmith recover`"""
 
-from collections import Counter
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from livesmith import console
+from livesmith.call import call
 from livesmith.commands import options
 from livesmith.commands.review import words
+from livesmith.remote.settings import chosen_server, refuse_options
 from livesmith.session import execute, open_unguarded
+from livesmith_cases.operations import Operation
 from livesmith_contracts.api import MAX_REASON
-from livesmith_reporter.ledger.losses import Loss, LossWatch, Recovery, told
+from livesmith_reporter.api.refusals import validated
+from livesmith_reporter.ledger.losses import told
+from livesmith_reporter.ledger.recovering import Losses, accept_losses, get_losses
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
@@ -28,51 +33,42 @@ def recover(
     workdir: options.Workdir = None,
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Show what the log has lost. With --accept, put back its revocations and go on."""
-    reason = None if accept is None else words(accept, "--accept", MAX_REASON)
+    operation: Operation[Any, Losses] = get_losses if accept is None else accept_losses
+    fields = {} if accept is None else {"reason": words(accept, "--accept", MAX_REASON)}
 
-    async def work() -> tuple[Loss, Recovery | None]:
+    async def work() -> Losses:
         async with open_unguarded(load_settings(nats_url), workdir) as session:
-            watch = LossWatch(session.bus, session.workdirs, session.author, console.warn)
-            loss = await watch.survey(thorough=True)
-            # Without a sign too: the loss may show only on a worker, which cannot accept it.
-            return loss, await watch.recover(loss, reason) if reason else None
+            return await operation.perform(session, validated(operation.request, **fields))
 
-    loss, done = execute(work())
-    if as_json:
-        console.print_json(
-            {
-                "signs": loss.signs,
-                "rulings": [entry.ruling.model_dump(mode="json") for entry in loss.rulings],
-                "accepted": done is not None,
-                "held": [each.ref.model_dump() for each in done.decided] if done else [],
-                "set_aside": list(map(str, done.set_aside)) if done else [],
-            }
-        )
+    if chosen_server(server, nats_url):
+        refuse_options(workdir=workdir)
+        losses = call(operation, server, nats_url, **fields)
     else:
-        for line in _lines(loss, done):
+        losses = execute(work())
+    if as_json:
+        console.print_json(losses.model_dump(mode="json"))
+    else:
+        for line in _lines(losses):
             print(one_line(line, 4000))
-    raise typer.Exit(bool(loss.signs) and done is None)
+    raise typer.Exit(bool(losses.signs) and not losses.accepted)
 
 
-def _lines(loss: Loss, done: Recovery | None) -> list[str]:
-    if not loss.signs:
-        accepted = ["A loss that only another machine has seen is now accepted."] if done else []
+def _lines(losses: Losses) -> list[str]:
+    if not losses.signs:
+        accepted = ["A loss that only another machine has seen is now accepted."] * losses.accepted
         return ["The log has all that this home and its run folders know of.", *accepted]
-    lines = ["The log has lost messages.", *loss.signs]
-    for folder in loss.folders:
-        counts = Counter(event.data.type for event in folder.events)
-        lines.append(f"Lost from {folder.path.name}: {', '.join(map(_counted, counts.items()))}")
-    if done:
-        return [*lines, *told(loss, done), _UNKNOWN]
+    lines = ["The log has lost messages.", *losses.signs]
+    for folder, counts in losses.lost_events.items():
+        counted = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        lines.append(f"Lost from {Path(folder).name}: {counted}")
+    if losses.accepted:
+        return [*lines, *told(losses.rulings, losses.held, losses.set_aside), _UNKNOWN]
     return [
         *lines,
-        *(f"To put back: {entry.ruling}" for entry in loss.rulings),
+        *(f"To put back: {ruling}" for ruling in losses.rulings),
         _UNKNOWN,
         "Nothing was changed. To go on without what is lost: livesmith recover --accept WHY",
     ]
-
-
-def _counted(item: tuple[str, int]) -> str:
-    return f"{item[1]} {item[0]}"

@@ -7,6 +7,7 @@ import typer
 
 from livesmith import console
 from livesmith.commands import options
+from livesmith.remote.settings import chosen_server
 from livesmith.session import execute
 from livesmith_contracts.resolution import Resolution, ResolveVerdict
 from livesmith_kernel.target import DEFAULT_RELEASE
@@ -31,24 +32,23 @@ def resolve(
     offline: options.Offline = False,
     confidential: options.Confidential = False,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Find the commits that fix each CVE on a kernel's branch."""
     settings, sources = load_settings(), Sources(fixes, records, stable_git=stable_git)
-    names, kernel = _names(ids or [], cves), batch_queries.kernel_of(kernel_version, settings)
+    names, offline = _names(ids or [], cves), offline or confidential
 
     async def work() -> list[Resolution]:
+        kernel = batch_queries.kernel_of(kernel_version, settings)
         async with batch_queries.open_resolver(settings, stable_git) as resolver:
+            return await batch_queries.commits_for(resolver, names, kernel, sources.read, offline)
 
-            async def ask(cve_id: str) -> Resolution:
-                found = sources.read(cve_id)
-                question = batch_queries.question(cve_id, kernel, found, offline or confidential)
-                if found.fixes or found.problem:
-                    return (await resolver.resolve(question)).resolution
-                return await resolver.find(question)
+    if remote := chosen_server(server, None):
+        from livesmith.remote import queries  # httpx is slow to load
 
-            return await batch_queries.each(names, ask)
-
-    resolutions = execute(work())
+        resolutions = queries.resolve(remote, names, kernel_version, sources, offline=offline)
+    else:
+        resolutions = execute(work())
     if as_json:
         console.print_json([_as_json(resolution, kernel_version) for resolution in resolutions])
     else:

@@ -9,10 +9,10 @@ import typer
 
 from livesmith import console, run_views
 from livesmith.commands import options
-from livesmith.foreground_run import require_host, require_targets, run_to_end
+from livesmith.foreground_run import require_targets, run_to_end
 from livesmith.remote import commands as through
 from livesmith.remote.settings import chosen_server, refuse_options
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session, require_host
 from livesmith.submit import Submission, pin_target, submit
 from livesmith_cases.runs import new_run_id
 from livesmith_contracts.codes import Priority

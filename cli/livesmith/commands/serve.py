@@ -5,7 +5,9 @@ import contextlib
 import signal
 import sys
 from collections.abc import Coroutine
+from dataclasses import replace
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +15,14 @@ import typer
 
 from livesmith import console, services
 from livesmith.commands import options
-from livesmith.foreground_run import require_host
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.session import (
+    DEFAULT_WORKDIR,
+    Session,
+    execute,
+    open_session,
+    open_unguarded,
+    require_host,
+)
 from livesmith.submit import pin_target
 from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
@@ -23,13 +31,16 @@ from livesmith_kernel.target import installed
 from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
+from livesmith_reporter.ledger.losses import LossWatch
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime import process
 from livesmith_runtime.bus import unavailable
 from livesmith_runtime.embedded import Home
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.interruption import interrupted_by
 from livesmith_runtime.observe import logs
-from livesmith_runtime.settings import load_settings
+from livesmith_runtime.questions import Answering
+from livesmith_runtime.settings import Settings, load_settings
 
 Work = list[Coroutine[Any, Any, None]]
 
@@ -61,6 +72,14 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"For HTTP and MCP. Default: {DEFAULT_LISTEN}"),
     ] = None,
+    wait_for_recovery: Annotated[
+        bool,
+        typer.Option(
+            "--wait-for-recovery",
+            help="If the log has lost messages, do not exit: answer only `recover --server`, "
+            "until the loss is accepted.",
+        ),
+    ] = False,
 ) -> None:
     """Run one service, or all of them, until it is stopped."""
     settings = load_settings(nats_url)
@@ -68,8 +87,8 @@ def serve(
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
-    if listen and not listens:
-        raise InputError(f"The {service} has no API.", hint="--listen is for the reporter.")
+    if (listen or wait_for_recovery) and not listens:
+        raise InputError(f"The {service} has no API.", hint="That option is for the reporter.")
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -80,6 +99,8 @@ def serve(
         require_host(settings)
 
     async def work() -> None:
+        if wait_for_recovery:
+            await _until_recovered(settings, listen, folders)
         async with open_session(settings, folders, serving=True) as session:
             if session.embedded and service is not Served.ALL:
                 url_file = Home(settings.home).url_file
@@ -92,9 +113,30 @@ def serve(
                 *_watched(session, crew),
                 *reporting,
                 *(worker.serve() for worker in crew),
+                *(
+                    h.answer_questions(session.bus.client)
+                    for h in handlers
+                    if isinstance(h, Answering)
+                ),
             )
 
     execute(work(), interrupted=0)
+
+
+async def _until_recovered(settings: Settings, listen: str | None, workdir: Path | None) -> None:
+    async with open_unguarded(settings, workdir) as session:
+        bus, author = session.bus, session.author
+        watch = LossWatch(bus, session.workdirs, author, console.warn, announces=bool(workdir))
+        if (loss := await watch.refusal_for(await watch.survey())) is None:
+            return
+        console.error(str(loss), loss.hint)
+        work = [_while_connected(session), *await _reporter(session, listen, None, loss)]
+        if settings.probe_address:  # or no request would be sent here
+            from livesmith_cases.probes import Probes
+
+            work.append(Probes(bus, []).serve(settings.probe_address))
+        async with interrupted_by(process.together(*work)):
+            await watch.until_accepted()
 
 
 async def _while_connected(session: Session) -> None:
@@ -132,9 +174,13 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
     return work
 
 
-async def _reporter(session: Session, listen: str | None, workdir: Path | None) -> Work:
+async def _reporter(
+    session: Session, listen: str | None, workdir: Path | None, loss: InputError | None = None
+) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
+    from livesmith_advisor.memory.archived import as_archived
+    from livesmith_advisor.memory.reader import Reader
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
 
@@ -142,8 +188,14 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
     api_context = ApiContext.open(
-        bus, settings, limits, lambda name, served: pin_target(name, settings, served), workdir
+        bus,
+        settings,
+        limits,
+        lambda name, served: pin_target(name, settings, served),
+        partial(as_archived, bus, Reader(settings.home)),
+        workdir,
     )
+    api_context = replace(api_context, loss=loss)
     listener = server.bind(listen or limits.api_listen)
     work: Work = [
         _announce(

@@ -1,7 +1,9 @@
 """Requests to the API. One that is safe to repeat outlasts a restart of the server."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar
+from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
@@ -52,6 +54,12 @@ class Client:
     def download(self, path: str, **query: str | int) -> httpx.Response:
         return self._send(self._http.build_request("GET", path, params=query), repeatable=True)
 
+    def save(self, path: str, file: IO[bytes]) -> None:
+        """For an answer that may be too large for memory."""
+        answer = self._send(self._http.build_request("GET", path), repeatable=True, stream=True)
+        with contextlib.closing(answer), self._reaching():
+            file.writelines(answer.iter_bytes())
+
     def post(self, kind: type[M], path: str, body: Model, *, repeatable: bool = True) -> M:
         fields = body.model_dump(mode="json", exclude_defaults=True)
         request = self._http.build_request("POST", path, json=fields)
@@ -85,7 +93,9 @@ class Client:
             offset = page.next_offset
         return None
 
-    def _send(self, request: httpx.Request, *, repeatable: bool) -> httpx.Response:
+    def _send(
+        self, request: httpx.Request, *, repeatable: bool, stream: bool = False
+    ) -> httpx.Response:
         # A server that has never answered is most likely a wrong address.
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Fault),
@@ -93,14 +103,21 @@ class Client:
             wait=tenacity.wait_fixed(1),
             reraise=True,
         )
-        return retrying(self._send_once, request)
+        return retrying(self._send_once, request, stream)
 
-    def _send_once(self, request: httpx.Request) -> httpx.Response:
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            answer = self._http.send(request)
+            yield
         except httpx.TransportError as error:
             said = f"{self.url} does not answer: {str(error) or type(error).__name__}."
             raise Fault(ReasonCode.BUS_UNAVAILABLE, said, hint=_CHECK) from None
+
+    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        with self._reaching():
+            answer = self._http.send(request, stream=stream)
+            if not answer.is_success:
+                answer.read()
         if answer.is_success:
             self._has_answered = True
             return answer

@@ -1,4 +1,4 @@
-"""What `run`, `status`, `cancel`, `retry`, `approve`, `reject` and `replay` do with --server."""
+"""What the commands that name a run do with --server."""
 
 import base64
 import contextlib
@@ -13,15 +13,17 @@ import typer
 
 from livesmith import console, run_views
 from livesmith.remote.client import Client
-from livesmith.remote.copy import copy_run
+from livesmith.remote.copy import copy_archive, copy_files, copy_run
 from livesmith.remote.settings import Remote, refuse_options
 from livesmith.session import DEFAULT_WORKDIR, INTERRUPTED
 from livesmith.submit import Submission, require_writable
 from livesmith_cases.input_files import File
-from livesmith_contracts import api
+from livesmith_contracts import api, layout
 from livesmith_contracts.report import CaseSummary, Summary
-from livesmith_reporter import latest_link
+from livesmith_reporter import bundle_requests, latest_link
 from livesmith_reporter.api.refusals import validated
+from livesmith_reporter.ledger import revoking
+from livesmith_reporter.ledger.contents import ArchiveManifest
 from livesmith_reporter.summary import OPEN
 from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_runtime.errors import InputError
@@ -31,12 +33,14 @@ _UNSERVED_SECONDS = 8
 
 
 @contextlib.contextmanager
-def _connected(remote: Remote) -> Iterator[Client]:
+def connected(remote: Remote) -> Iterator[Client]:
     with contextlib.closing(Client(remote)) as client:
         yield client
 
 
-def _files(sources: Sources, cves: Iterable[str]) -> dict[str, dict[str, Any]]:
+def uploads(
+    sources: Sources, cves: Iterable[str], *, briefly: bool = False
+) -> dict[str, dict[str, Any]]:
     def upload(file: File) -> dict[str, str]:
         name = re.sub(r"[^\w./-]|(?:^|(?<=/))[.-]", "_", file[0], flags=re.ASCII)
         return {"name": name, "content": base64.b64encode(file[1]).decode(), "encoding": "base64"}
@@ -44,7 +48,7 @@ def _files(sources: Sources, cves: Iterable[str]) -> dict[str, dict[str, Any]]:
     refuse_options(stable_git=sources.stable_git)
     files = {}
     for cve in cves:
-        found = sources.read(cve)
+        found = sources.read(cve, briefly=briefly)
         if found.problem:  # without it, the server would look for another fix than yours
             raise InputError(f"{cve}: {found.problem}", hint="Nothing was submitted.")
         for _, reason in found.unread_records:
@@ -67,7 +71,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
             said = f"line {entry.line}: not a CVE id, and left out: {entry.invalid_text}"
             console.say(said, "yellow")
     with console.still(f"reading the records and fixes of {len(cves)} CVEs"):
-        files = _files(submission.sources, cves)
+        files = uploads(submission.sources, cves)
     asked = validated(
         api.TaskRequest,
         cves=cves,
@@ -79,7 +83,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
         idempotency_key=secrets.token_hex(16),
     )
     require_writable(submission.workdir)
-    with _connected(remote) as client:
+    with connected(remote) as client:
         client.get(api.TaskList, "/tasks", limit=1)  # a wrong token is found before the upload
         with console.still("submitting the run"):
             run_id = client.post(api.Accepted, "/tasks", asked).task_id
@@ -88,7 +92,7 @@ def start(remote: Remote, submission: Submission) -> tuple[Summary, Path]:
 
 
 def resume(remote: Remote, run: str, workdir: Path | None) -> tuple[Summary, Path]:
-    with _connected(remote) as client:
+    with connected(remote) as client:
         return _follow(client, client.run_id(run), _workdir(run, workdir))
 
 
@@ -140,7 +144,7 @@ def _pages(client: Client, run_id: str, since: int) -> Iterator[api.TaskStatus]:
 
 def status(remote: Remote, run: str) -> tuple[Summary, dict[str, str], dict[str, str]]:
     """With the cases that no worker can take, and the progress of those that one has."""
-    with _connected(remote) as client:
+    with connected(remote) as client:
         path = f"/tasks/{client.run_id(run)}"
         summary = client.get(Summary, f"{path}/report")
         if summary.finished_at is not None:
@@ -151,13 +155,13 @@ def status(remote: Remote, run: str) -> tuple[Summary, dict[str, str], dict[str,
 
 def latest_runs(remote: Remote, most: int) -> list[Summary]:
     """Oldest first."""
-    with _connected(remote) as client:
+    with connected(remote) as client:
         tasks = client.get(api.TaskList, "/tasks", limit=most).tasks
         return [client.get(Summary, f"/tasks/{task.task_id}/report") for task in reversed(tasks)]
 
 
 def cancel(remote: Remote, run: str, cves: Sequence[str]) -> Summary:
-    with _connected(remote) as client:
+    with connected(remote) as client:
         path = f"/tasks/{client.run_id(run)}"
         done = client.post(api.Changed, f"{path}/cancel", validated(api.CancelRequest, cves=cves))
         console.say(f"Cases cancelled: {len(done.changed)}.")
@@ -167,11 +171,11 @@ def cancel(remote: Remote, run: str, cves: Sequence[str]) -> Summary:
 def retry(
     remote: Remote, run: str, cves: Sequence[str], sources: Sources, workdir: Path | None
 ) -> tuple[Summary, Path]:
-    with _connected(remote) as client:
+    with connected(remote) as client:
         run_id = client.run_id(run)
         rows = client.get(Summary, f"/tasks/{run_id}/report").cases
         names = [cve.upper() for cve in cves] or [r.cve_id for r in rows if r.status != "success"]
-        asked = validated(api.RetryRequest, cves=cves, files=_files(sources, dict.fromkeys(names)))
+        asked = validated(api.RetryRequest, cves=cves, files=uploads(sources, dict.fromkeys(names)))
         client.post(api.Changed, f"/tasks/{run_id}/retry", asked, repeatable=False)
         return _follow(client, run_id, _workdir(run, workdir))
 
@@ -180,7 +184,7 @@ def review(
     remote: Remote, run: str, cve: str, asked: api.ReviewRequest, workdir: Path | None
 ) -> tuple[CaseSummary, Path]:
     (name,) = validated(api.CancelRequest, cves=[cve]).cves
-    with _connected(remote) as client:
+    with connected(remote) as client:
         run_id, into = client.run_id(run), _workdir(run, workdir)
         done = client.post(api.Reviewed, f"/tasks/{run_id}/cases/{name}/review", asked)
         if done.note:
@@ -190,6 +194,54 @@ def review(
 
 
 def replay(remote: Remote, run: str, workdir: Path | None) -> tuple[Summary, Path]:
-    with _connected(remote) as client:
+    with connected(remote) as client:
         run_id, into = client.run_id(run), _workdir(run, workdir)
         return copy_run(client, run_id, into, afresh=True), into / run_id
+
+
+def revoke(remote: Remote, run: str, workdir: Path | None, **fields: object) -> revoking.Revoked:
+    """Copies that are here lose their modules too."""
+    with connected(remote) as client:
+        asked = validated(revoking.RevokeRequest, task_id=client.run_id(run), **fields)
+        done, into = client.call(revoking.revoke, asked), _workdir(run, workdir)
+        fallen = (*done.flagged_bundles, *done.same_patch, *done.taught)
+        run_ids = dict.fromkeys((asked.task_id, *(ref.run_id for ref in fallen)))
+        here = [run_id for run_id in run_ids if (into / run_id).is_dir()]
+        for run_id in here:
+            copy_run(client, run_id, into, afresh=True)
+        folders = tuple(str(into.resolve() / run_id) for run_id in here)
+        return done.model_copy(update={"folders": folders})
+
+
+def reinstate(remote: Remote, run: str, **fields: object) -> revoking.Reinstated:
+    with connected(remote) as client:
+        asked = validated(revoking.ReinstateRequest, task_id=client.run_id(run), **fields)
+        return client.call(revoking.reinstate, asked)
+
+
+def bundle(
+    remote: Remote, runs: Sequence[str], workdir: Path, **fields: object
+) -> tuple[Summary, Path, bundle_requests.Suspects]:
+    with connected(remote) as client:
+        task_ids = [client.run_id(name) for name in runs]
+        asked = validated(bundle_requests.BundleRequest, task_ids=task_ids, **fields)
+        require_writable(workdir)
+        run_id = client.call(bundle_requests.request_bundle, asked).task_id
+        summary, folder = _follow(client, run_id, workdir)
+        of_this = bundle_requests.SuspectsRequest(task_id=run_id)
+        return summary, folder, client.call(bundle_requests.get_bundle_suspects, of_this)
+
+
+def export(remote: Remote, run: str, folder: Path) -> tuple[ArchiveManifest, bool]:
+    """With whether the run had ended."""
+    with connected(remote) as client, console.still("copying the archive"):
+        run_id = client.run_id(run)
+        state = client.get(api.TaskStatus, f"/tasks/{run_id}", limit=1).state
+        return copy_archive(client, run_id, folder), state == "finished"
+
+
+def page(remote: Remote, run: str, to: Path) -> Path:
+    with connected(remote) as client, console.still("copying the pages"):
+        run_id = client.run_id(run)
+        copy_files(client, f"/tasks/{run_id}/pages", to / run_id, layout.PAGE_INDEX)
+        return to / run_id / layout.PAGE_INDEX

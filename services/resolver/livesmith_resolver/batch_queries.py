@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from livesmith_cases.input_files import InputFiles
+from livesmith_contracts.resolution import Resolution
 from livesmith_kernel import target as targets
 from livesmith_kernel.prepare.progress import Advance
 from livesmith_resolver.resolve import Question, Resolver
@@ -46,6 +47,25 @@ def question(
         found.unread_records,
         candidates,
     )
+
+
+async def commits_for(
+    resolver: Resolver,
+    cves: Sequence[str],
+    kernel: Kernel,
+    files_of: Callable[[str], InputFiles],
+    offline: bool,
+) -> list[Resolution]:
+    """What `livesmith resolve` says of each."""
+
+    async def ask(cve_id: str) -> Resolution:
+        found = files_of(cve_id)
+        asked = question(cve_id, kernel, found, offline)
+        if found.fixes or found.problem:
+            return (await resolver.resolve(asked)).resolution
+        return await resolver.find(asked)
+
+    return await each(cves, ask)
 
 
 async def each(

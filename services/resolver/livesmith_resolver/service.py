@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from nats.aio.client import Client
+
 from livesmith_contracts import layout, unresolved
 from livesmith_contracts.base import Blob
 from livesmith_contracts.codes import Service, SkipReason
@@ -9,6 +11,7 @@ from livesmith_contracts.events import Fact, FixResolved
 from livesmith_contracts.inputs import CaseInputs, InputFile, Resolved, TargetPin
 from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.patch import to_bytes
+from livesmith_resolver.answers import Answers
 from livesmith_resolver.resolve import Question, Resolver
 from livesmith_resolver.settings import load_resolver_settings
 from livesmith_resolver.versions import Kernel
@@ -22,10 +25,14 @@ class ResolverService:
     slots = 4
 
     def __init__(self, settings: Settings, resolver: Resolver | None = None) -> None:
+        self._settings = settings
         self._resolver = resolver or Resolver(load_resolver_settings(), settings.cache)
 
     def targets(self) -> Sequence[TargetPin]:
         return ()
+
+    async def answer_questions(self, client: Client) -> None:
+        await Answers(client, self._settings, self._resolver).serve()
 
     async def handle(self, job: Job) -> Fact:
         case, submitted = job.case, job.case.submitted

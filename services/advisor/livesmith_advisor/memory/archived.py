@@ -30,5 +30,9 @@ async def known_to(bus: Bus, run: Run, memory: Reader) -> list[Lesson]:
     return [lesson for lesson in found if lesson.rejected or lesson.subject in teachers]
 
 
+async def as_archived(bus: Bus, memory: Reader, run: Run) -> bytes:
+    return LESSONS.dump_json(await known_to(bus, run, memory))
+
+
 def _was_advised(case: Case) -> bool:
     return any(attempt.rounds or attempt.advice for attempt in case.attempts)

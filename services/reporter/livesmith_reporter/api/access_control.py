@@ -15,6 +15,7 @@ from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.registry import OPERATIONS
 from livesmith_reporter.api.sessions import COOKIE, Sessions, take_base_off
 from livesmith_reporter.api.tokens import Identity, Tokens
+from livesmith_runtime.errors import InputError
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -31,6 +32,7 @@ _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
 _OPERATIONS = {(each.method, f"/v1{each.path}"): each for each in OPERATIONS}
 CHECK_IN = "/v1/hosts/check-in"
+_LOSSES = "/v1/losses"
 _SAFE = ("GET", "HEAD")
 
 
@@ -89,7 +91,9 @@ class Guard:
         authenticator: Authenticator,
         for_tasks: bodies.Allowance,
         refuse: Callable[[Request, Exception], Response],
+        loss: InputError | None,
     ) -> None:
+        self._loss = loss
         self._app, self._authenticator, self._for_tasks, self._refuse = (
             app,
             authenticator,
@@ -110,6 +114,9 @@ class Guard:
         request = Request(scope, receive)
         try:
             scope["auth"] = self._authenticator.admit(request)
+            if self._loss and scope["path"] != _LOSSES:
+                said = str(self._loss) if scope["auth"] else "The server is waiting for its owner."
+                raise Refusal(503, said, hint=self._loss.hint)
             waiting = [await self._body(request, scope["auth"])]
         except Refusal as refusal:
             return await self._refuse(request, refusal)(scope, receive, with_headers)
@@ -126,8 +133,8 @@ class Guard:
             return await bodies.read(request, bodies.SIGN_IN)
         if operation := _OPERATIONS.get((request.method, path)):
             who.require(operation.role)
-            allowance = self._for_tasks if operation.uploads else bodies.SMALL
-            return await bodies.read(request, allowance)
+            is_large = operation.uploads and who.may(Role.SUBMIT)
+            return await bodies.read(request, self._for_tasks if is_large else bodies.SMALL)
         if path == CHECK_IN:
             return await bodies.read(request, bodies.CHECK_IN)
         if request.method in _SAFE:

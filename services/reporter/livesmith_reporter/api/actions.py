@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from livesmith_cases.input_files import store_inputs
+from livesmith_cases.input_files import as_found, store_inputs
 from livesmith_contracts import api, subjects
 from livesmith_contracts.api import Role
 from livesmith_contracts.codes import Status
-from livesmith_reporter.api.intake import as_found, size_of
+from livesmith_reporter.api.intake import size_of
 from livesmith_reporter.api.queries import Queries
 from livesmith_reporter.api.quotas import Quotas
 from livesmith_reporter.api.refusals import Refusal

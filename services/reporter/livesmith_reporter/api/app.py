@@ -81,6 +81,10 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     for kind in (*EXPECTED, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
     app.add_middleware(
-        Guard, authenticator=api_context.authenticator, for_tasks=for_tasks, refuse=_refuse
+        Guard,
+        authenticator=api_context.authenticator,
+        for_tasks=for_tasks,
+        refuse=_refuse,
+        loss=api_context.loss,
     )
     return app

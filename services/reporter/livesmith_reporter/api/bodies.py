@@ -18,7 +18,7 @@ from livesmith_reporter.api.settings import ApiSettings
 class Allowance:
     size: int
     values: int
-    hint: str = "Only a task, a retry or a cancellation may be that large."
+    hint: str = "Only a list of CVEs or an upload may be that large, with the role submit."
 
     @classmethod
     def for_tasks(cls, limits: ApiSettings) -> Self:

@@ -1,6 +1,7 @@
 """All that the routes, the tools and the pages work with."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -9,6 +10,10 @@ from fastapi import Depends, Request
 
 from livesmith_cases import operations
 from livesmith_cases.operations import Operation, Result
+from livesmith_cases.runs import Run
+from livesmith_contracts.api import Role
+from livesmith_contracts.codes import Priority
+from livesmith_contracts.inputs import TargetPin
 from livesmith_reporter.api.access_control import Authenticator, caller
 from livesmith_reporter.api.actions import Actions
 from livesmith_reporter.api.intake import Intake, PinTarget
@@ -19,8 +24,12 @@ from livesmith_reporter.api.stream import Streams
 from livesmith_reporter.api.tokens import Identity, Tokens
 from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
+from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
 from livesmith_runtime.settings import Settings
+
+# What the advisor knew in a run, as JSON for its archive.
+LessonsOf = Callable[[Run], Awaitable[bytes]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,23 @@ class _TokenSession:
     bus: Bus
     settings: Settings
     author: Author
+    reviewer: str
+    quotas: Quotas
+    embedded = False
+
+    async def claim(self, run_id: str) -> None:
+        """The services take its steps."""
+
+    async def find_run(self, name: str) -> Run:
+        return await Run.load(self.bus, name)
+
+    @contextlib.asynccontextmanager
+    async def admitting(self, target: TargetPin, priority: Priority) -> AsyncIterator[None]:
+        async with self.quotas.admission[priority]:
+            await self.quotas.projection.catch_up()
+            self.quotas.require_a_place(priority)
+            await self.quotas.require_room(0)
+            yield
 
     async def rewrite(self, run_ids: Iterable[str]) -> list[Path]:
         """The reporter keeps its own folders up to date, and the caller cannot see them."""
@@ -46,6 +72,10 @@ class ApiContext:
     intake: Intake
     actions: Actions
     streams: Streams
+    quotas: Quotas
+    lessons_of: LessonsOf
+    # Set while the log has lost messages, when all that the server offers is to recover.
+    loss: InputError | None = None
 
     @classmethod
     def open(
@@ -54,6 +84,7 @@ class ApiContext:
         settings: Settings,
         limits: ApiSettings,
         pin_target: PinTarget,
+        lessons_of: LessonsOf,
         workdir: Path | None = None,
     ) -> Self:
         embedded = settings.nats_url is None
@@ -64,7 +95,18 @@ class ApiContext:
         authenticator = Authenticator(Tokens(limits, settings.home))
         intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
         streams = Streams(queries, limits.api_max_streams)
-        return cls(bus, settings, projection, authenticator, queries, intake, actions, streams)
+        return cls(
+            bus,
+            settings,
+            projection,
+            authenticator,
+            queries,
+            intake,
+            actions,
+            streams,
+            quotas,
+            lessons_of,
+        )
 
     async def perform(
         self,
@@ -73,7 +115,10 @@ class ApiContext:
         who: Identity,
     ) -> Result:
         who.require(operation.role)
-        return await operation.perform(_TokenSession(self.bus, self.settings, who.author), asked)
+        if getattr(asked, "files", None):
+            who.require(Role.SUBMIT)
+        session = _TokenSession(self.bus, self.settings, who.author, who.name, self.quotas)
+        return await operation.perform(session, asked)
 
 
 def context_of(request: Request) -> ApiContext:

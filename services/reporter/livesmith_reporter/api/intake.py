@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from livesmith_cases.input_files import InputFiles, store_inputs
+from livesmith_cases.input_files import as_found, store_inputs
 from livesmith_cases.runs import Run, create_run, new_run_id
 from livesmith_contracts import api, subjects
 from livesmith_contracts.api import Role
@@ -123,16 +123,6 @@ def _fingerprint(asked: api.TaskRequest) -> str:
     """Without defaults, so that a later release's new parameter leaves it as it is."""
     fields = asked.model_dump(mode="json", exclude_defaults=True)
     return digest(json.dumps(fields, sort_keys=True).encode())
-
-
-def as_found(files: api.CaseFiles | None) -> InputFiles:
-    if files is None:
-        return InputFiles()
-    return InputFiles(
-        records=tuple((file.name, file.data()) for file in files.records),
-        fixes=tuple((file.name, file.data()) for file in files.fixes),
-        check=(files.check.name, files.check.data()) if files.check else None,
-    )
 
 
 def size_of(files: Mapping[str, api.CaseFiles]) -> int:

@@ -3,8 +3,16 @@
 from typing import Any
 
 from livesmith_cases.operations import Operation
-from livesmith_reporter.ledger import find_timelines
+from livesmith_reporter import bundle_requests, relayed
+from livesmith_reporter.ledger import find_timelines, recovering, revoking
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     find_timelines.get_timeline,
+    relayed.resolve_cves,
+    revoking.revoke,
+    revoking.reinstate,
+    bundle_requests.request_bundle,
+    bundle_requests.get_bundle_suspects,
+    recovering.get_losses,
+    recovering.accept_losses,
 )  # fmt: skip

@@ -7,14 +7,17 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
+from livesmith_cases.runs import Run
 from livesmith_contracts import api
 from livesmith_contracts.base import CaseName, Release, RunId, digest
 from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_contracts.report import Report, Summary
-from livesmith_reporter.api import artifacts
+from livesmith_reporter.api import artifacts, tar_stream
 from livesmith_reporter.api.context import Caller, CurrentContext
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.ledger.export import archive_files
 from livesmith_reporter.summary import progress_by_folder
+from livesmith_reporter.web.export import page_files
 from livesmith_runtime.live_workers import Presence, roll_call
 
 _LAST = 2**53
@@ -164,6 +167,33 @@ async def stream_events(
     )
     unbuffered = {"X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
+
+
+@router.get(
+    "/tasks/{task_id}/archive",
+    response_class=Response,
+    responses=_stream_of(tar_stream.MEDIA_TYPE, "string"),
+    dependencies=[Depends(_place_for_a_stream, scope="request")],
+)
+async def get_archive(task_id: RunId, api_context: CurrentContext) -> Response:
+    """What `livesmith export` writes, as a tar archive. The manifest comes last."""
+    await api_context.queries.tally(task_id)
+    run = await Run.load(api_context.bus, task_id)
+    taught = await api_context.lessons_of(run)
+    return tar_stream.tar_response(archive_files(api_context.bus, run, taught))
+
+
+@router.get(
+    "/tasks/{task_id}/pages",
+    response_class=Response,
+    responses=_stream_of(tar_stream.MEDIA_TYPE, "string"),
+    dependencies=[Depends(_place_for_a_stream, scope="request")],
+)
+async def get_pages(task_id: RunId, api_context: CurrentContext) -> Response:
+    """What `livesmith page` writes, as a tar archive. index.html comes last."""
+    await api_context.queries.tally(task_id)
+    run = await Run.load(api_context.bus, task_id)
+    return tar_stream.tar_response(page_files(api_context.bus, run))
 
 
 @router.post("/tasks/{task_id}/cancel")

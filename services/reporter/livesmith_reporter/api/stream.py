@@ -26,8 +26,8 @@ class Streams:
         if self._open >= self._most:
             raise Refusal(
                 429,
-                f"The limit on open event streams is reached: {self._most}.",
-                hint="Ask for the task's status instead, or have LIVESMITH_API_MAX_STREAMS raised.",
+                f"The limit on open event streams and downloads is reached: {self._most}.",
+                hint="Try again later, or have LIVESMITH_API_MAX_STREAMS raised.",
             )
         self._open += 1
         try:

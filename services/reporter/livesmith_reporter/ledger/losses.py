@@ -8,7 +8,7 @@ rejections that it knows of.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +17,7 @@ from livesmith_cases import revocation
 from livesmith_cases.rulings import registered
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
+from livesmith_contracts.decisions import Ruling
 from livesmith_contracts.history import History
 from livesmith_reporter.folder import rewrite_existing
 from livesmith_reporter.ledger.last_seen import LastSeenRecord, Seen
@@ -138,11 +139,12 @@ class LossWatch:
     async def guarding(self) -> AsyncIterator[None]:
         """Refuses a log with a loss, and stops what runs inside if the log loses anything then."""
         loss = await self.survey()
-        if loss.signs and not loss.is_accepted:
-            raise await self._refusal(" ".join(loss.signs[:_SIGNS_SHOWN]))
+        if refusal := await self.refusal_for(loss):
+            raise refusal
         if loss.signs:
             self._warn("An operator has accepted that the log lost messages.")
-            for line in told(loss, await self.recover(loss, None)):
+            done, rulings = await self.recover(loss, None), (each.ruling for each in loss.rulings)
+            for line in told(rulings, (each.ref for each in done.decided), done.set_aside):
                 self._warn(line)
         self._workdirs.arrive()
         self._witness.seen = self._witness.seen.model_copy(update={"compared": self._compared})
@@ -152,6 +154,21 @@ class LossWatch:
             finally:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._note(), _WATCH_SECONDS * 5)
+
+    async def refusal_for(self, loss: Loss) -> InputError | None:
+        if loss.signs and not loss.is_accepted:
+            return await self._refusal(" ".join(loss.signs[:_SIGNS_SHOWN]))
+        return None
+
+    async def until_accepted(self) -> None:
+        """Returns once an operator accepts a loss, on any machine."""
+        surveyed = None
+        while True:
+            if (recorded := len(await self._losses())) != surveyed:
+                loss, surveyed = await self.survey(), recorded
+                if loss.is_accepted or not loss.signs:
+                    return
+            await asyncio.sleep(_WATCH_SECONDS)
 
     async def _refusal(self, signs: str) -> InputError:
         if self._announces and not await self._notice():
@@ -201,9 +218,11 @@ class LossWatch:
             self._has_warned = True
 
 
-def told(loss: Loss, done: Recovery) -> list[str]:
+def told(
+    rulings: Iterable[Ruling], held: Iterable[ev.CaseRef], set_aside: Iterable[Path | str]
+) -> list[str]:
     return [
-        *(f"Put back: {entry.ruling}" for entry in loss.rulings),
-        *(f"Held: {each.ref.name} in run {each.ref.run_id}" for each in done.decided),
-        *(f"Set aside, as it has events that the log lacks: {path}" for path in done.set_aside),
+        *(f"Put back: {ruling}" for ruling in rulings),
+        *(f"Held: {ref.name} in run {ref.run_id}" for ref in held),
+        *(f"Set aside, as it has events that the log lacks: {path}" for path in set_aside),
     ]

@@ -1,8 +1,10 @@
 """A run's pages as plain files, which open with no server and run no script."""
 
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from livesmith_cases.runs import Run
+from livesmith_contracts.layout import PAGE_INDEX
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.api.artifacts import content_of
 from livesmith_reporter.case_files import Files
@@ -12,7 +14,6 @@ from livesmith_reporter.web.render import asset, render
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.files import write_atomically
 
-INDEX = "index.html"
 _POLICY = (
     "default-src 'none'; style-src 'self' file:; img-src 'self' file:; "
     "form-action 'none'; base-uri 'none'"
@@ -36,7 +37,7 @@ class _Links:
         return name
 
     def run(self, run_id: str) -> str:
-        return INDEX
+        return PAGE_INDEX
 
     def case(self, run_id: str, row: CaseSummary) -> str:
         return f"{_stem(row)}.html"
@@ -52,17 +53,26 @@ class _Links:
 
 
 async def export_pages(bus: Bus, run: Run, folder: Path) -> Path:
-    blobs = bus.blobs
+    async for name, data in page_files(bus, run):
+        write_atomically(folder / name, data)
+    return folder / PAGE_INDEX
 
-    async def write(name: str, template: str, **values: object) -> None:
+
+async def page_files(bus: Bus, run: Run) -> AsyncIterator[tuple[str, bytes]]:
+    """Each once, with its path. The index comes last."""
+    given: set[str] = set()
+
+    def new_files(name: str, template: str, **values: object) -> Files:
         links = _Links()
         page = render(template, links, policy=_POLICY, **values).encode()
-        for path, content in (links.linked | {name: page}).items():
-            write_atomically(folder / path, await content_of(content, blobs))
+        files = {path: file for path, file in links.linked.items() if path not in given}
+        given.update(files)
+        return files | {name: page}
 
     for member in run.members:
-        view = await case_view(run, member, blobs)
-        await write(_Links().case(run.id, view.row), "case", view=view)
+        view = await case_view(run, member, bus.blobs)
+        for path, file in new_files(_Links().case(run.id, view.row), "case", view=view).items():
+            yield path, await content_of(file, bus.blobs)
     task = (await RunStatus.of(bus, run)).status(0, len(run.members))
-    await write(INDEX, "run", task=task, only=None, offset=0, size=0)
-    return folder / INDEX
+    for path, file in new_files(PAGE_INDEX, "run", task=task, only=None, offset=0, size=0).items():
+        yield path, await content_of(file, bus.blobs)
