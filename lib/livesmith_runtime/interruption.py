@@ -7,7 +7,7 @@ from typing import Any
 
 
 @contextlib.asynccontextmanager
-async def interrupted_by(watch: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+async def interrupted_by(watch: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     """If `watch` raises, the block is cancelled and raises the same."""
 
     async def watching() -> None:

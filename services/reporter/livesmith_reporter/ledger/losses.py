@@ -122,7 +122,7 @@ class LossWatch:
             await self._record(ev.LossAccepted(reason=reason, gaps=loss.gaps))
         own, set_aside = self._workdirs.own(), []
         for folder in (each.path for each in loss.folders if each.path.parent in own):
-            name = f"{folder.name}.before-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+            name = f"{folder.name}.before-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
             with contextlib.suppress(FileNotFoundError):  # another command has just moved it
                 set_aside.append(folder.rename(folder.with_name(name)))
             if await log.last(subjects.run_subject(folder.name)):
