@@ -32,12 +32,18 @@ PRESENCE = "livesmith.presence"
 PRESENCE_ANSWERS = "livesmith.bell.present"
 # Questions that are no step of a case, by the service that takes them, and their answers.
 ASK_RESOLVE = "livesmith.ask.resolver.resolve"
+ASK_TRIAGE = "livesmith.ask.resolver.triage"
 ANSWERS = "livesmith.answer"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.
 SHARED_POOL = "shared"
 NEEDS_TARGET = frozenset({Service.PATCHER, Service.BUILDER, Service.VERIFIER})
+
+
+def ask_prediction(target: str) -> str:
+    """Only the patchers that have this build of a kernel listen."""
+    return f"livesmith.ask.patcher.{target[:16]}"
 
 
 def run_subject(run_id: str) -> str:

@@ -111,7 +111,7 @@ def _problem(error: Exception) -> tuple[Problem, str]:
 
 
 def _packed(client: Client, model: Model) -> bytes:
-    text = model.model_dump_json(exclude_defaults=True).encode()
+    text = model.model_dump_json().encode()
     packed = zlib.compress(text, 1)
     if len(text) > _MAX_BYTES or len(packed) > client.max_payload - _HEADER_ROOM:
         raise InputError(

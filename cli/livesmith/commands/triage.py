@@ -11,10 +11,9 @@ import typer
 
 from livesmith import console, triage_views
 from livesmith.commands import options
-from livesmith.session import execute
+from livesmith.remote.settings import chosen_server
 from livesmith.triage import TriageJob, assess
 from livesmith_contracts.triage import SEVERITIES, VERDICTS, Need, Triaged, TriageFilter
-from livesmith_kernel import prepared_targets
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_resolver.inputs.case_inputs import Sources
 from livesmith_resolver.inputs.cve_list import read_list
@@ -80,6 +79,7 @@ def triage(
         Format | None, typer.Option("--format", help="How to print it. Default: table")
     ] = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Say which CVEs affect each kernel and what they need, without building anything."""
     if as_json and form not in (None, Format.JSON):
@@ -99,7 +99,7 @@ def triage(
     list_file = read_list(cves)[1] if cves else None
     releases = list(dict.fromkeys(kernel_version or [DEFAULT_RELEASE]))
     job = TriageJob(
-        [prepared_targets.prepared(release, settings) for release in releases],
+        releases,
         list_file,
         sources,
         read_catalog(known_exploited) if known_exploited else Catalog(),
@@ -108,7 +108,7 @@ def triage(
         fetch_patches=fetch_patches,
         candidates=form is Format.JSON,  # no other form has them
     )
-    found = execute(assess(job, settings, console.Bars()))
+    found = assess(job, settings, console.Bars(), chosen_server(server, None))
     rows = triage_views.worst_first([group for group in found.by_cve if wanted.takes(group)])
     match form:
         case Format.JSON:
@@ -116,8 +116,7 @@ def triage(
         case Format.CSV:
             sys.stdout.write(triage_views.as_csv(rows))
         case Format.OPENVEX:
-            pins = [target.pin for target in job.targets]
-            vex = triage_views.as_openvex(rows, pins, datetime.now(UTC))
+            vex = triage_views.as_openvex(rows, found.pins, datetime.now(UTC))
             print(vex.model_dump_json(indent=2, ensure_ascii=True))
         case Format.TABLE:
             triage_views.print_table(rows, releases, by_title=overview)

@@ -3,10 +3,14 @@
 All work on a patch's text is done in another process, which a deadline or a cancellation kills.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from livesmith_contracts import layout, unresolved
+from nats.aio.client import Client
+
+from livesmith_contracts import layout, subjects, unresolved
 from livesmith_contracts.advice import RewritePlan
 from livesmith_contracts.analysis import ChangeUnits
 from livesmith_contracts.base import Blob
@@ -24,7 +28,9 @@ from livesmith_contracts.events import (
 )
 from livesmith_contracts.evidence import Finding
 from livesmith_contracts.inputs import TargetPin
+from livesmith_contracts.questions import PredictionQuestion
 from livesmith_contracts.resolution import Resolution
+from livesmith_contracts.triage import TriageVerdict
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import PatchError, to_bytes, to_text
 from livesmith_kernel.target import Targets
@@ -35,12 +41,14 @@ from livesmith_patcher.not_affected import held_for_review, verified
 from livesmith_patcher.propose.context import NotApplicable
 from livesmith_patcher.propose.state.callbacks import joined
 from livesmith_patcher.rounds import Rewrote, answers, next_round
-from livesmith_patcher.triage import fix_intent
+from livesmith_patcher.triage import fix_intent, predict_outcome
 from livesmith_patcher.verdict import apply_log, for_the_advisor, judge
-from livesmith_runtime import capacity, subprocess_pool
+from livesmith_runtime import capacity, process, questions, subprocess_pool
 from livesmith_runtime.job import Job, ToolUse
 from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import one_line
+
+_PREDICTION_SECONDS = 60
 
 
 class PatcherService:
@@ -59,6 +67,28 @@ class PatcherService:
             return await (self._analyze if job.step.name is StepName.ANALYZE else self._apply)(job)
         except PatchError as error:
             return _malformed(job, error)
+
+    async def answer_questions(self, client: Client) -> None:
+        """The resolver's, for `triage` through a server."""
+        await process.together(
+            *(
+                questions.serve(
+                    client,
+                    subjects.ask_prediction(pin.fingerprint),
+                    PredictionQuestion,
+                    partial(self._predict, pin),
+                    self.slots,
+                )
+                for pin in self.targets()
+            )
+        )
+
+    async def _predict(self, pin: TargetPin, asked: PredictionQuestion) -> TriageVerdict:
+        patch, target = to_text(asked.patch) if asked.patch else None, self._targets.pinned(pin)
+        async with asyncio.timeout(_PREDICTION_SECONDS):
+            return await subprocess_pool.call(
+                predict_outcome, asked.resolution, patch, asked.blobs, target
+            )
 
     async def _resolution(self, job: Job) -> Resolution:
         assert job.case.resolution is not None

@@ -80,6 +80,10 @@ class Resolver:
 
             self._clone = clone_source.CloneSource(clone)
 
+    @property
+    def has_clone(self) -> bool:
+        return self._clone is not None
+
     async def aclose(self) -> None:
         if self._web:
             await self._web.close()

@@ -9,6 +9,7 @@ from livesmith_reporter.ledger import find_timelines, recovering, revoking
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     find_timelines.get_timeline,
     relayed.resolve_cves,
+    relayed.triage_cves,
     revoking.revoke,
     revoking.reinstate,
     bundle_requests.request_bundle,
