@@ -7,6 +7,7 @@ import re
 import pytest
 
 from livesmith_reporter.api.app import openapi
+from livesmith_reporter.api.registry import OPERATIONS
 from livesmith_runtime.process import in_thread
 from tests.support.api import ENTRIES, TASK, TOKENS, bearer, served
 from tests.support.stories import CVE, candidate
@@ -42,7 +43,8 @@ async def test_every_operation_wants_a_token_and_every_change_a_role(api, bus):
         for header in wrong:
             answer = await api.http.request(method, path, headers={"Authorization": header})
             assert (answer.status_code, answer.headers["www-authenticate"]) == (401, "Bearer")
-    for method, path in operations(story):
+    declared = {f"/v1{each.path}" for each in OPERATIONS}  # test_operations.py has their roles
+    for method, path in (each for each in operations(story) if each[1] not in declared):
         body = {"tasks": TASK, "review": verdict}.get(path.rpartition("/")[2], {})
         answer = await api.http.request(method, path, json=body, headers=bearer("read"))
         assert answer.status_code == (403 if method == "POST" else 200), path

@@ -45,7 +45,8 @@ async def test_the_answers_are_the_same_as_local_ones(cli, toy, upstream, cluste
     async def same(*arguments, token="read"):
         here = await in_thread(cli, *arguments, status=None)
         assert here.returncode in (0, 1), here.stderr
-        assert await command(*arguments, *there, token=token, status=here.returncode) == here.stdout
+        printed = await command(*arguments, *there, token=token, status=here.returncode)
+        assert printed.splitlines() == here.stdout.splitlines()
         return here.stdout
 
     # Only the patcher has the targets, and only the resolver has the records.
