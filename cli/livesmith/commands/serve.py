@@ -30,6 +30,7 @@ from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
 from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
+from livesmith_reporter.api.tls import Certificate, certificate_of
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
 from livesmith_reporter.ledger.losses import LossWatch
 from livesmith_reporter.service import ReporterService
@@ -80,6 +81,13 @@ def serve(
             "until the loss is accepted.",
         ),
     ] = False,
+    tls_certificate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and its chain."),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The certificate's private key.")
+    ] = None,
 ) -> None:
     """Run one service, or all of them, until it is stopped."""
     settings = load_settings(nats_url)
@@ -87,8 +95,10 @@ def serve(
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
-    if (listen or wait_for_recovery) and not listens:
-        raise InputError(f"The {service} has no API.", hint="That option is for the reporter.")
+    if (listen or tls_certificate or tls_key or wait_for_recovery) and not listens:
+        hint = "Only the reporter takes --listen, --wait-for-recovery and the options for TLS."
+        raise InputError(f"The {service} has no API.", hint=hint)
+    certificate = _certificate(tls_certificate, tls_key) if listens else None
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -100,14 +110,14 @@ def serve(
 
     async def work() -> None:
         if wait_for_recovery:
-            await _until_recovered(settings, listen, folders)
+            await _until_recovered(settings, listen, folders, certificate)
         async with open_session(settings, folders, serving=True) as session:
             if session.embedded and service is not Served.ALL:
                 url_file = Home(settings.home).url_file
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
-            reporting = await _reporter(session, listen, folders) if listens else []
+            reporting = await _reporter(session, listen, folders, certificate) if listens else []
             await process.together(
                 _while_connected(session),
                 *_watched(session, crew),
@@ -123,20 +133,30 @@ def serve(
     execute(work(), interrupted=0)
 
 
-async def _until_recovered(settings: Settings, listen: str | None, workdir: Path | None) -> None:
+async def _until_recovered(
+    settings: Settings, listen: str | None, workdir: Path | None, certificate: Certificate | None
+) -> None:
     async with open_unguarded(settings, workdir) as session:
         bus, author = session.bus, session.author
         watch = LossWatch(bus, session.workdirs, author, console.warn, announces=bool(workdir))
         if (loss := await watch.refusal_for(await watch.survey())) is None:
             return
         console.error(str(loss), loss.hint)
-        work = [_while_connected(session), *await _reporter(session, listen, None, loss)]
+        work = [
+            _while_connected(session),
+            *await _reporter(session, listen, None, certificate, loss),
+        ]
         if settings.probe_address:  # or no request would be sent here
             from livesmith_cases.probes import Probes
 
             work.append(Probes(bus, []).serve(settings.probe_address))
         async with interrupted_by(process.together(*work)):
             await watch.until_accepted()
+
+
+def _certificate(chain: Path | None, key: Path | None) -> Certificate | None:
+    limits = ApiSettings.load()
+    return certificate_of(chain or limits.api_tls_certificate, key or limits.api_tls_key)
 
 
 async def _while_connected(session: Session) -> None:
@@ -175,7 +195,11 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
 
 
 async def _reporter(
-    session: Session, listen: str | None, workdir: Path | None, loss: InputError | None = None
+    session: Session,
+    listen: str | None,
+    workdir: Path | None,
+    certificate: Certificate | None,
+    loss: InputError | None = None,
 ) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
@@ -183,6 +207,7 @@ async def _reporter(
     from livesmith_advisor.memory.reader import Reader
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
+    from livesmith_reporter.fleet.rollout import Rollout
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
     owner = OwnerToken(settings.home)
@@ -201,13 +226,18 @@ async def _reporter(
         _announce(
             owner,
             api_context.authenticator.tokens,
-            server.url_of(listener),
+            server.url_of(listener, https=certificate is not None),
             server.address_of(listener),
         ),
-        server.serve_http(api_context, limits, listener),
+        server.serve_http(
+            api_context, limits, listener, certificate.context if certificate else None
+        ),
     ]
+    if certificate:
+        work.append(certificate.keep_renewed())
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work.append(Rollout(api_context.fleet).serve())
     return work
 
 

@@ -22,6 +22,8 @@ from livesmith_reporter.api.quotas import Quotas
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_reporter.api.stream import Streams
 from livesmith_reporter.api.tokens import Identity, Tokens
+from livesmith_reporter.fleet.check_in import CheckIn
+from livesmith_reporter.fleet.state import Fleet
 from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
@@ -41,6 +43,7 @@ class _TokenSession:
     author: Author
     reviewer: str
     quotas: Quotas
+    fleet: Fleet
     embedded = False
 
     async def claim(self, run_id: str) -> None:
@@ -74,6 +77,8 @@ class ApiContext:
     streams: Streams
     quotas: Quotas
     lessons_of: LessonsOf
+    fleet: Fleet
+    check_in: CheckIn
     # Set while the log has lost messages, when all that the server offers is to recover.
     loss: InputError | None = None
 
@@ -95,6 +100,8 @@ class ApiContext:
         authenticator = Authenticator(Tokens(limits, settings.home))
         intake, actions = Intake(queries, quotas, pin_target), Actions(queries, quotas)
         streams = Streams(queries, limits.api_max_streams)
+        fleet = Fleet(bus, projection)
+        check_in = CheckIn(fleet, quotas.require_room_for_hosts)
         return cls(
             bus,
             settings,
@@ -106,6 +113,8 @@ class ApiContext:
             streams,
             quotas,
             lessons_of,
+            fleet,
+            check_in,
         )
 
     async def perform(
@@ -117,7 +126,9 @@ class ApiContext:
         who.require(operation.role)
         if getattr(asked, "files", None):
             who.require(Role.SUBMIT)
-        session = _TokenSession(self.bus, self.settings, who.author, who.name, self.quotas)
+        session = _TokenSession(
+            self.bus, self.settings, who.author, who.name, self.quotas, self.fleet
+        )
         return await operation.perform(session, asked)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from livesmith_cases.operations import Operation
 from livesmith_reporter import bundle_requests, relayed
+from livesmith_reporter.fleet import listing
 from livesmith_reporter.ledger import find_timelines, recovering, revoking
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
@@ -16,4 +17,6 @@ OPERATIONS: tuple[Operation[Any, Any], ...] = (
     bundle_requests.get_bundle_suspects,
     recovering.get_losses,
     recovering.accept_losses,
+    listing.list_hosts,
+    listing.forget_hosts,
 )  # fmt: skip
