@@ -73,7 +73,7 @@ def bundle(
     as_json: options.Json = False,
     server: options.Server = None,
 ) -> None:
-    """Make one cumulative module and its RPM from successes, and verify it as an upgrade."""
+    """Make one cumulative module and its packages from successes, and verify it as an upgrade."""
     given = {"signing_key": sign_key, "signing_certificate": sign_cert}
     settings = load_settings(nats_url).model_copy(update={k: v for k, v in given.items() if v})
     words = _split(wanted)
@@ -97,7 +97,7 @@ def bundle(
         summary, folder, suspects = execute(work)
     if summary.counts[Status.SUCCESS]:
         made = folder / summary.cases[0].folder / layout.BUNDLE_MANIFEST
-        console.say(f"The module, its RPM and their manifest are in {made.parent}")
+        console.say(f"The module, its packages and their manifest are in {made.parent}")
     elif (
         suspects.cves
     ):  # fixes that merge line by line may not compile, or pass the audit, together
