@@ -1,8 +1,8 @@
 # Three images, chosen with --target. Build from the repository's root: see docs/cluster.md.
 # BASE needs apt and Python 3.11 or later. For `builder`, its gcc must be the target's compiler.
-ARG BASE=debian:12-slim
+ARG BASE=docker.io/library/debian:12-slim
 
-FROM ${BASE} AS services
+FROM ${BASE} AS base
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-venv tini \
     && useradd --uid 10001 --user-group --home-dir /var/lib/livesmith livesmith \
@@ -19,8 +19,15 @@ USER 10001:10001
 ENTRYPOINT ["tini", "--"]
 CMD ["livesmith", "--help"]
 
+# With what the reporter needs to make and sign the repositories.
+FROM base AS services
+USER root
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends apt-utils createrepo-c gpg gpg-agent rpm
+USER 10001:10001
+
 # With the compiler, kpatch-build and QEMU, for Debian targets. Dockerfile.builder is for Anolis.
-FROM services AS builder
+FROM base AS builder
 USER root
 RUN LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
     && rm -rf /tmp/home /var/cache/livesmith/downloads \
@@ -28,7 +35,7 @@ RUN LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
 USER 10001:10001
 
 # For Function Compute, which freezes an instance between requests: HTTP and MCP, and no worker.
-FROM services AS function
+FROM base AS function
 ENV LIVESMITH_HOME=/tmp/home
 ENV LIVESMITH_CACHE=/tmp/cache
 EXPOSE 9000

@@ -1,9 +1,10 @@
 # Anolis OS 23.4 with the compiler of its kernel, kpatch-build, QEMU and livesmith.
 # Build it from the repository's root: see docs/anolis.md.
-ARG BASE=openanolis/anolisos:23.4
+ARG BASE=docker.io/openanolis/anolisos:23.4
+ARG DEBIAN=docker.io/library/debian:12-slim
 
 # Two programs that Anolis's own repositories cannot be relied on to have.
-FROM debian:12-slim AS borrowed
+FROM ${DEBIAN} AS borrowed
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends dropbear-bin tini \
     && mkdir -p /out/bin /out/lib \

@@ -3,7 +3,6 @@ name: livesmith
 
 x-services: &services
   image: livesmith:0.2.0
-  build: {context: .., dockerfile: deploy/Dockerfile, target: services}
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -17,7 +16,6 @@ x-services: &services
 x-builder: &builder
   <<: *services
   image: &builder-image ${BUILDER_IMAGE:-livesmith-builder:0.2.0}
-  build: {context: .., dockerfile: deploy/Dockerfile, target: builder}
   mem_limit: 8g
   volumes: ["targets:/var/cache/livesmith/targets:ro"]
   depends_on:
@@ -34,7 +32,7 @@ x-qdrant: &qdrant
 
 services:
   nats:
-    image: nats:2.10.27-alpine
+    image: docker.io/library/nats:2.10.27-alpine
     command: [nats-server, --config, /etc/nats/single.conf]
     restart: unless-stopped
     env_file: .env
@@ -51,7 +49,7 @@ services:
       interval: 5s
 
   qdrant:
-    image: qdrant/qdrant:v1.21.0
+    image: docker.io/qdrant/qdrant:v1.21.0
     restart: unless-stopped
     networks: [bus]
     environment:
@@ -59,8 +57,10 @@ services:
       QDRANT__TELEMETRY_DISABLED: "true"
     volumes: ["qdrant:/qdrant/storage"]
 
+  # One service builds each image: builds that run side by side trip over a shared tag.
   provision:
     <<: *services
+    build: {context: .., dockerfile: deploy/Dockerfile, target: services}
     command: [livesmith, provision, --replicas, "1"]
     restart: "no"
     environment:
@@ -71,6 +71,7 @@ services:
 
   prepare:
     <<: *builder
+    build: {context: .., dockerfile: deploy/Dockerfile, target: builder}
     command: [livesmith, target, prepare, "${RELEASE:-6.1.0-47-cloud-amd64}", --measure-workloads]
     restart: "no"
     networks: [outside]

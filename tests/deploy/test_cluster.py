@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import ssl
+import time
 from functools import partial
 
 import httpx
@@ -24,6 +25,7 @@ from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import Fault
 from livesmith_runtime.process import in_thread
 from livesmith_runtime.streams import BLOB_STREAM
+from tests.support import images
 from tests.support.pods import DEPLOY, Pods, new_certificates, new_passwords
 from tests.support.processes import wait_until
 from tests.support.runs import submitted
@@ -31,6 +33,7 @@ from tests.support.runs import submitted
 pytestmark = pytest.mark.slow
 TOKEN, ENTRY = mint("pipeline", Role.SUBMIT)
 NODES = [f"nats-{n}" for n in range(3)]
+PATIENCE = {"LIVESMITH_VM_SECONDS": "400", "LIVESMITH_ACK_SECONDS": "120"}
 CVE = "CVE-2026-0001"
 FITS_NOWHERE = """\
 --- a/net/ipv4/tcp.c
@@ -159,6 +162,52 @@ def test_a_case_goes_through_the_services_as_they_are_deployed(pods, manifests, 
     said = "".join(path.read_text() for path in pods.logs())
     assert not re.findall(r".*(?:Violation|eof_received).*", said)
     assert not [word for word in pods.secrets["passwords"].values() if word in said]
+
+
+@pytest.mark.images
+def test_a_fix_becomes_a_module_in_the_images_as_the_pods_run_them(
+    containers, pods, debian, tmp_path
+):
+    built, case = images.build(), DEPLOY.parent / "tests/cases/success"
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    reporter, function = pods.address("reporter", 8471), pods.address("function", 9000)
+    with images.Containers(pods, built, debian.folder.parent, tmp_path) as running:
+
+        def ask(address, path):
+            for name in (*Service, "function"):
+                state = running("inspect --format={{.State.Status}}", name).stdout.strip()
+                assert state == "running", running.said(name)
+            time.sleep(3)
+            return answer.json() if (answer := get(address, path, headers=bearer)) else {}
+
+        for name in Service:
+            running.start(name, LIVESMITH_OFFLINE="1", LIVESMITH_WORKLOADS="none", **PATIENCE)
+        env = env_of(pods, "api") | {"LIVESMITH_API_TOKENS": str(ENTRY)}
+        serve = ("livesmith", "serve", "api", "--listen", function)
+        options = running.options("function", env)
+        running.run("function", *options, built["livesmith-function"], *serve)
+        for address in (reporter, function):
+            wait_until(lambda at=address: len(ask(at, "/v1/workers")) == len(Service), 300)
+        for name in Service:
+            status = running("exec", name, "cat", "/proc/1/status").stdout
+            assert {"Uid:\t10001" + "\t10001" * 3, f"CapBnd:\t{0:016}"} < set(status.splitlines())
+            assert "Read-only" in running("exec", name, "touch", "/var/tmp/a", check=False).stderr
+
+        files = {"fixes": [{"name": "fix.patch", "content": (case / "original.patch").read_text()}]}
+        task = {"cves": [CVE], "kernel_version": debian.release, "files": {CVE: files}}
+        with httpx.Client(trust_env=False, timeout=60, headers=bearer) as client:
+            run_id = client.post(f"http://{function}/v1/tasks", json=task).json()["task_id"]
+        written = f"{run_id} is written"
+        wait_until(
+            lambda: ask(reporter, "/v1/workers") and written in running.said("reporter"), 1500
+        )
+        report = ask(reporter, f"/v1/tasks/{run_id}/cases/{CVE}/report")
+        assert report["status"] == "success", json.dumps(report, indent=1)
+        assert len(list(tmp_path.glob(f"reporter/home/runs/{run_id}/{CVE}/*/livepatch.ko"))) == 1
+
+        for name in Service:
+            running("stop --time=60", name)
+            assert running("wait", name).stdout == "0\n", running.said(name)
 
 
 async def test_no_services_user_can_delete_purge_or_reconfigure_a_stream(pods):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import re
 import secrets
 import shutil
 import ssl
@@ -122,6 +123,25 @@ def test_every_container_has_limits_and_only_one_job_writes_targets(manifests):
     assert "Secret" not in {it["kind"] for it in manifests}
 
 
+def test_builders_are_scaled_by_the_sum_of_their_queues(manifests):
+    """Without a formula, KEDA takes the largest of the triggers."""
+    [scaled] = (it["spec"] for it in manifests if it["kind"] == "ScaledObject")
+    modifiers = scaled["advanced"]["scalingModifiers"]
+    waiting = {trigger["name"]: 3 for trigger in scaled["triggers"]}
+    wanted = sum(3 if name.endswith("long") else 1 for name in waiting)
+    assert eval(modifiers["formula"], {}, waiting) / int(modifiers["target"]) == wanted
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.builder"])
+def test_a_base_image_names_its_registry(name):
+    """podman refuses a short name, with Debian's settings."""
+    text = (DEPLOY / name).read_text()
+    given = {f"${{{key}}}": value for key, value in re.findall(r"^ARG (\w+)=(.*)", text, re.M)}
+    stages = re.findall(r"^FROM \S+ AS (\w+)", text, re.M)
+    bases = {given.get(it, it) for it in re.findall(r"^FROM (\S+)", text, re.M)} - set(stages)
+    assert bases and all(re.match(r"\w+\.\w+/", base) for base in bases)
+
+
 def test_compose_reads_its_file_and_nats_reads_its_own(programs, real_cache, tmp_path):
     folder = shutil.copytree(DEPLOY, tmp_path / "deploy")
     passwords = new_passwords()
@@ -137,6 +157,8 @@ def test_compose_reads_its_file_and_nats_reads_its_own(programs, real_cache, tmp
     for name in (*Service, "provision", "index"):
         [config] = services[name]["configs"]
         assert services[name]["environment"]["LIVESMITH_NATS_CA_FILE"] == f"/{config['source']}"
+    built = sorted(it["image"] for it in services.values() if "build" in it)
+    assert built == sorted({it["image"] for it in services.values() if "/" not in it["image"]})
     single = folder / "single.conf"
     single.write_text(single.read_text().replace("/etc/tls", str(folder / "nats-tls")))
     shutil.copy(folder / "k8s/nats/users.conf", folder)

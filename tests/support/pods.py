@@ -64,12 +64,12 @@ class Pods:
         pod, spec = pod or name, self.spec(kind, name)
         [container] = spec["containers"]
         mounts = self._mount(pod, spec, container)
-        env = {k: self._moved(v, pod, mounts) for k, v in self._settings(pod, container).items()}
+        env = {k: self._moved(v, pod, mounts) for k, v in self.settings(pod, container).items()}
         for init in spec.get("initContainers", ()):
             # What it reads is in the image, for which the claims' `image` folder stands.
             inside = self._mount(pod, spec, init) | {"/var/cache/livesmith": self._claims["image"]}
             subprocess.run([self._moved(word, pod, inside) for word in init["args"]], check=True)
-        return self.run(pod, [_expand(word, env) for word in container["args"]], env, mounts)
+        return self.run(pod, [expand(word, env) for word in container["args"]], env, mounts)
 
     def run(self, pod, words, env, mounts):
         program, *arguments = (self._moved(word, pod, mounts) for word in words)
@@ -94,7 +94,7 @@ class Pods:
             return self._manifests["ConfigMap", name]["data"]
         return self.secrets.get(name, {}) if reference.get("optional") else self.secrets[name]
 
-    def _settings(self, pod, container):
+    def settings(self, pod, container):
         env = {}
         for source in container.get("envFrom", ()):
             [(kind, reference)] = source.items()
@@ -102,7 +102,7 @@ class Pods:
         for entry in container.get("env", ()):
             match entry:
                 case {"value": value}:
-                    env[entry["name"]] = _expand(value, env)
+                    env[entry["name"]] = expand(value, env)
                 case {"valueFrom": {"secretKeyRef": reference}}:
                     env[entry["name"]] = self._source(reference, True)[reference["key"]]
                 case _:
@@ -128,17 +128,20 @@ class Pods:
                     (folder / name).write_text(self._moved(text, pod, mounts))
         return mounts
 
-    def _moved(self, text, pod, mounts):
-        def on_loopback(found):
+    def on_loopback(self, text, pod):
+        def moved(found):
             host, port = found[0].split(":")
             owner = {"0.0.0.0": pod, "nats": "nats-0"}.get(host, host.partition(".")[0])
             return self.address(owner, port)
 
+        return _ADDRESS.sub(moved, text)
+
+    def _moved(self, text, pod, mounts):
         if mounts:
             paths = "|".join(map(re.escape, sorted(mounts)))
             text = re.sub(rf"(?<!\S)(?:{paths})\b", lambda found: str(mounts[found[0]]), text)
-        return _ADDRESS.sub(on_loopback, text)
+        return self.on_loopback(text, pod)
 
 
-def _expand(text, env):
+def expand(text, env):
     return re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], text)

@@ -35,11 +35,13 @@ def package_urls(target: TargetPin) -> list[str]:
     elif own := {name: v for name, v in target.packages.items() if release in name}:
         version = next(iter(own.values()))
         image = f"linux-image-{release}"
-        unsigned = (
-            f"linux-image-unsigned-{release}" if target.kind == "ubuntu" else f"{image}-unsigned"
-        )
-        own = {image: version, unsigned: version} | own
-        packages += [(f"deb/{target.kind}", name, own[name]) for name in sorted(own)]
+        # Packages that were given by path do not say whose they are.
+        vendors = {"debian": f"{image}-unsigned"}
+        if target.kind == "deb":
+            vendors["ubuntu"] = f"linux-image-unsigned-{release}"
+        for vendor, unsigned in vendors.items():
+            named = {image: version, unsigned: version} | own
+            packages += [(f"deb/{vendor}", name, named[name]) for name in sorted(named)]
     return [
         f"pkg:{kind}/{quote(name, safe='')}@{quote(version, safe='')}"
         for kind, name, version in packages

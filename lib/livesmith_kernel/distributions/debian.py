@@ -1,7 +1,6 @@
 """Debian 12 and 13: their kernels' names and packages, and an image with each one's gcc."""
 
 import asyncio
-import functools
 import posixpath
 import re
 import shutil
@@ -197,12 +196,16 @@ class _Maker:
 
     async def make(self, installed: asyncio.Event) -> None:
         await self._unpack("headers")
-        work = [self._make_tree, self._make_binaries, functools.partial(self._unpack, "image")]
+        if "rt patches" in self._parts:  # a mirror may lack source packages
+            await self._download("rt patches")
+        meanwhile = []
         if installed.is_set():  # before a gigabyte is downloaded for nothing
             await self._find_compiler(installed)
         else:
-            work.append(functools.partial(self._find_compiler, installed))
-        await process.together(*(start() for start in work))
+            meanwhile.append(self._find_compiler(installed))
+        await process.together(
+            self._make_tree(), self._make_binaries(), self._unpack("image"), *meanwhile
+        )
 
     async def _find_compiler(self, installed: asyncio.Event) -> None:
         staging = self._staging
