@@ -8,7 +8,7 @@ quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
 .PHONY: demo test test-faults test-workloads test-source quick lint setup lock schemas
-.PHONY: debian-target ruff mypy import-linter pytest
+.PHONY: debian-target ibt-target ruff mypy import-linter pytest
 
 demo:
 	@scripts/bootstrap --runtime
@@ -18,7 +18,7 @@ demo:
 test: ruff
 	@$(MAKE) --jobs --no-print-directory mypy import-linter pytest
 
-pytest: debian-target
+pytest: debian-target ibt-target
 	$(BIN)/python -m tests.support.browser
 	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel)"
 
@@ -54,6 +54,10 @@ import-linter: setup
 
 debian-target: setup
 	$(BIN)/livesmith target prepare 6.1.0-47-cloud-amd64
+
+# After the other, since both may install packages.
+ibt-target: debian-target
+	$(BIN)/livesmith target prepare 6.12.122+deb12-cloud-amd64
 
 setup:
 	@scripts/bootstrap

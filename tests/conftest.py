@@ -17,6 +17,7 @@ from tests.support.toy import make_toy_target
 from tests.support.web import serving
 
 DEBIAN = "6.1.0-47-cloud-amd64"
+WITH_IBT = "6.12.122+deb12-cloud-amd64"
 _NOT_INHERITED = ("LIVESMITH_MODEL_", "LIVESMITH_API_", "LIVESMITH_SERVER", "LIVESMITH_TOKEN")
 # Measuring the whole library takes minutes, so a test names the workloads that it wants.
 os.environ["LIVESMITH_WORKLOADS"] = "none"
@@ -95,6 +96,11 @@ def real_cache():
 @pytest.fixture(scope="session")
 def debian(real_cache):
     return targets.find(real_cache, DEBIAN) or _lacking(f"the target {DEBIAN}", "make test")
+
+
+@pytest.fixture(scope="session")
+def ibt(real_cache):
+    return targets.find(real_cache, WITH_IBT) or _lacking(f"the target {WITH_IBT}", "make test")
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from livesmith_contracts.base import Blob, CaseName, Model, RunId
 
 # Starts the name of each function, macro or table that a workaround copies.
 COPY_PREFIX = "livesmith_"
+# Of a function that only calls another, and whose address stands in for that one's.
+WRAPPER_PREFIX = f"{COPY_PREFIX}endbr_"
 MAX_LOOKUPS = 8  # in one plan
 MAX_QUOTES = 8  # of one claim
 _VERIFIED_FOR = re.compile(
@@ -33,6 +35,7 @@ class Strategy(StrEnum):
     LOCALISE_EXPORT = auto()
     PLAIN_KEY = auto()  # a jump label or a static call on a module's key
     KEEP_STATIC_LOCAL = auto()
+    WRAP_FUNCTION = auto()  # a pointer to a function that has no ENDBR in the running kernel
     COPY_TABLE = auto()
     COPY_LIB_FUNCTION = auto()
     RESTRUCTURE = auto()  # layouts, data, init code and pointers, all at once

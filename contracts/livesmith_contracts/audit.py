@@ -17,6 +17,8 @@ class AuditCheck(StrEnum):
     HUNKS = auto()
     SETUP_CODE = auto()
     SHADOW_VARIABLES = auto()
+    CODE_PATCHING = auto()
+    BRANCH_TARGETS = auto()  # only on a kernel with indirect branch tracking
     POINTERS = auto()
     OWNERSHIP = auto()
     LOCKS = auto()

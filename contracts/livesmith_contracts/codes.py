@@ -125,6 +125,8 @@ class ReasonCode(StrEnum):
     LIVE_STATE_CHANGE = auto()
     SHADOW_LEAK = auto()
     THREAD_LOOP = auto()
+    MISSING_ENDBR = auto()
+    RUNTIME_CONSTANT = auto()
     # verify
     LOAD_FAILED = auto()
     UNLOAD_FAILED = auto()

@@ -9,7 +9,9 @@ import re
 import shlex
 from pathlib import Path
 
+from livesmith_kernel.target import Target
 from livesmith_kernel.toolchain import HOST, Toolchain
+from livesmith_kernel.x86_64 import objtool
 from livesmith_kernel.x86_64.names import BFD_TARGET
 from livesmith_runtime import process
 
@@ -48,12 +50,13 @@ async def record_environment(tree: Path, release: str, toolchain: Toolchain = HO
     return json.dumps(variables, indent=1, sort_keys=True).encode()
 
 
-def launcher(recorded: bytes) -> str:
+def launcher(target: Target) -> str:
     """A shell script that takes make's arguments and builds those goals in the current tree."""
     exports = [
         f"export {name}=" + '"$PWD"'.join(map(shlex.quote, value.split(_TREE)))
-        for name, value in json.loads(recorded).items()
+        for name, value in json.loads(target.kbuild_file.read_bytes()).items()
     ]
+    variables = "".join(f"{shlex.quote(each)} " for each in objtool.make_variables(target.config))
     return "\n".join(
         [
             "#!/bin/sh",
@@ -61,7 +64,7 @@ def launcher(recorded: bytes) -> str:
             'KBUILD_CFLAGS="$KBUILD_CFLAGS $KCFLAGS -ffile-prefix-map=$PWD=."',
             'KBUILD_AFLAGS="$KBUILD_AFLAGS $KAFLAGS -ffile-prefix-map=$PWD=."',
             "exec make -rR --no-print-directory -f ./scripts/Makefile.build obj=. "
-            'need-builtin=1 need-modorder=1 "$@"\n',
+            f'need-builtin=1 need-modorder=1 {variables}"$@"\n',
         ]
     )
 

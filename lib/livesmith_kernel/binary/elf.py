@@ -12,12 +12,13 @@ import re
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 SHT_RELA, SHT_NOBITS = 4, 8
+SHN_UNDEF, SHN_LIVEPATCH = 0, 0xFF20
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_STRINGS, SHF_COMPRESSED = 1, 2, 4, 0x20, 0x800
 STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = 1, 2, 3, 4
 RELA = struct.Struct("<QIIq")  # offset, type, symbol, addend
@@ -220,6 +221,18 @@ def string_in(table: Buffer, start: int) -> str:
     if (end := table.find(b"\0", start)) < 0:
         raise ElfError("a name lies outside its table")
     return table[start:end].decode(errors="replace")
+
+
+def with_shorter_sections(data: bytes, contents: Mapping[int, bytes]) -> bytes:
+    """A 64-bit file in which these sections, by their index, hold this and no more."""
+    sections, edited = ObjectFile(data).sections, bytearray(data)
+    table = _CLASSES[data[:6]][0].unpack_from(data)[1]
+    for index, content in contents.items():
+        old = sections[index]
+        edited[old.offset : old.offset + old.size] = content.ljust(old.size, b"\0")
+        header = old._replace(size=len(content))[1:]
+        SECTION_HEADER.pack_into(edited, table + index * SECTION_HEADER.size, *header)
+    return bytes(edited)
 
 
 def build_id_in_notes(notes: bytes) -> str | None:

@@ -9,6 +9,7 @@ from livesmith_kernel.binary.elf import ObjectFile
 
 # The names of sections, or their starts. A callback's ends with its phase.
 ANY_TABLE, FUNCTIONS, CALLBACKS = ".kpatch.", ".kpatch.funcs", ".kpatch.callbacks."
+FORCED = ".kpatch.force"
 # struct kpatch_patch_func: new_addr, new_size, old_addr, old_size, sympos, name, objname.
 _FUNC_SIZE, _FUNC_POSITION, _FUNC_NAME, _FUNC_OBJECT = 56, 32, 40, 48
 _CALLBACK_SIZE, _CALLBACK_OBJECT = 16, 8  # a function, and its object's name

@@ -17,6 +17,7 @@ _NOT_IN_THE_KERNEL = re.compile(r"\.(debug|discard|eh_frame|note|kpatch\.)")
 _OUT_OF_LINE = re.compile(r"\.(altinstr_(replacement|aux)|fixup)")
 _BUG_TABLE, _BUG_LINE = "__bug_table", slice(8, 10)
 _ORC_ADDRESSES, _ORC_STATES = ".orc_unwind_ip", ".orc_unwind"
+_ORC_ADDRESS_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,14 @@ class SideTables:
         # Some tables, as that of PCI quirks, say for what a function is before they name it.
         lead = code[0][0] if code else 0
         ends = [*(at - lead for at, _ in code[1:]), size]
-        for number, ((at, to), end) in enumerate(zip(code, ends, strict=False)):
+        for (at, to), end in zip(code, ends, strict=False):
             assert to.symbol is not None
-            says = self._unwinding(number, len(code)) if name == _ORC_ADDRESSES else None
+            says = self._unwinding(at, size) if name == _ORC_ADDRESSES else None
             yield to.symbol, Entry(name, to.offset, says or self._piece(index, at - lead, end))
 
-    def _unwinding(self, number: int, count: int) -> bytes:
+    def _unwinding(self, at: int, table_size: int) -> bytes:
+        """By the row's place, since the rows of a function's padding are about no function."""
+        number, count = at // _ORC_ADDRESS_SIZE, table_size // _ORC_ADDRESS_SIZE
         states = self._symbols.section_data(self._symbols.section_names.index(_ORC_STATES))
         size = len(states) // count
         return states[number * size : (number + 1) * size]

@@ -16,5 +16,7 @@ class Correspondence:
     copied: tuple[tuple[str, str], ...] | None = None
     # Set by the workaround that keeps static local variables which the fix drops.
     keeps_static_locals: bool = False
+    # Set by the workaround for IBT: the functions for whose address a wrapper's stands.
+    wrapped: tuple[str, ...] = ()
     # Functions and macros that the fix calls or changes, whose work the patch does in another way.
     superseded: frozenset[str] = frozenset()

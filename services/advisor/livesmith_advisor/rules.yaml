@@ -418,6 +418,24 @@
   next_step: >-
     Move the change into a function that the loop calls and that is not inlined, and run
     `livesmith retry --fixes`. Otherwise boot a kernel that has the fix.
+- pattern_id: audit.missing_endbr
+  category: kpatch_limit
+  reason_code: missing_endbr
+  finding: true
+  summary: The fix takes the address of a function that has no ENDBR in the running kernel.
+  next_step: >-
+    Take the address of a new function that calls it, and run `livesmith retry --fixes`. Otherwise
+    boot a kernel that has the fix.
+  action: rewrite
+  strategies: [wrap_function]
+- pattern_id: audit.runtime_constant
+  category: kpatch_limit
+  reason_code: runtime_constant
+  finding: true
+  summary: The fix replaces a function into which the kernel writes a constant at boot.
+  next_step: >-
+    Have that function read the constant's variable, as a module's access_ok() does, and run
+    `livesmith retry --fixes`. Otherwise boot a kernel that has the fix.
 - pattern_id: audit.failed
   category: unknown
   reason_code: audit_failed

@@ -30,7 +30,7 @@ class Originals:
 
     def __init__(self, space: Workspace, flags: str) -> None:
         self._space, self._flags = space, flags
-        launcher = kbuild.launcher(space.target.kbuild_file.read_bytes())
+        launcher = kbuild.launcher(space.target)
         self._cache = cache.folder_for(space.memo / "originals", launcher, _MAKE_VARIABLES, flags)
 
     def restore(self, units: Sequence[Unit]) -> list[Unit]:

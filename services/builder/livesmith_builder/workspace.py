@@ -54,7 +54,7 @@ class Workspace:
         self._deadline = time.monotonic() + self.settings.build_seconds
         for folder in (self.folder, self.pristine_scratch, self.facts):
             folder.mkdir(exist_ok=True)
-        script = kbuild.launcher(self.target.kbuild_file.read_bytes())
+        script = kbuild.launcher(self.target)
         self.launcher.write_text(script.replace("\n", f"\n{self.limits}\n", 1))
         self.launcher.chmod(0o755)
 

@@ -13,7 +13,7 @@ _LATENESS = (
 )
 _TROUBLE = re.compile(
     r"WARNING:|BUG:|kernel BUG at|Oops|Kernel panic|general protection fault|Call Trace:|UBSAN:"
-    rf"|refcount_t:|list_(add|del) corruption|{_LATENESS}"
+    rf"|refcount_t:|list_(add|del) corruption|Invalid padding area|{_LATENESS}"
 )
 _RECORD = re.compile(r"^(\d+),(\d+),(\d+),[^;\n]*;(.*)$", re.MULTILINE)
 # Why a load failed with a bare EINVAL or ENOENT.

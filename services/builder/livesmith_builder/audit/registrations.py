@@ -8,6 +8,7 @@ from livesmith_builder.audit.subject import Findings, Pair, Subject, listed
 from livesmith_contracts.audit import AuditCheck, AuditFinding
 from livesmith_contracts.codes import ReasonCode
 from livesmith_kernel.binary.symbols import Symbol, source_name
+from livesmith_kernel.x86_64.objtool import RUNTIME_CONSTANT
 
 _HUNKS = Findings(AuditCheck.HUNKS)
 _FTRACE_SITES = "__mcount_loc"
@@ -45,7 +46,9 @@ def _left_in_the_kernel(pair: Pair, symbol: Symbol) -> Iterator[AuditFinding]:
         )
         evidence = [f"{pair.unit.object}: only the original has {name} in {_FTRACE_SITES}"]
         yield _HUNKS.block(code, summary, evidence, path, name)
-    if fixed := {section for section in sections if not _WITH_THE_CODE.fullmatch(section)}:
+    # code_patching.py has more to say of a constant that is filled in at boot.
+    judged_apart = set(filter(RUNTIME_CONSTANT.fullmatch, sections))
+    if fixed := {s for s in sections - judged_apart if not _WITH_THE_CODE.fullmatch(s)}:
         summary = (
             f"The fix changes how {name} is registered in {listed(fixed)}. The kernel read that "
             "from its own image, and does not read it from a livepatch."

@@ -7,6 +7,8 @@ from functools import cache, partial
 from typing import Literal
 
 from livesmith_builder.audit import (
+    branch_targets,
+    code_patching,
     data,
     diagnostics,
     hunks,
@@ -28,6 +30,7 @@ from livesmith_builder.audit.subject import Findings, Subject
 from livesmith_contracts.audit import Audit, AuditCheck, AuditFinding, StatementAccount
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.evidence import SwitchedTable
+from livesmith_kernel.x86_64.ibt import has_ibt
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +113,8 @@ def audit(subject: Subject) -> Audit:
         checks |= {
             AuditCheck.SETUP_CODE: tally.setup_code,
             AuditCheck.SHADOW_VARIABLES: shadows.check,
+            AuditCheck.CODE_PATCHING: code_patching.check,
+            AuditCheck.BRANCH_TARGETS: branch_targets.check,
             AuditCheck.POINTERS: tally.pointers,
             AuditCheck.OWNERSHIP: ownership.check,
             AuditCheck.LOCKS: locks.check,
@@ -117,6 +122,8 @@ def audit(subject: Subject) -> Audit:
             AuditCheck.STATEMENTS: tally.statements,
             AuditCheck.RUN_TIME: run_time.check,
         }
+        if not has_ibt(subject.target.config):
+            del checks[AuditCheck.BRANCH_TARGETS]
     findings: list[AuditFinding] = []
     broken: list[AuditFinding] = []
     by_original_names = cache(lambda: with_original_names(subject))

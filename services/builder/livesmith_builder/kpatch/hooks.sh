@@ -74,7 +74,7 @@ link_module() {
 		echo "${said:+$said$'\n'}  LD [M]  $PWD/$MODNAME.ko, by Kbuild's recorded commands"
 	else
 		rm -f patch-hook.o .patch-hook.o.cmd kpatch.lds && echo "$imports" >>patch-hook.c &&
-			KCFLAGS=$(link_flags) command make "$@" "KERNELRELEASE=$ARCHVERSION"
+			KCFLAGS=$(link_flags) command make "$@" "${LS_OBJTOOL[@]}" "KERNELRELEASE=$ARCHVERSION"
 	fi
 }
 
@@ -137,8 +137,26 @@ compile_patched() {
 	done
 }
 
-# create-diff-object, twice if it leaves a cold part behind. cold_parts.py says why.
+run_script() {
+	PYTHONPATH=$LS_PYTHONPATH "${LS_PYTHON[@]}" -m "livesmith_builder.kpatch.$1" "${@:2}"
+}
+
+# create-diff-object, again if padding hid a function pointer from it. function_pointers.py says why.
 diff_objects() {
+	local original=${*: -7:1} patched=${*: -6:1} output=${*: -1} missed
+	diff_with_cold_parts "$@" || return
+	[[ $LS_PADDING -ne 0 ]] || return 0
+	missed=$(run_script function_pointers find "$output") || return 1
+	[[ -n $missed ]] || return 0
+	echo "${original##*/}: pointers lead to the kernel's own" "$missed"
+	run_script function_pointers shift "$original" "$missed" &&
+		run_script function_pointers shift "$patched" "$missed" &&
+		rm "$output" && "$TOOLSDIR"/create-diff-object "$@" >/dev/null &&
+		run_script function_pointers restore "$output" "$missed" || return 1
+}
+
+# create-diff-object, twice if it leaves a cold part behind. cold_parts.py says why.
+diff_with_cold_parts() {
 	local original=${*: -7:1} output=${*: -1} said status left_behind
 	said=$("$TOOLSDIR"/create-diff-object "$@" 2>&1)
 	status=$?
@@ -151,6 +169,6 @@ diff_objects() {
 	# shellcheck disable=SC2086
 	echo "${original##*/}: also carrying" $left_behind
 	# shellcheck disable=SC2086
-	PYTHONPATH=$LS_PYTHONPATH "${LS_PYTHON[@]}" -m livesmith_builder.kpatch.cold_parts "$original" $left_behind &&
+	run_script cold_parts "$original" $left_behind &&
 		rm "$output" && "$TOOLSDIR"/create-diff-object "$@"
 }

@@ -17,6 +17,7 @@ from livesmith_kernel import kbuild
 from livesmith_kernel.binary import compiled, elf
 from livesmith_kernel.target import VMLINUX, Target, Unit
 from livesmith_kernel.tools import KPATCH_VERSION, Tools, require
+from livesmith_kernel.x86_64 import objtool
 from livesmith_runtime import activity, files, process
 from livesmith_runtime.errors import Fault
 
@@ -28,6 +29,8 @@ _TUNING = {
     '"$TOOLSDIR"/create-diff-object "${CDO': 'diff_objects "${CDO',
     "\nif ! command -v gawk": '\nsource "$LS_HOOKS" || exit\nif ! command -v gawk',
     'done < "${TEMPDIR}/Module.symvers"': "done < <(differing_symvers)",
+    # objtool runs on each object here, and the audit checks what the module's pointers lead to.
+    '[[ -n "$CONFIG_X86_KERNEL_IBT" ]] && die': "false && die",
 }
 # gcc before 14 only warns where a pointer and a number have changed places.
 _OWN_FLAGS = f"{compiled.DUMP_FLAGS} -Werror=int-conversion"
@@ -59,7 +62,7 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     facts = await _facts(space)
     if isinstance(facts, ToolRun):
         return facts
-    folder, flags = space.folder, f"{(facts / 'cflags').read_text()} {_OWN_FLAGS}"
+    folder, flags = space.folder, object_flags(facts)
     originals = await process.in_thread(Originals, space, flags)
     uncached = await process.in_thread(originals.restore, units)
     known = {"LS_FACTS": facts, "LS_OBJECT_FLAGS": flags, "LS_UNCACHED": len(uncached)}
@@ -77,8 +80,14 @@ async def run(space: Workspace, units: Sequence[Unit], patch: bytes, name: str) 
     return ToolRun(done.return_code, None, bool(unchanged))
 
 
+def object_flags(facts: Path) -> str:
+    """Beside Kbuild's own."""
+    return f"{(facts / 'cflags').read_text()} {_OWN_FLAGS}"
+
+
 def _finished(module: Path, target: Target) -> bytes:
-    return klp_relocations.quicker_to_load(module.read_bytes(), target)
+    linked = objtool.without_late_call_sites(module.read_bytes())
+    return klp_relocations.quicker_to_load(linked, target)
 
 
 def extract_of(space: Workspace, unit: Unit) -> Path:
@@ -173,6 +182,7 @@ def _variables(space: Workspace, folder: Path, units: Sequence[Unit] = (), **mor
         "LS_JOB": folder,
         "LS_KBUILD": space.launcher,
         "LS_NM": kbuild.NM,
+        "LS_PADDING": objtool.padding_of(space.target.config),
         "LS_PYTHONPATH": space.python.path,
         "LS_PRISTINE": space.pristine.folder,
         "LS_ORIGINALS_LOCK": original_objects.lock_file(space),
@@ -188,6 +198,7 @@ def _variables(space: Workspace, folder: Path, units: Sequence[Unit] = (), **mor
             space.limits,
             *(f"{name}={shlex.quote(str(value))}" for name, value in values.items()),
             f"LS_PYTHON=({shlex.join(space.python.argv)})",
+            f"LS_OBJTOOL=({shlex.join(objtool.make_variables(space.target.config))})",
             f"LS_MODULES=({shlex.join(modules)})",
             f"declare -A LS_PARENTS=({' '.join(parents)})\n",
         ]

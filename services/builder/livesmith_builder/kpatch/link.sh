@@ -24,7 +24,7 @@ replay_link() {
 	local commands
 	commands=$(with_our_folders "$1" link-commands) &&
 		with_our_folders "$1" patch-hook.cmd >.patch-hook.o.cmd &&
-		cp "$1/patch-hook.o" "$1/kpatch.lds" . &&
+		cp -R "$1/linked/." . &&
 		printf '#undef KBUILD_MODNAME\n#define KBUILD_MODNAME "%s"\n' "${2//-/_}" >name.h &&
 		(cd "$KERNEL_SRCDIR" && srctree=. objtree=. sh -ec "$commands") &&
 		mv "$LS_STAND_IN.ko" "$2.ko"

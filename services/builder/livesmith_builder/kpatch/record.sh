@@ -54,7 +54,7 @@ record_link() {
 	local name=$LS_STAND_IN compile
 	echo '.section .kpatch.funcs, "a"; .quad 0' | as --noexecstack -o output.o && : >.output.o.cmd &&
 		KCFLAGS=$(link_flags) KPATCH_BUILD=$KERNEL_SRCDIR KPATCH_NAME=$name \
-			KPATCH_LDFLAGS=$KPATCH_LDFLAGS make "KERNELRELEASE=$ARCHVERSION" &&
+			KPATCH_LDFLAGS=$KPATCH_LDFLAGS make "${LS_OBJTOOL[@]}" "KERNELRELEASE=$ARCHVERSION" &&
 		compile=$(command_for "$name.mod.o") && precompile_headers "${compile% -c -o *}" || return
 	# Without -include of their own, and with no module.h beside it, gcc uses module.h.gch or fails.
 	compile=$(sed -E 's/ -include +[^ ]+//g' <<<"$compile")
@@ -64,7 +64,9 @@ record_link() {
 			command_for "$name.ko"
 	} | without_our_folders >"$LS_FACTS/link-commands" &&
 		without_our_folders <.patch-hook.o.cmd >"$LS_FACTS/patch-hook.cmd" &&
-		mv patch-hook.o kpatch.lds "$LS_FACTS" &&
+		mkdir "$LS_FACTS/linked" && mv patch-hook.o kpatch.lds "$LS_FACTS/linked" &&
+		# From Linux 6.12 on, what is the same in every module's .mod.c is an object of its own.
+		{ [[ ! -e .module-common.o ]] || mv .module-common.o "$LS_FACTS/linked"; } &&
 		without_debug_information "$name.ko" by-make.ko && rm "$name".* modules.order Module.symvers &&
 		replay_link "$LS_FACTS" "${name//_/-}" &&
 		without_debug_information "${name//_/-}.ko" replayed.ko && cmp by-make.ko replayed.ko

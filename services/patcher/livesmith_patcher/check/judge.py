@@ -43,7 +43,7 @@ def judge(fix: PatchedTree, patch: PatchedTree, declared: Correspondence | None 
     declared = declared or Correspondence()
     if patch.rejected:
         return Verdict(faults=(f"A hunk of the patch does not apply to {patch.rejected[0].path}.",))
-    if declared.copied is not None or declared.keeps_static_locals:
+    if declared.copied is not None or declared.keeps_static_locals or declared.wrapped:
         try:
             return judge_workaround(fix, patch, declared)
         except Refused as refusal:

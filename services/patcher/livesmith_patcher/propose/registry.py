@@ -20,6 +20,7 @@ from livesmith_patcher.propose.kpatch import relocate
 from livesmith_patcher.propose.kpatch.exports import localise_export
 from livesmith_patcher.propose.kpatch.keys import plain_key
 from livesmith_patcher.propose.kpatch.static_locals import keep_static_local
+from livesmith_patcher.propose.kpatch.wrappers import wrap_function
 from livesmith_patcher.propose.model import model_patch
 from livesmith_patcher.propose.state.strategy import restructure
 
@@ -57,6 +58,7 @@ STRATEGIES: dict[Strategy, Callable[[RewriteContext], Proposal]] = {
     Strategy.LOCALISE_EXPORT: localise_export,
     Strategy.PLAIN_KEY: plain_key,
     Strategy.KEEP_STATIC_LOCAL: keep_static_local,
+    Strategy.WRAP_FUNCTION: wrap_function,
     Strategy.COPY_TABLE: relocate.copy_table,
     Strategy.COPY_LIB_FUNCTION: relocate.copy_lib_function,
     Strategy.RESTRUCTURE: restructure,

@@ -25,6 +25,7 @@ from livesmith_patcher.check.verdict import Verdict
 from livesmith_patcher.check.workarounds.copied_state import confirm_no_moved_state
 from livesmith_patcher.check.workarounds.static_locals import kept_static_locals
 from livesmith_patcher.check.workarounds.users_of_copies import Copies
+from livesmith_patcher.check.workarounds.wrappers import judge_wrappers
 
 # These say where a definition goes and who sees it, and nothing about what it does.
 _LINKAGE = {"static", "extern", "inline", "__visible", "__used", "__maybe_unused", *IDLE_SECTIONS}
@@ -56,6 +57,8 @@ def judge_workaround(fix: PatchedTree, patch: PatchedTree, declared: Corresponde
     for path in edited:
         if not path.endswith(C_SUFFIXES) or None in (fix.read(path), patch.read(path)):
             raise Refused(f"The workaround adds or deletes {path}, or that is no C file.")
+    if declared.wrapped:
+        return judge_wrappers(fixed, proposed, edited, declared.wrapped)
     if declared.copied is None:
         doubts = tuple(kept_static_locals(pristine, fixed, proposed, edited))
         confirm_no_moved_state(pristine, fixed, proposed)
