@@ -175,7 +175,7 @@ async def test_our_objects_are_those_of_the_kernels_own_build(ibt, tmp_path):
             different |= {unit.source: differences} if differences else {}
             total += counts
     print(dict(total))
-    assert not different
+    assert not different, "\n".join(f"{source}: {d[:9]}" for source, d in different.items())
     assert all(total[table] for table in same_code.TABLES)
 
 

@@ -39,7 +39,7 @@ class Binary(Relocatable):
         found, file = {}, ""
         for name, (_, info, home, value, size) in zip(self.names, self.symbols, strict=True):
             file = name if info & 15 == elf.STT_FILE else file
-            if info & 15 == elf.STT_FUNC and size and info >> 4 != _WEAK:
+            if info & 15 == elf.STT_FUNC and size and info >> 4 != _WEAK and "__pfx_" not in name:
                 found.setdefault(("" if info >> 4 else file, name), []).append(
                     (self._at(home, value), size)
                 )
@@ -139,7 +139,7 @@ def compare(ours, theirs, source, scratch):
         found = theirs.functions.get((file and source.rpartition("/")[2], name), [])
         if len(found) != 1:
             differences.append(f"{name} is there {len(found)} times")
-        elif not name.startswith("__pfx_") and extent not in mine.values():
+        elif extent not in mine.values():
             mine[name], other[name] = extent, found[0]
     one, two = _Listing(ours, mine, scratch), _Listing(theirs, other, scratch)
     for name in mine:
@@ -147,10 +147,11 @@ def compare(ours, theirs, source, scratch):
         if len(one.rows[name]) != len(two.rows[name]):
             differences.append(f"{name} has another number of instructions")
             continue
-        if ("", f"__pfx_{name}") in ours.functions or ".cold" not in name:
+        if ".cold" not in name:
             a, b = mine[name][0] - _PADDING, other[name][0] - _PADDING
             counts["paddings"] += 1
-            if ours.read(a, _PADDING) != theirs.read(b, _PADDING):
+            is_named = [f"__pfx_{name}" in side.labels[at] for side, at in ((ours, a), (theirs, b))]
+            if ours.read(a, _PADDING) != theirs.read(b, _PADDING) or is_named[0] != is_named[1]:
                 differences.append(f"{name} has another padding")
         for number, (a, b) in enumerate(zip(one.rows[name], two.rows[name], strict=True)):
             counts["instructions"] += 1
