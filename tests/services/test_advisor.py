@@ -34,7 +34,7 @@ MESSAGES = {
     "kpatch_crash": "ERROR: create-diff-object SIGSEGV",
     "no_changed_function": "ERROR: no functional changes found. Check build.log for more details.",
     "kernel_mismatch": "lp: disagrees about version of symbol get_device",
-    "target_broken": "ERROR: kernel option 'CONFIG_X86_KERNEL_IBT' not supported.",
+    "target_broken": "ERROR: kernel option 'CONFIG_DEBUG_INFO_SPLIT' not supported.",
     "partially_fixed": "Reversed (or previously applied) patch detected!  Skipping patch.",
     "transition_stalled": "patch transition has stalled!",
     "load_failed": "insmod: ERROR: could not insert module a.ko: Invalid module format",

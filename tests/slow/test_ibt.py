@@ -166,7 +166,8 @@ async def test_our_objects_are_those_of_the_kernels_own_build(ibt, tmp_path):
             await originals._compile(uncached)
             originals._keep(uncached)
         for unit in units:
-            ours = same_code.Binary((space.pristine.folder / unit.object).read_bytes())
+            built = (space.pristine.folder / unit.object).read_bytes()
+            ours = same_code.Binary(built)
             assert not ours.index(SEALS)
             parent = unit.parents[0]
             file = ibt.vmlinux if parent == VMLINUX else ibt.debug_modules / parent
@@ -177,6 +178,11 @@ async def test_our_objects_are_those_of_the_kernels_own_build(ibt, tmp_path):
     print(dict(total))
     assert not different, "\n".join(f"{source}: {d[:9]}" for source, d in different.items())
     assert all(total[table] for table in same_code.TABLES)
+    # The comparison can fail: the last unit, without its return sites and with another ENDBR.
+    spoiled = elf.with_shorter_sections(built, {ours.index(".rela.return_sites"): b""})
+    spoiled = same_code.Binary(spoiled.replace(ENDBR, bytes.fromhex("f30f1efb"), 1))
+    differences, _ = same_code.compare(spoiled, theirs, unit.source, tmp_path / "code")
+    assert {each.rpartition(": ")[2] for each in differences} == {"code", ".return_sites"}
 
 
 async def test_what_the_audit_takes_for_sealed_is_sealed_in_memory(ibt, tmp_path):
@@ -248,6 +254,6 @@ async def test_the_kernel_says_nothing_with_return_thunks_forced_on(ibt, argumen
         mock.patch.object(own_vm, "_MOST_FAILURES", 0),  # so that it boots, and keeps no snapshot
     ):
         result = await verify(job_of(ibt, module, check), Settings(vm_accelerator="tcg"))
-    assert result.finding is None, result.log
+    assert (result.finding, result.verification.level) == (None, 4), result.log
     said = result.dmesg.partition("the livepatch is loaded next\n")[2].splitlines()
     assert said and [line for line in said if not re.search(r"\] livepatch(_test)?: ", line)] == []
