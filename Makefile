@@ -20,6 +20,7 @@ test: ruff
 
 pytest: debian-target
 	$(BIN)/python -m tests.support.browser
+	$(BIN)/python -m tests.support.scratch_host
 	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel)"
 
 # The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.

@@ -30,9 +30,10 @@ CaseFilter = Literal["success", "skipped", "manual_required", "failed", "in_prog
 
 
 class Role(StrEnum):
-    """`host` can only check in. From `read` on, each may do what those before it may."""
+    """`host` can only check in. From `download` on, each may do what those before it may."""
 
     HOST = auto()
+    DOWNLOAD = auto()
     READ = auto()
     SUBMIT = auto()
     APPROVE = auto()

@@ -10,9 +10,15 @@ from livesmith_contracts.base import Model
 from livesmith_contracts.case import Review, Transition
 from livesmith_contracts.codes import FailureCategory, ReasonCode, SkipReason, Stage, Status
 from livesmith_contracts.decisions import Decision, Failure, Revocation
-from livesmith_contracts.evidence import Environment, Module, ReplacedFunction, Verification
+from livesmith_contracts.evidence import (
+    CheckVerdict,
+    Environment,
+    Module,
+    ReplacedFunction,
+    Verification,
+)
 from livesmith_contracts.exercise import Exercised, LineCounts
-from livesmith_contracts.inputs import BundledFix, Duplicate, RunSettings, TargetPin
+from livesmith_contracts.inputs import Approval, BundledFix, Duplicate, RunSettings, TargetPin
 from livesmith_contracts.resolution import Commit, Source
 
 REPORT_VERSION = 1
@@ -143,6 +149,22 @@ class BundleMember(Model):
         )
 
 
+class FixOrigin(Model):
+    # The upstream commits, or the operator's patches, in the order in which they apply.
+    commits: tuple[Commit, ...]
+    # Whether livesmith changed them to fit this kernel, or a livepatch.
+    rewritten: bool
+    # None where nothing was left for a person to judge.
+    approval: Approval | None
+
+
+class ManifestFix(BundleMember):
+    # None for a fix that release 0.1.0 bundled. The report of its own run has the same.
+    origin: FixOrigin | None = None
+    # Of its functional check, when that was run against the bundle.
+    check: CheckVerdict | None = None
+
+
 class Report(Model):
     """report.json. Paths are relative to the case's folder."""
 
@@ -203,11 +225,13 @@ class BundleManifest(Model):
     number: int
     run_id: str
     target: TargetPin
-    fixes: tuple[BundleMember, ...]
+    fixes: tuple[ManifestFix, ...]
     module: Artifact
     signed_by: str | None
     package: str | None
     package_sha256: str | None
+    deb: str | None = None
+    deb_sha256: str | None = None
     replaces: str | None  # the previous bundle's module
     dropped: tuple[str, ...]
     verification_level: int

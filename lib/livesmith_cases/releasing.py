@@ -6,8 +6,8 @@ from livesmith_cases.bundles.line import Line, Request
 from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
 from livesmith_contracts.case import Case
-from livesmith_contracts.events import BuildSucceeded
-from livesmith_contracts.inputs import InputFile, TargetPin
+from livesmith_contracts.events import BuildSucceeded, decode
+from livesmith_contracts.inputs import TargetPin
 from livesmith_contracts.rings import (
     BundleReleased,
     RingPaused,
@@ -19,6 +19,9 @@ from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
 from livesmith_runtime.text import one_line
+
+# Before this version of the events, a bundle had only an RPM, which livesmith-host cannot use.
+_FIRST_WITH_PACKAGES = 4
 
 
 async def define_rings(bus: Bus, author: Author, rules: Sequence[RingRule]) -> bool:
@@ -82,14 +85,6 @@ def is_revoked(case: Case) -> bool:
     return case.was_delivered and (not case.succeeded or bool(case.flags))
 
 
-def packages_of(case: Case) -> tuple[InputFile, InputFile] | None:
-    """A bundle's .deb and .rpm."""
-    build = case.attempts[-1].build if case.attempts else None
-    if isinstance(build, BuildSucceeded) and build.deb and build.package:
-        return build.deb, build.package
-    return None
-
-
 async def require_shippable(bus: Bus, target: TargetPin, request: Request) -> None:
     case, name = request.case, f"{request.bundle.name} for {target.release}"
     if not request.bundle.fixes:  # it has no module
@@ -107,7 +102,11 @@ async def require_shippable(bus: Bus, target: TargetPin, request: Request) -> No
             f"{name} is revoked, or holds a fix that is. {one_line(str(why[0]), 600)}",
             hint="Make the next one with `livesmith bundle`, and release that.",
         )
-    if packages_of(case) is None:
+    stored = (await bus.log.load(case.ref)).stored
+    built = [
+        event for each in stored if isinstance((event := decode(each.data)).data, BuildSucceeded)
+    ]
+    if built[-1].schema_version < _FIRST_WITH_PACKAGES:
         raise InputError(
             f"{name} was made by an earlier livesmith, and has no packages for a repository.",
             hint=f"Make it again with `livesmith bundle --add --line {request.bundle.line} "

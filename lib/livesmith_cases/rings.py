@@ -62,6 +62,9 @@ class Rings:
     def withdrawal_of(self, target: TargetPin, fix: BundledFix) -> FixWithdrawn | None:
         return next((each for each in reversed(self.withdrawn) if each.covers(target, fix)), None)
 
+    def event_of(self, fact: RingFact) -> ev.Event:
+        return next(event for event in reversed(self.events) if event.data is fact)
+
     def releases(self) -> list[tuple[ev.Event, BundleReleased]]:
         """Oldest first."""
         return [(each, each.data) for each in self.events if isinstance(each.data, BundleReleased)]

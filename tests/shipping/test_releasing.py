@@ -4,34 +4,22 @@ import asyncio
 
 import pytest
 
-from livesmith_cases import releasing, revocation, withdrawal
+from livesmith_cases import releasing, withdrawal
 from livesmith_cases.bundles import bundling
 from livesmith_cases.bundles.line import Line
 from livesmith_cases.rings import Rings
-from livesmith_contracts.events import BuildFailed, CaseRevoked
+from livesmith_contracts.events import BuildFailed
+from livesmith_runtime import log
 from livesmith_runtime.errors import InputError
 from tests.support import ledger
 from tests.support.facts import WHERE
 from tests.support.runs import TESTER
-from tests.support.shipping import PATCHES, A, B, C, Shipping
+from tests.support.shipping import PATCHES, A, B, C, revoke
 from tests.support.stories import fix
 from tests.support.toy import pin
 
+pytestmark = pytest.mark.slow
 BOTH = ("canary", "production")
-
-
-@pytest.fixture
-async def ship(bus, settings, toy):
-    shipping = Shipping(bus, settings)
-    shipping.run = await shipping.succeed(A, B, C)
-    return shipping
-
-
-async def revoke(bus, history, *, everywhere=True):
-    fact = CaseRevoked(module_sha256=history.case.module.blob.sha256, reason="It is wrong.")
-    assert await revocation.revoke(bus.log, history, fact, TESTER)
-    if everywhere:
-        await revocation.publish(bus, history.case, TESTER)
 
 
 async def test_a_ring_takes_only_a_later_verified_bundle_while_it_is_open(ship, bus):
@@ -68,13 +56,9 @@ async def test_what_is_revoked_is_refused_even_before_the_bundle_hears_of_it(shi
             await ship.release(number, "canary")
 
 
-async def test_a_bundle_without_a_deb_is_refused_with_the_way_to_make_one(ship, monkeypatch):
-    build = ledger.build
-
-    async def as_in_the_first_release(job):
-        return (await build(job)).model_copy(update={"deb": None})
-
-    monkeypatch.setattr(ledger, "build", as_in_the_first_release)
+async def test_a_bundle_of_the_first_release_is_refused_with_the_way_to_make_one(ship, monkeypatch):
+    seal, old = log._seal, {"schema_version": 3}
+    monkeypatch.setattr(log, "_seal", lambda *parts: seal(*parts).model_copy(update=old))
     await ship.bundle(A)
     monkeypatch.undo()
     with pytest.raises(InputError, match="earlier livesmith") as refusal:

@@ -22,6 +22,7 @@ from tests.support.toy import TOY, pin
 
 _NAMES = {
     "host": "hal",
+    "download": "dora",
     "read": "rita",
     "submit": "sam",
     "approve": "ada",

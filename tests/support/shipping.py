@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 from livesmith.session import Session
-from livesmith_cases import releasing, withdrawal
+from livesmith_cases import releasing, revocation, withdrawal
 from livesmith_cases.bundles import bundling
 from livesmith_cases.rings import Rings
 from livesmith_cases.runs import Run
+from livesmith_contracts.events import CaseRevoked
+from livesmith_contracts.inputs import InputFile
 from livesmith_kernel.patch import unified_diff
+from livesmith_packages import Livepatch, bundle_packages
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.settings import Settings
+from tests.support import ledger
 from tests.support.ledger import FIXES, GOOD, carried_on, decided
 from tests.support.runs import TESTER
 from tests.support.toy import CORE, FILES, TOY, pin
@@ -23,6 +27,33 @@ PATCHES = {
 }
 
 
+def with_real_packages(monkeypatch, folder):
+    """From now on, a made-up build of a bundle has the packages that the builder would make."""
+    build = ledger.build
+
+    async def packed(job):
+        fact, bundle = await build(job), job.case.inputs.bundle
+        if bundle is None:
+            return fact
+        target, binary = job.case.submitted.target, await job.blobs.get(fact.module.blob)
+        livepatch = Livepatch(target, bundle, job.case.ref.run_id, fact.module, binary)
+        made = await bundle_packages(livepatch, folder)
+        files = {
+            field: InputFile(name=file.name, blob=await job.blobs.put(file.read_bytes()))
+            for field, file in (("package", made.rpm), ("deb", made.deb))
+        }
+        return fact.model_copy(update=files)
+
+    monkeypatch.setattr(ledger, "build", packed)
+
+
+async def revoke(bus, history, *, everywhere=True):
+    fact = CaseRevoked(module_sha256=history.case.module.blob.sha256, reason="It is wrong.")
+    assert await revocation.revoke(bus.log, history, fact, TESTER)
+    if everywhere:
+        await revocation.publish(bus, history.case, TESTER)
+
+
 @dataclass
 class Shipping:
     bus: Bus
@@ -32,8 +63,8 @@ class Shipping:
     def session(self):
         return Session(self.settings, self.bus, TESTER)
 
-    async def succeed(self, *cves):
-        run = await decided(self.bus, self.settings, {cve: PATCHES[cve] for cve in cves})
+    async def succeed(self, *cves, header=b""):
+        run = await decided(self.bus, self.settings, {cve: header + PATCHES[cve] for cve in cves})
         assert all(member.history.case.succeeded for member in run.members)
         return run
 

@@ -9,7 +9,8 @@ from livesmith import console
 from livesmith.call import call
 from livesmith.commands import options
 from livesmith.commands.rings import Kernel, by
-from livesmith_contracts.report import BundleMember
+from livesmith_contracts.report import ManifestFix
+from livesmith_reporter.bundle_manifest import origin_in_words
 from livesmith_reporter.bundle_records import BundleRecord, get_bundle_record, list_bundles
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.text import one_line
@@ -67,7 +68,9 @@ def _told(record: BundleRecord) -> Iterator[tuple[int, str]]:
         yield 1, f"Module {manifest.module.sha256}, from run {row.run_id}"
         yield 1, f"Signed by {manifest.signed_by}" if manifest.signed_by else "It is not signed"
         yield 1, f"In the VM: {manifest.headline or 'what ran was not recorded.'}"
-    for revocation in filter(None, (record.revocation, *(manifest.revoked_fixes if manifest else ()))):
+    for revocation in filter(
+        None, (record.revocation, *(manifest.revoked_fixes if manifest else ()))
+    ):
         yield 1, str(revocation)
     for each in record.releases:
         yield 1, f"Released to {each.ring} by {by(each.released)}"
@@ -78,12 +81,13 @@ def _told(record: BundleRecord) -> Iterator[tuple[int, str]]:
     for member in manifest.fixes if manifest else ():
         yield 0, f"{member.cve_id}, from run {member.run_id}, with the patch {member.patch_sha256}"
         yield from ((1, said) for said in _of_a_fix(member))
+        admissions = (each for each in record.admitted if each.cve_id == member.cve_id)
+        yield from ((1, f"Admitted by {by(each.admitted)}") for each in admissions)
     if not manifest:
         yield from ((0, cve) for cve in row.cves)
 
 
-def _of_a_fix(fix: BundleMember) -> Iterator[str]:
-    yield from (f"From {said}" for said in fix.origin_in_words)
-    yield fix.approval_in_words
+def _of_a_fix(fix: ManifestFix) -> Iterator[str]:
+    yield from origin_in_words(fix)
     yield f"Alone in the VM: {fix.headline or 'what ran was not recorded.'}"
     yield f"Its check in this bundle: {(fix.check or 'none').replace('_', ' ')}"

@@ -19,6 +19,7 @@ from livesmith_kernel.prepare import finish, host
 from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
 from livesmith_kernel.x86_64.names import MACHINE
+from livesmith_reporter.repositories.settings import RepositorySettings
 from livesmith_runtime import confinement, process
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.settings import Settings, load_settings
@@ -50,6 +51,8 @@ def doctor(
     settings = load_settings(nats_url)
     if fix or install_only:
         host.set_up(settings, console.Bars())
+    if fix and not host.uses_dnf():  # Anolis has no apt-ftparchive
+        host.install_for_repositories(console.Bars(), RepositorySettings.load().repository_formats)
     if install_only:
         return
 
@@ -78,6 +81,7 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
     packages, tools = host.missing_packages(), host.missing_tools(settings)
     for name, missing in (("system packages", packages), ("unpacked tools", tools)):
         yield _verdict(name, f"Missing: {', '.join(missing)}. {_FIX}" if missing else "", "present")
+    yield _repository_tools()
     yield _confinement()
     yield _folder("LIVESMITH_HOME", settings.home)
     yield _folder("LIVESMITH_CACHE", settings.cache)
@@ -106,6 +110,12 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
     for release in (*settings.vm_images, *settings.vm_hosts):
         found = next((target for target in targets if target.release == release), None)
         yield await _operators_vm(release, found, settings)
+
+
+def _repository_tools() -> Check:
+    missing = host.missing_for_repositories(RepositorySettings.load().repository_formats)
+    said = f"Missing: {', '.join(missing)}. `livesmith publish` installs them."
+    return Check("repository tools", "note" if missing else "ok", said if missing else "present")
 
 
 def _confinement() -> Check:

@@ -162,7 +162,9 @@ def conclude(done: ring_actions.RingsChanged, as_json: bool, said: str = "") -> 
             lines.append(f"{each.ring} {has} {each.bundle} for {each.kernel_version}.")
         lines += map(_waiting, done.replacements)
         if found := done.repository:
-            lines.append(f"The repositories are in {found.folder}, signed by {found.key_fingerprint}.")
+            lines.append(
+                f"The repositories are in {found.folder}, signed by {found.key_fingerprint}."
+            )
         print(*(one_line(line, 4000) for line in lines), sep="\n")
     for problem in done.problems:
         console.error(problem.error, problem.hint)

@@ -137,6 +137,7 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     # The web frameworks take longer to load than most commands take to run.
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
+    from livesmith_reporter.repositories.service import RepositoryService
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
     owner = OwnerToken(settings.home)
@@ -156,6 +157,7 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     ]
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work.append(RepositoryService(bus, settings).serve())
     return work
 
 

@@ -6,7 +6,7 @@ import platform
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +86,17 @@ _WANTED_WITH_DNF = {"dropbear": "dropbear", "clang19-libs": LIBCLANG, "dpkg": "d
 _BUBBLEWRAP = {"bubblewrap": "bwrap"}
 # Only to prepare a target from RPMs. These have the same names everywhere.
 FOR_RPMS = {"elfutils": "eu-unstrip", "gzip": "gzip", "zstd": "zstd"}
+# Only to write the repositories: those of either format, and of each.
+_FOR_REPOSITORIES = {
+    "any": {"gpg": "gpg", "gpg-agent": "gpg-agent", "rpm": "rpmsign"},
+    "apt": {"apt-utils": "apt-ftparchive"},
+    "dnf": {"createrepo-c": "createrepo_c"},
+}
+_FOR_REPOSITORIES_WITH_DNF = {
+    "any": {"gnupg2": "gpg-agent", "rpm-build": "rpmbuild"},
+    "apt": {"apt-utils": "apt-ftparchive", "dpkg": "dpkg-deb"},
+    "dnf": {"createrepo_c": "createrepo_c", "rpm-sign": "rpmsign"},
+}
 # What downloading and unpacking a Debian package takes on Debian, beside apt and dpkg.
 _FOR_UNPACKING = {"ca-certificates", "xz-utils"}
 
@@ -157,14 +168,31 @@ async def set_up_beside(settings: Settings, progress: Progress, *work: EarlyWork
 
 def install_system_packages(progress: Progress, also: Mapping[str, str] | None = None) -> None:
     """Install what is missing from the sources that the machine has, which are left alone."""
-    missing = missing_packages(also)
+    wanted = _BUBBLEWRAP | (_WANTED_WITH_DNF if uses_dnf() else {})
+    _install(progress, lambda: missing_packages(also), wanted)
+
+
+def missing_for_repositories(formats: Collection[str]) -> list[str]:
+    table = _FOR_REPOSITORIES_WITH_DNF if uses_dnf() else _FOR_REPOSITORIES
+    return [package for part in ("any", *formats) for package in _absent(table[part])]
+
+
+def install_for_repositories(progress: Progress, formats: Collection[str]) -> None:
+    """A machine that only publishes needs no compiler and no QEMU."""
+    _install(progress, lambda: missing_for_repositories(formats), {})
+
+
+def _install(
+    progress: Progress, required: Callable[[], list[str]], also: Mapping[str, str]
+) -> None:
+    """Those of `also` come along, and are not insisted on."""
+    missing = required()
     if not missing:
         return
-    missing += [name for name in _absent(_BUBBLEWRAP) if name not in missing]
+    missing += [name for name in _absent(also) if name not in missing]
     manager, options, install = "apt-get", "--no-install-recommends ", _with_apt
     if uses_dnf():
         manager, options, install = "dnf", "", _with_dnf
-        missing += _absent(_WANTED_WITH_DNF)
     by_hand = f"As root, run: {manager} install {options}{' '.join(missing)}"
     sudo = [] if os.geteuid() == 0 else ["sudo"]
     if not all(process.which(program) for program in (*sudo, manager)):
@@ -175,7 +203,7 @@ def install_system_packages(progress: Progress, also: Mapping[str, str] | None =
         )
     progress.say(f"Installing with {' '.join([*sudo, manager])}: {' '.join(missing)}")
     install(sudo, missing)
-    if missing := missing_packages(also):
+    if missing := required():
         raise Fault(
             ReasonCode.TOOL_MISSING,
             f"{manager} did not install {', '.join(missing)}.",

@@ -4,6 +4,7 @@ A run's folder follows from that run's events alone, so its manifest cannot say 
 bundle. The record adds that from the rings.
 """
 
+from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -13,13 +14,15 @@ from livesmith_cases.bundles.line import Line, Request, all_requested
 from livesmith_cases.operations import Context, operation
 from livesmith_cases.releasing import is_revoked
 from livesmith_cases.rings import Rings
+from livesmith_contracts import subjects
 from livesmith_contracts.api import Asked, CveId, Role
 from livesmith_contracts.base import LineName, Model, Release
 from livesmith_contracts.decisions import Revocation
-from livesmith_contracts.events import BundleRequested, Event
+from livesmith_contracts.events import BundleRequested, Event, decode
 from livesmith_contracts.inputs import Bundle, TargetPin
 from livesmith_contracts.report import BundleManifest
-from livesmith_reporter.case_files import bundle_manifest
+from livesmith_contracts.watch import FixAdmitted
+from livesmith_reporter.bundle_manifest import bundle_manifest
 from livesmith_reporter.repositories.ring_status import Act, WithdrawnFix, withdrawn_fixes
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
@@ -53,9 +56,17 @@ class RingRelease(Model):
     until: datetime | None
 
 
-class Shipment(Model):
-    """What the rings' events say of one bundle."""
+class Admission(Model):
+    """A person let in a fix that the watch's policy would not ship by itself."""
 
+    cve_id: str
+    admitted: Act
+
+
+class Shipment(Model):
+    """What events outside a bundle's own run say of it."""
+
+    admitted: tuple[Admission, ...]
     releases: tuple[RingRelease, ...]
     withdrawn: tuple[WithdrawnFix, ...]
 
@@ -85,7 +96,10 @@ async def list_bundles(context: Context, asked: BundlesRequest) -> BundleList:
     rings = await Rings.load(bus)
     for event, each in await all_requested(bus):
         target, bundle = each.target, each.bundle
-        is_named = asked.kernel_version in (None, target.release) and asked.line in (None, bundle.line)
+        is_named = asked.kernel_version in (None, target.release) and asked.line in (
+            None,
+            bundle.line,
+        )
         if is_named and asked.cve in (None, *(fix.cve_id for fix in bundle.fixes)):
             key = (target.fingerprint, bundle.line)
             line = lines[key] = lines.get(key) or await Line.load(bus, target, bundle.line)
@@ -105,9 +119,9 @@ async def get_bundle_record(context: Context, asked: BundleRecordRequest) -> Bun
     rings, case = await Rings.load(bus), request.case
     return BundleRecord(
         bundle=_row(event, found.target, request, rings),
-        manifest=await bundle_manifest(case, bus.blobs) if case and case.was_delivered else None,
+        manifest=await bundle_manifest(case, bus.blobs) if case else None,
         revocation=case.revocation if case else None,
-        **dict(shipment(rings, found.target, found.bundle, event.run_id)),
+        **dict(await shipment(bus, rings, found.target, found.bundle, event.run_id)),
     )
 
 
@@ -131,7 +145,9 @@ async def find_bundle(bus: Bus, name: str, release: str | None) -> tuple[Event, 
     return next(iter(found.values()))
 
 
-def shipment(rings: Rings, target: TargetPin, bundle: Bundle, run_id: str) -> Shipment:
+async def shipment(
+    bus: Bus, rings: Rings, target: TargetPin, bundle: Bundle, run_id: str
+) -> Shipment:
     of_the_kernel = [it for it in rings.releases() if it[1].target.release == target.release]
     releases = tuple(
         RingRelease(
@@ -144,7 +160,23 @@ def shipment(rings: Rings, target: TargetPin, bundle: Bundle, run_id: str) -> Sh
         if fact.bundle_run == run_id
     )
     against = [it for it in rings.withdrawn if any(it.covers(target, fix) for fix in bundle.fixes)]
-    return Shipment(releases=releases, withdrawn=withdrawn_fixes(rings, against))
+    return Shipment(
+        admitted=tuple([each async for each in _admissions(bus, target, bundle)]),
+        releases=releases,
+        withdrawn=withdrawn_fixes(rings, against),
+    )
+
+
+async def _admissions(bus: Bus, target: TargetPin, bundle: Bundle) -> AsyncIterator[Admission]:
+    held = {(fix.cve_id, fix.patch.sha256) for fix in bundle.fixes}
+    async for stored in bus.log.read_many(subjects.watch_subject(target.fingerprint)):
+        event = decode(stored.data) if b'"type":"FixAdmitted"' in stored.data else None
+        if (
+            event
+            and isinstance(fact := event.data, FixAdmitted)
+            and (fact.cve_id, fact.patch_sha256) in held
+        ):
+            yield Admission(cve_id=fact.cve_id, admitted=Act.of(event))
 
 
 def _request(line: Line, event: Event) -> Request:

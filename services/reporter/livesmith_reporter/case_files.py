@@ -8,12 +8,11 @@ from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import Attempt, Case
-from livesmith_contracts.caveats import caveats
 from livesmith_contracts.events import ApplyFailed, BuildSucceeded
 from livesmith_contracts.exercise import LineEvidence
-from livesmith_contracts.report import BundleManifest
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
+from livesmith_reporter.bundle_manifest import bundle_manifest
 from livesmith_reporter.claim_page import claim_page
 from livesmith_reporter.exercise_page import exercise_page
 from livesmith_reporter.reason_page import reason_page
@@ -48,7 +47,7 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
     if module := report.delivered_module(case):
         files[layout.MODULE] = module.blob
         files[f"{layout.MODULE}.sha256"] = f"{module.blob.sha256}  livepatch.ko\n".encode()
-        files |= await _bundle(run, member, case, resolution, blobs)
+        files |= await _bundle(case, blobs)
     files[layout.STATE] = report.state(case).to_json()
     if case.outcome:
         if case.outcome.failure:
@@ -105,32 +104,10 @@ async def _candidate(case: Case, documents: report.Documents, blobs: Blobs) -> F
     }
 
 
-async def _bundle(
-    run: Run, member: Member, case: Case, resolution: Resolution | None, blobs: Blobs
-) -> Files:
-    bundle, build = case.inputs.bundle, case.attempts[-1].build
-    verification = case.verification
-    if not (bundle and isinstance(build, BuildSucceeded) and verification):
+async def _bundle(case: Case, blobs: Blobs) -> Files:
+    build = case.attempts[-1].build
+    if not (isinstance(build, BuildSucceeded) and (manifest := await bundle_manifest(case, blobs))):
         return {}
-    package = build.package
-    audit = await blobs.get_model(build.audit, Audit) if build.audit else None
-    manifest = BundleManifest(
-        line=bundle.line,
-        number=bundle.number,
-        run_id=run.id,
-        target=member.target,
-        fixes=report.bundled_fixes(case),
-        module=report.artifact(build.module),
-        signed_by=build.signed_by,
-        package=layout.package(package.name) if package else None,
-        package_sha256=package.blob.sha256 if package else None,
-        replaces=bundle.previous.module.name if bundle.previous else None,
-        dropped=bundle.dropped,
-        verification_level=verification.level,
-        revoked_fixes=case.flags,
-        caveats=caveats(case, audit, resolution),
-        **report.exercise_fields(case),
-    )
     files: Files = {layout.package(file.name): file.blob for file in build.packages}
     return files | {layout.BUNDLE_MANIFEST: manifest.to_json()}
 

@@ -1,5 +1,6 @@
 """What every request passes before its body is read: its origin, its token and its role."""
 
+import base64
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,6 +32,7 @@ _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
 _OPERATIONS = {(each.method, f"/v1{each.path}"): each for each in OPERATIONS}
 CHECK_IN = "/v1/hosts/check-in"
+REPOSITORY = "/repo/"
 _SAFE = ("GET", "HEAD")
 
 
@@ -51,16 +53,31 @@ class Authenticator:
                 "On the server, `livesmith token show` prints its owner's.",
             )
         if identity and not _PUBLIC.fullmatch(request.scope["path"]):
-            identity.require(Role.HOST if request.scope["path"] == CHECK_IN else Role.READ)
+            identity.require(_least_role(request.scope["path"]))
         return identity
 
     def _identify(self, request: Request) -> Identity | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "basic" and request.scope["path"].startswith(REPOSITORY):
+            return self.tokens.identify(_password(token))  # apt and dnf know no other way
         if scheme:
             return self.tokens.identify(token.strip()) if scheme.lower() == "bearer" else None
         # A browser sends its cookie unasked, so it acts only where it also says who is asking.
         vouched = request.method in _SAFE or "origin" in request.headers
         return self.sessions.identify(request.cookies.get(COOKIE, "")) if vouched else None
+
+
+def _least_role(path: str) -> Role:
+    if path.startswith(REPOSITORY):
+        return Role.DOWNLOAD
+    return Role.HOST if path == CHECK_IN else Role.READ
+
+
+def _password(credentials: str) -> str:
+    try:
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    except ValueError:
+        return ""
 
 
 def _require_same_origin(request: Request) -> None:

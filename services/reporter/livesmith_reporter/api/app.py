@@ -11,8 +11,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from livesmith_reporter.api import operation_routes, routes
-from livesmith_reporter.api.access_control import Guard
+from livesmith_reporter.api import operation_routes, repository_files, routes
+from livesmith_reporter.api.access_control import REPOSITORY, Guard
 from livesmith_reporter.api.bodies import Allowance
 from livesmith_reporter.api.context import ApiContext
 from livesmith_reporter.api.refusals import EXPECTED, Refusal, explain, invalid
@@ -45,7 +45,8 @@ def _refuse(request: Request, error: Exception) -> Response:
     if pages.is_for_a_page(request):
         return pages.problem_page(request, status, problem)
     if status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
+        is_for_packages = request.scope["path"].startswith(REPOSITORY)
+        headers["WWW-Authenticate"] = 'Basic realm="livesmith"' if is_for_packages else "Bearer"
     elif status in (429, 503):
         headers["Retry-After"] = "30"
     return JSONResponse(problem.model_dump(), status, headers)
@@ -76,6 +77,7 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     app.openapi = openapi  # type: ignore[method-assign]
     app.include_router(routes.router)
     app.include_router(operation_routes.router)
+    app.include_router(repository_files.router)
     app.include_router(pages.router)
     app.router.routes.append(Route("/mcp", over_mcp, methods=["POST"]))
     for kind in (*EXPECTED, RequestValidationError, HTTPException):

@@ -3,8 +3,7 @@
 import asyncio
 import gzip
 import time
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
+from datetime import timedelta
 from pathlib import Path
 
 from livesmith_contracts.base import digest
@@ -40,7 +39,6 @@ async def write(
     release, by_hash = suite / "InRelease", suite / _INDEXES / "by-hash/SHA256"
     if release.exists():  # apt tells two of them apart by their times, in whole seconds
         await asyncio.sleep(min(int(release.stat().st_mtime) + 1 - time.time(), 1))
-    now = datetime.fromtimestamp(int(time.time()), UTC)
     fields = {
         "Origin": "livesmith",
         "Label": "livesmith",
@@ -49,8 +47,7 @@ async def write(
         "Architectures": "amd64",
         "Components": "main",
         "Acquire-By-Hash": "yes",
-        "Date": format_datetime(now, usegmt=True),
-        "Valid-Until": format_datetime(now + valid_for, usegmt=True),
+        "ValidTime": int(valid_for.total_seconds()),  # apt 2.6 passes over a given Valid-Until
     }
     options = [f"-oAPT::FTPArchive::Release::{name}={value}" for name, value in fields.items()]
     (scratch / "Release").write_bytes(await _ftparchive(scratch, *options, "release", "suite"))

@@ -3,6 +3,9 @@
 # It holds tokens, so keep it private. The repositories' key is @fingerprint.
 set -eu
 
+# In braces, so that half a script fails and does nothing.
+{
+
 ca_file='@ca_file'
 # It is not exported, and reaches files only through here-documents.
 download_token='@download_token'
@@ -107,5 +110,6 @@ main() {
 	echo "livesmith: This host is in the ring @ring. To see its state, run: livesmith-host status"
 }
 
-# Last, so that half a script does nothing. A package manager must not read the script as its input.
+# A package manager must not read the script as its input.
 main </dev/null
+}

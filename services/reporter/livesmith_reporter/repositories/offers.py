@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from livesmith_cases.releasing import is_revoked, packages_of
+from livesmith_cases.releasing import is_revoked
 from livesmith_cases.rings import Rings
-from livesmith_contracts.events import CaseRef, UnreadableEvent
+from livesmith_contracts.events import BuildSucceeded, CaseRef, UnreadableEvent
 from livesmith_contracts.inputs import InputFile
 from livesmith_contracts.rings import BundleReleased
 from livesmith_runtime.bus import Bus
@@ -15,8 +15,8 @@ from livesmith_runtime.bus import Bus
 class Offer:
     release: BundleReleased
     time: datetime
-    # Its .deb and .rpm. A bundle without a module has none in the log.
-    packages: tuple[InputFile, InputFile] | None
+    # A bundle without a module has none in the log.
+    packages: tuple[InputFile, ...]
     # Why the index does not list it.
     held_back: str | None
 
@@ -36,16 +36,19 @@ async def offers_of(bus: Bus, rings: Rings, ring: str) -> list[Offer]:
 
 
 async def _offer(bus: Bus, rings: Rings, at: int, release: BundleReleased) -> Offer:
-    held_back, packages = None, None
+    held_back, packages = None, tuple[InputFile, ...]()
     later = [event.data for event in rings.events[at:]]
     if release.cves:
         ref = CaseRef(
             run_id=release.bundle_run, target=release.target.fingerprint, name=release.bundle
         )
         history = await bus.log.load(ref)
-        if history.damage or not (history.case and (packages := packages_of(history.case))):
+        case = history.case
+        build = case.attempts[-1].build if case and case.attempts else None
+        if history.damage or not (case and isinstance(build, BuildSucceeded)):
             raise UnreadableEvent(history.damage or f"{release.bundle} of {ref.run_id} is missing")
-        if is_revoked(history.case):
+        packages = build.packages
+        if is_revoked(case):
             held_back = "revoked"
         elif any(
             fact.target == release.target and fact.cve_id in release.cves and fact in later

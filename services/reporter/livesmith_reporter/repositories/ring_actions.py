@@ -183,13 +183,23 @@ async def _release(
     for target, line, number in bundles:
         try:
             is_new = await releasing.release(
-                context.bus, context.author, target, line, number, ring, reason, source, switch=switch
+                context.bus,
+                context.author,
+                target,
+                line,
+                number,
+                ring,
+                reason,
+                source,
+                switch=switch,
             )
         except InputError as refusal:
             refusals.append(refusal)
         else:
             name = f"bundle-{line}-{number}"
-            given.append(Given(ring=ring, kernel_version=target.release, bundle=name, is_new=is_new))
+            given.append(
+                Given(ring=ring, kernel_version=target.release, bundle=name, is_new=is_new)
+            )
     if not given:
         raise refusals[0]
     done = RingsChanged(

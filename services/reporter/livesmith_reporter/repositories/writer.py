@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-import livesmith_packages
 from livesmith_cases.rings import Rings
 from livesmith_contracts.base import Model, digest
 from livesmith_contracts.codes import ReasonCode
+from livesmith_packages import empty_packages, host_packages
 from livesmith_reporter.repositories import apt, dnf, signing_key
 from livesmith_reporter.repositories.offers import Offer, offers_of
 from livesmith_reporter.repositories.settings import PUBLIC_KEY, RepositorySettings
@@ -105,7 +105,7 @@ async def _write_ring(
 ) -> None:
     root, valid_for = given.folder(settings), timedelta(days=given.repository_valid_days)
     with files.scratch(settings.home / "scratch/repository") as scratch:
-        listed = _contents(await livesmith_packages.host_packages(scratch / "host"))
+        listed = _contents(await host_packages(scratch / "host"))
         unlisted: dict[str, bytes] = {}
         advisories: dict[str, Offer] = {}
         for offer in (offer for offer in offers if offer.is_kept):
@@ -122,12 +122,16 @@ async def _write_ring(
 
 
 async def _packages(bus: Bus, offer: Offer, scratch: Path) -> dict[str, bytes]:
-    if offer.packages is None:
-        return EMPTY
+    release = offer.release
+    if not release.cves:
+        made = await empty_packages(
+            release.target, release.line, release.number, offer.time, scratch
+        )
+        return _contents([made.rpm, *filter(None, [made.deb])])
     if any(Path(file.name).name != file.name or file.name[:1] in ".-" for file in offer.packages):
         raise Fault(
             ReasonCode.INTERNAL_ERROR,
-            f"A package of {offer.release.bundle} has a name that is no plain file's.",
+            f"A package of {release.bundle} has a name that is no plain file's.",
             hint="Check who can write to the log as a builder.",
         )
     return {file.name: await bus.blobs.get(file.blob) for file in offer.packages}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from livesmith_cases.rings import Rings
 from livesmith_cases.runs import Member, Run
 from livesmith_contracts import events as ev
 from livesmith_contracts.api import ArtifactKind as Kind
@@ -10,10 +11,12 @@ from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
 from livesmith_contracts.case import Attempt, Case
 from livesmith_contracts.caveats import caveats
-from livesmith_contracts.report import AttemptRecord, CaseSummary
+from livesmith_contracts.report import AttemptRecord, CaseSummary, ManifestFix
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import report, rounds, side_by_side
 from livesmith_reporter.api.artifacts import name_of
+from livesmith_reporter.bundle_manifest import manifest_fixes
+from livesmith_reporter.bundle_records import Shipment, shipment
 from livesmith_reporter.case_files import Files, generation_files, line_evidence
 from livesmith_reporter.review_page import proven_of
 from livesmith_reporter.summary import case_summary
@@ -21,6 +24,7 @@ from livesmith_reporter.timeline import CaseStory, Moment, story
 from livesmith_reporter.web import excerpts
 from livesmith_reporter.web.excerpts import Excerpt
 from livesmith_runtime.blobs import Blobs
+from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import Fault
 
 
@@ -58,14 +62,16 @@ class CaseView:
     pairs: Sequence[side_by_side.Pair] = ()
     must_keep: Sequence[str] = ()
     proven: Sequence[str] = ()
+    fixes: Sequence[ManifestFix] = ()
+    shipment: Shipment | None = None
     files: Files = field(default_factory=dict)
 
     def file(self, kind: str, attempt: int = 0) -> str | None:
         return name_of(Kind(kind), attempt, self.files)
 
 
-async def case_view(run: Run, member: Member, blobs: Blobs) -> CaseView:
-    history = member.history
+async def case_view(run: Run, member: Member, bus: Bus) -> CaseView:
+    history, blobs = member.history, bus.blobs
     view = CaseView(run.id, case_summary(run, member))
     if history.case is None:
         return view
@@ -75,6 +81,11 @@ async def case_view(run: Run, member: Member, blobs: Blobs) -> CaseView:
         return view
     try:
         await _fill(view, run, member, history.case, blobs)
+        if bundle := history.case.inputs.bundle:
+            view.fixes = await manifest_fixes(history.case, blobs)
+            view.shipment = await shipment(
+                bus, await Rings.load(bus), member.target, bundle, run.id
+            )
     except Fault as fault:
         return CaseView(run.id, case_summary(run, member, str(fault)), None, view.story, view.spans)
     return view

@@ -61,7 +61,7 @@ async def export_pages(bus: Bus, run: Run, folder: Path) -> Path:
             write_atomically(folder / path, await content_of(content, blobs))
 
     for member in run.members:
-        view = await case_view(run, member, blobs)
+        view = await case_view(run, member, bus)
         await write(_Links().case(run.id, view.row), "case", view=view)
     task = (await RunStatus.of(bus, run)).status(0, len(run.members))
     await write(INDEX, "run", task=task, only=None, offset=0, size=0)

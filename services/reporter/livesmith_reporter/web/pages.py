@@ -106,7 +106,7 @@ async def case(
     if kernel_version is None and len((await api_context.queries.tally(run_id)).named(cve)) > 1:
         return RedirectResponse(_Links(request).run(run_id), 303)
     found, member = await api_context.queries.case(run_id, cve, kernel_version)
-    view = await case_view(found, member, api_context.bus.blobs)
+    view = await case_view(found, member, api_context.bus)
     return _page(request, "case", view=view, live=view.row.status is None)
 
 

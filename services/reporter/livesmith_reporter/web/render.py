@@ -10,6 +10,7 @@ import jinja2
 from livesmith_contracts.caveats import never_ran
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter import exercise_page, side_by_side, summary
+from livesmith_reporter.bundle_manifest import origin_in_words
 from livesmith_reporter.web.case_view import CaseView
 from livesmith_reporter.web.excerpts import diff_kind
 from livesmith_runtime.text import printable
@@ -102,6 +103,7 @@ _TEMPLATES.filters.update(
     headline=summary.headline,
     counted=exercise_page.counted,
     never_ran=never_ran,
+    origin=origin_in_words,
     differing=exercise_page.differing,
     sentence=exercise_page.sentence,
     output_diff=exercise_page.output_diff,
