@@ -13,8 +13,11 @@ from livesmith_contracts.resolution import CVSS_FLOORS
 LOG_STREAM = "LIVESMITH_LOG"
 WORK_STREAM = "LIVESMITH_WORK"
 BLOB_BUCKET = "livesmith-blobs"
+HEARTBEAT_BUCKET = "livesmith-heartbeats"
+ALL_HEARTBEATS = f"$KV.{HEARTBEAT_BUCKET}.>"
 ALL_EVENTS = "livesmith.log.>"
 ALL_RUNS = "livesmith.log.*.run"
+ALL_CASES = "livesmith.log.*.case.>"
 _LINES = "livesmith.log.line."
 _KEYS = "livesmith.log.key."
 _RULINGS = "livesmith.log.rulings."
@@ -30,11 +33,20 @@ ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
 PRESENCE_ANSWERS = "livesmith.bell.present"
+# Questions that are no step of a case, by the service that takes them, and their answers.
+ASK_RESOLVE = "livesmith.ask.resolver.resolve"
+ASK_TRIAGE = "livesmith.ask.resolver.triage"
+ANSWERS = "livesmith.answer"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.
 SHARED_POOL = "shared"
 NEEDS_TARGET = frozenset({Service.PATCHER, Service.BUILDER, Service.VERIFIER})
+
+
+def ask_prediction(target: str) -> str:
+    """Only the patchers that have this build of a kernel listen."""
+    return f"livesmith.ask.patcher.{target[:16]}"
 
 
 def run_subject(run_id: str) -> str:
@@ -71,6 +83,10 @@ def rulings_subject(target: str) -> str:
 
 def host_subject(host_id: str) -> str:
     return f"{_HOSTS}{host_id}"
+
+
+def heartbeat_subject(host_id: str) -> str:
+    return f"$KV.{HEARTBEAT_BUCKET}.{host_id}"
 
 
 def is_of_a_run(subject: str) -> bool:

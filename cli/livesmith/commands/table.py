@@ -41,6 +41,10 @@ COMMANDS = {
         "compare",
         "Judge whether a backport or a rewrite makes the same change to a target as the fix.",
     ),
+    "packages": (
+        "packages",
+        "Write livesmith-host and the meta-package as .deb and .rpm, for a repository of your own.",
+    ),
     "explain": ("explain", "Say why a kpatch-build failed."),
     "approve": (
         "review",
@@ -57,6 +61,11 @@ COMMANDS = {
         "timeline",
         "Tell the story of a CVE across runs, or of a module that you found on a host.",
     ),
+    "hosts": (
+        "hosts",
+        "Show hosts by kernel, ring and bundle, and which are protected against a CVE.",
+    ),
+    "forget": ("hosts", "Take retired hosts off the list, or free a host's id for another token."),
     "page": ("page", "Write a run's web pages as files that need no server."),
     "export": (
         "audit",
@@ -78,7 +87,7 @@ COMMANDS = {
     "ask": ("knowledge", "Answer a question about a target from the index, citing file and line."),
     "bundle": (
         "bundle",
-        "Make one cumulative module and its RPM from successes, and verify it as an upgrade.",
+        "Make one cumulative module and its packages from successes, and verify it as an upgrade.",
     ),
     "bundles": (
         "bundles",

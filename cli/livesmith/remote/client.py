@@ -1,7 +1,9 @@
 """Requests to the API. One that is safe to repeat outlasts a restart of the server."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar
+from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
@@ -40,6 +42,8 @@ class Client:
             auth=None if token else partial(_as_owner, OwnerToken(load_settings().home)),
             timeout=httpx.Timeout(600, connect=10),
             trust_env=not local,
+            # On loopback too, which takes no proxy from the environment, SSL_CERT_FILE counts.
+            verify=httpx.create_ssl_context(),
         )
         self._has_answered = False
 
@@ -51,6 +55,12 @@ class Client:
 
     def download(self, path: str, **query: str | int) -> httpx.Response:
         return self._send(self._http.build_request("GET", path, params=query), repeatable=True)
+
+    def save(self, path: str, file: IO[bytes]) -> None:
+        """For an answer that may be too large for memory."""
+        answer = self._send(self._http.build_request("GET", path), repeatable=True, stream=True)
+        with contextlib.closing(answer), self._reaching():
+            file.writelines(answer.iter_bytes())
 
     def post(self, kind: type[M], path: str, body: Model, *, repeatable: bool = True) -> M:
         fields = body.model_dump(mode="json", exclude_defaults=True)
@@ -85,7 +95,9 @@ class Client:
             offset = page.next_offset
         return None
 
-    def _send(self, request: httpx.Request, *, repeatable: bool) -> httpx.Response:
+    def _send(
+        self, request: httpx.Request, *, repeatable: bool, stream: bool = False
+    ) -> httpx.Response:
         # A server that has never answered is most likely a wrong address.
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Fault),
@@ -93,14 +105,21 @@ class Client:
             wait=tenacity.wait_fixed(1),
             reraise=True,
         )
-        return retrying(self._send_once, request)
+        return retrying(self._send_once, request, stream)
 
-    def _send_once(self, request: httpx.Request) -> httpx.Response:
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            answer = self._http.send(request)
+            yield
         except httpx.TransportError as error:
             said = f"{self.url} does not answer: {str(error) or type(error).__name__}."
             raise Fault(ReasonCode.BUS_UNAVAILABLE, said, hint=_CHECK) from None
+
+    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        with self._reaching():
+            answer = self._http.send(request, stream=stream)
+            if not answer.is_success:
+                answer.read()
         if answer.is_success:
             self._has_answered = True
             return answer
@@ -114,7 +133,7 @@ def _as_owner(owner: OwnerToken, request: httpx.Request) -> httpx.Request:
     """Asked for each request, since another user may take the port of a server that has stopped."""
     url = request.url
     for host in ("127.0.0.1", "::1") if url.host == "localhost" else (url.host,):
-        if url.scheme == "http" and (token := owner.for_server_at(host, url.port or 80)):
+        if token := owner.for_server_at(host, url.port or (443 if url.scheme == "https" else 80)):
             headers = httpx.Headers(request.headers)
             headers["Authorization"] = f"Bearer {token}"
             # A new one: the same request is sent again after an outage.

@@ -11,7 +11,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
-from livesmith_reporter.api import operation_routes, repository_files, routes
+from livesmith_reporter.api import host_routes, operation_routes, repository_files, routes
 from livesmith_reporter.api.access_control import REPOSITORY, Guard
 from livesmith_reporter.api.bodies import Allowance
 from livesmith_reporter.api.context import ApiContext
@@ -28,6 +28,7 @@ def openapi() -> dict[str, Any]:
     """The same for every server, whatever its settings."""
     bare = FastAPI(title="livesmith", description=_ABOUT, version=VERSION)
     bare.include_router(routes.router)
+    bare.include_router(host_routes.router)
     bare.include_router(operation_routes.router)
     document = bare.openapi()
     document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -75,6 +76,7 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     # No /docs: that page loads its scripts from elsewhere.
     app = FastAPI(lifespan=lifespan, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.openapi = openapi  # type: ignore[method-assign]
+    app.include_router(host_routes.router)  # first, since most requests are check-ins
     app.include_router(routes.router)
     app.include_router(operation_routes.router)
     app.include_router(repository_files.router)
@@ -83,6 +85,10 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     for kind in (*EXPECTED, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
     app.add_middleware(
-        Guard, authenticator=api_context.authenticator, for_tasks=for_tasks, refuse=_refuse
+        Guard,
+        authenticator=api_context.authenticator,
+        for_tasks=for_tasks,
+        refuse=_refuse,
+        loss=api_context.loss,
     )
     return app
