@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from livesmith_cases.bundles.line import Line, Request
+from livesmith_cases.bundles.selection import MAX_FIXES
 from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
 from livesmith_cases.runs import Run, create_run, new_run_id, run_ids
@@ -36,7 +37,6 @@ from livesmith_runtime.errors import InputError
 from livesmith_runtime.log import Author
 from livesmith_runtime.text import one_line
 
-MAX_FIXES = 500
 _CVE = re.compile(r"CVE-\d{4}-\d{4,}", re.IGNORECASE)
 
 
@@ -90,13 +90,17 @@ async def plan(session: Session, order: BundleOrder) -> BundlePlan:
         )
     rings = await Rings.load(session.bus)
     fixes = _against_the_line(order, chosen, line.current, partial(rings.withdrawal_of, target))
-    # A package's version must grow, also where a ring leaves another line or build.
-    released = (r.number for r in rings.current.values() if r.target.release == target.release)
-    number = max(line.last_number, *released, 0) + 1
+    number = next_number(target, line, rings)
     bundle = await compose(session.bus, target, order.line, number, fixes, line.current)
     must_be_signed = _must_be_signed(session, order, bundle.previous)
     signing = {"signer": order.signer, "must_be_signed": must_be_signed}
     return BundlePlan(target, line, bundle.model_copy(update=signing))
+
+
+def next_number(target: TargetPin, line: Line, rings: Rings) -> int:
+    """A package's version must grow, also where a ring leaves another line or build."""
+    released = (r.number for r in rings.current.values() if r.target.release == target.release)
+    return max(line.last_number, *released, 0) + 1
 
 
 async def compose(
@@ -225,7 +229,7 @@ async def _choose(session: Session, order: BundleOrder) -> tuple[TargetPin, dict
             hint="A bundle is for one kernel. Name it with --kernel-version.",
         )
     target = successes[-1].submitted.target if successes else None
-    chosen = {case.ref.name: _fix(case) for case in successes if case.submitted.target == target}
+    chosen = {case.ref.name: bundled_fix(case) for case in successes if case.submitted.target == target}
     if lacking := sorted(ids - chosen.keys()):
         states = {c.ref.name: str(c.outcome.status) if c.outcome else "open" for c in cases}
         states |= {c.ref.name: "revoked" for c in cases if c.revocation}
@@ -243,7 +247,7 @@ async def _choose(session: Session, order: BundleOrder) -> tuple[TargetPin, dict
     return target, chosen
 
 
-def _fix(case: Case) -> BundledFix:
+def bundled_fix(case: Case) -> BundledFix:
     prepared, build = case.attempts[-1].prepared, case.attempts[-1].build
     assert isinstance(prepared, AttemptPrepared) and isinstance(build, BuildSucceeded)
     return BundledFix(

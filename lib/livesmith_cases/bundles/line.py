@@ -20,6 +20,7 @@ class Request:
     case: Case | None
     # Its run exists and has not ended. A crash may have left a number without any run.
     open: bool
+    event: ev.Event
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Line:
             if history.damage:
                 raise ev.UnreadableEvent(history.damage)
             is_open = event.run_id in runs and not history.ended
-            requests.append(Request(event.run_id, bundle, history.case, is_open))
+            requests.append(Request(event.run_id, bundle, history.case, is_open, event))
         return cls(tuple(requests), head)
 
     @property

@@ -1,0 +1,48 @@
+"""Tries a case again when its patch could not be had, or its environment failed."""
+
+from datetime import UTC, datetime, timedelta
+
+from livesmith_cases.watch.cases import WatchedCases
+from livesmith_cases.watch.state import KernelWatch
+from livesmith_contracts.case import Case, can_retry
+from livesmith_contracts.codes import FailureCategory, ReasonCode
+from livesmith_contracts.events import CaseRetried
+from livesmith_runtime.bus import Bus
+from livesmith_runtime.log import Author, Draft
+
+_LONGEST_PAUSE = timedelta(days=1)
+
+
+def pause_after(failures: int, first_minutes: float) -> timedelta:
+    first = timedelta(minutes=first_minutes)
+    return min(first * (1 << min(failures - 1, 20)), max(first, _LONGEST_PAUSE))
+
+
+def due_at(case: Case | None, first_minutes: float) -> datetime | None:
+    failure = case.outcome.failure if case and case.outcome and can_retry(case) else None
+    if not (case and failure) or case.inputs.problem:  # a mended file is a changed record
+        return None
+    is_passing = failure.category is FailureCategory.ENV_MISSING
+    if not (is_passing or failure.reason_code is ReasonCode.PATCH_FETCH_FAILED):
+        return None
+    return case.transitions[-1].timestamp + pause_after(case.generation, first_minutes)
+
+
+async def retry_what_is_due(
+    bus: Bus, author: Author, watch: KernelWatch, cases: WatchedCases, minutes: float, now: datetime
+) -> datetime:
+    """Gives the time at which the next is due."""
+    times = [datetime.max.replace(tzinfo=UTC)]
+    for _, member in cases.answering(watch):
+        if (due := due_at(member.history.case, minutes)) and due > now:
+            times.append(due)
+        elif due:
+            position = await bus.log.position()
+
+            def if_still_due(case: Case | None, position: int = position) -> Draft | None:
+                if not (case and (due := due_at(case, minutes)) and due <= now):
+                    return None
+                return Draft(CaseRetried(inputs=case.inputs, memory_position=position))
+
+            await bus.log.append(member.history, author, if_still_due)
+    return min(times)
