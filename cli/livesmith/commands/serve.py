@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from livesmith import console, services
+from livesmith import console, services, watching
 from livesmith.commands import options
 from livesmith.foreground_run import require_host
 from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
@@ -61,6 +61,10 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"For HTTP and MCP. Default: {DEFAULT_LISTEN}"),
     ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also watch the CVE records, by this policy."),
+    ] = None,
 ) -> None:
     """Run one service, or all of them, until it is stopped."""
     settings = load_settings(nats_url)
@@ -70,6 +74,9 @@ def serve(
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
     if listen and not listens:
         raise InputError(f"The {service} has no API.", hint="--listen is for the reporter.")
+    if policy and Service.RESOLVER not in workers:
+        raise InputError(f"The {service} does not watch.", hint="--policy is for the resolver.")
+    rules = watching.checked_policy(policy, settings) if policy else None
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -91,6 +98,7 @@ def serve(
                 _while_connected(session),
                 *_watched(session, crew),
                 *reporting,
+                *([watching.service(session, rules).serve()] if rules else []),
                 *(worker.serve() for worker in crew),
             )
 

@@ -229,7 +229,9 @@ async def _choose(session: Session, order: BundleOrder) -> tuple[TargetPin, dict
             hint="A bundle is for one kernel. Name it with --kernel-version.",
         )
     target = successes[-1].submitted.target if successes else None
-    chosen = {case.ref.name: bundled_fix(case) for case in successes if case.submitted.target == target}
+    chosen = {
+        case.ref.name: bundled_fix(case) for case in successes if case.submitted.target == target
+    }
     if lacking := sorted(ids - chosen.keys()):
         states = {c.ref.name: str(c.outcome.status) if c.outcome else "open" for c in cases}
         states |= {c.ref.name: "revoked" for c in cases if c.revocation}

@@ -44,5 +44,6 @@ def configure(log_format: str) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(_Json() if log_format == "json" else text)
     logging.basicConfig(handlers=[handler])
-    for package in ("livesmith_runtime", "livesmith_cases", "livesmith_reporter"):
+    talkative = ("runtime", "cases", "reporter", "resolver.watch")
+    for package in (f"livesmith_{name}" for name in talkative):
         logging.getLogger(package).setLevel(logging.INFO)

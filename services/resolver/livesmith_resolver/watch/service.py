@@ -227,8 +227,8 @@ class WatchService:
         await cases.load(watch, author)
         now = retry_until or datetime.now(UTC)
         retry_at = await retry_what_is_due(bus, author, watch, cases, policy.retry_minutes, now)
+        await self._rings.refresh(bus)  # first, so that the line has each bundle that they name
         line = await Line.load(bus, watch.target, policy.ship.line)
-        await self._rings.refresh(bus)
         shipping = Shipping(bus, author, policy, watch, cases, self._rings, line, retry_until)
         await shipping.advance()
         self._bundles.pop(watch.target.release, None)

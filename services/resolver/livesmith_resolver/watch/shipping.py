@@ -116,8 +116,10 @@ class Shipping:
         return None
 
     def _is_open(self, request: Request) -> bool:
-        lacks_its_run = request.case is None and request in self._own and request.bundle.fixes
-        return request.open or bool(lacks_its_run)
+        """One of the watch's own is open from the moment that it has its number."""
+        if request.case:
+            return request.case.outcome is None
+        return request.open or bool(request.event.service == WATCH and request.bundle.fixes)
 
     def _is_being_replaced(self) -> bool:
         """After a withdrawal, every ring gets its own bundle without the fix."""
@@ -260,12 +262,14 @@ class Shipping:
         if await releasing.release(
             self.bus, self.author, self._target, bundle.line, bundle.number, self._ring, reason
         ):
-            logger.info("%s: %s is in %s. %s", self._target.release, bundle.name, self._ring, reason)
+            logger.info(
+                "%s: %s is in %s. %s", self._target.release, bundle.name, self._ring, reason
+            )
 
     async def _wait_for(self, request: Request) -> str | None:
-        if request in self._own:
+        if request.event.service == WATCH:
             self.building = request.run_id
-            if not request.open:
+            if not (request.open or request.case):
                 await self._start(request.bundle, request.run_id)
         if request.event.time + _OVERDUE > self.now:
             self.again_at = request.event.time + _OVERDUE
@@ -290,8 +294,13 @@ class Shipping:
                     "The next bundle fails, and no new fix is known to be at fault, so it is "
                     f"tried again at growing intervals. {_summary(case)}"
                 )
-        name, number = self.policy.ship.line, bundling.next_number(self._target, self.line, self.rings)
-        bundle = await bundling.compose(self.bus, self._target, name, number, fixes, self.line.current)
+        name, number = (
+            self.policy.ship.line,
+            bundling.next_number(self._target, self.line, self.rings),
+        )
+        bundle = await bundling.compose(
+            self.bus, self._target, name, number, fixes, self.line.current
+        )
         fact, run_id = BundleRequested(target=self._target, bundle=bundle), new_run_id()
         if not await self.bus.log.extend_line(run_id, fact, self.author, self.line.head):
             raise Overtaken
@@ -305,7 +314,9 @@ class Shipping:
     async def _start(self, bundle: Bundle, run_id: str) -> None:
         """It is urgent, or it would wait behind the whole backlog."""
         try:
-            await bundling.start(self.bus, self.author, self._target, bundle, Priority.URGENT, run_id)
+            await bundling.start(
+                self.bus, self.author, self._target, bundle, Priority.URGENT, run_id
+            )
         except Fault:
             if run_id not in await run_ids(self.bus):  # or another replica has just created it
                 raise
