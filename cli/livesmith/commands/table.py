@@ -90,6 +90,10 @@ COMMANDS = {
         "livesmith_benchmarks.performance.command",
         "Measure builds, commands, and the services on a long log.",
     ),
+    "bench-watch": (
+        "livesmith_benchmarks.history.command",
+        "Replay the records' history through the watch, kill it at random, and count its answers.",
+    ),
     "eval": (
         "livesmith_benchmarks.evaluation.command",
         "Run a folder of cases, and score what comes of them.",
@@ -105,8 +109,8 @@ def load(name: str) -> Any:
     where = COMMANDS[name][0]
     module = importlib.import_module(where if "." in where else f"livesmith.commands.{where}")
     holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    if hasattr(module, name):
-        holder.command(name)(getattr(module, name))
+    if function := getattr(module, name.replace("-", "_"), None):
+        holder.command(name)(function)
     else:
         holder.add_typer(module.app, name=name)
     return typer.main.get_group(holder).commands[name]

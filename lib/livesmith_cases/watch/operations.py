@@ -141,7 +141,7 @@ def _answer(
     run_id = watch.admitted[cve_id][1].case_run if cve_id in watch.admitted else record.run_id
     member = cases.member(watch, cve_id, run_id) if run_id else None
     case, fix = member.history.case if member else None, shipped.get(cve_id)
-    change = watch.changed.get(cve_id) if fix and fix.run_id != run_id else None
+    change = watch.changed.get(cve_id) if fix and cve_id not in watch.admitted else None
     state: State | PassedOver
     if member and member.history.damage:
         state, detail = State.FAILED, member.history.damage
@@ -154,7 +154,7 @@ def _answer(
         if fix and fix.run_id != run_id:
             detail = f"The patch of run {fix.run_id} has shipped. {detail}"
     is_mended = change and change.change == "fixed_again" and case and case.succeeded
-    if change and not is_mended:
+    if change and fix and fix.run_id != run_id and not is_mended:
         state, detail = State.CHANGED, change.reason
     detail = one_line(detail, 600)
     return Answer(cve_id=cve_id, state=state, score=record.score, run_id=run_id, detail=detail)

@@ -12,7 +12,7 @@ def change_of(fix: BundledFix, watch: KernelWatch) -> ShippedFixChanged | None:
     if now is None or now.run_id == fix.run_id:
         return None
     about = {"target": watch.target, "cve_id": cve_id, "digest": now.digest}
-    stays = f"Its patch stays in the bundles until you run `livesmith withdraw {cve_id}`."
+    stays = "Its patch stays on the hosts: `livesmith withdraw` takes it off, and `admit` keeps it."
     if now.passed_over is PassedOver.REJECTED:
         reason = f"{cve_id} has been rejected by its issuer. {stays}"
         return ShippedFixChanged.model_validate(about | {"change": "rejected", "reason": reason})

@@ -10,6 +10,7 @@ from livesmith_contracts.events import CaseRetried
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.log import Author, Draft
 
+NEVER = datetime.max.replace(tzinfo=UTC)
 _LONGEST_PAUSE = timedelta(days=1)
 
 
@@ -32,7 +33,7 @@ async def retry_what_is_due(
     bus: Bus, author: Author, watch: KernelWatch, cases: WatchedCases, minutes: float, now: datetime
 ) -> datetime:
     """Gives the time at which the next is due."""
-    times = [datetime.max.replace(tzinfo=UTC)]
+    times = [NEVER]
     for _, member in cases.answering(watch):
         if (due := due_at(member.history.case, minutes)) and due > now:
             times.append(due)

@@ -24,7 +24,7 @@ from livesmith_resolver.versions import Kernel
 from livesmith_resolver.watch.intake import take_records
 from livesmith_resolver.watch.policy import Policy
 from livesmith_resolver.watch.readings import RecordReader, Snapshot
-from livesmith_resolver.watch.retries import retry_what_is_due
+from livesmith_resolver.watch.retries import NEVER, retry_what_is_due
 from livesmith_resolver.watch.shipping import Shipping
 from livesmith_runtime import process
 from livesmith_runtime.bus import BUS_ERRORS, Bus
@@ -41,7 +41,6 @@ _READS = 5  # of a folder that keeps changing
 _GATHER_SECONDS = 0.3  # so that a busy log is read in batches
 _POLL_SECONDS = 5
 _AFTER_TROUBLE = timedelta(seconds=30)
-_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class WatchService:
@@ -64,7 +63,7 @@ class WatchService:
         self._position = 0
         self._bundles: dict[str, str] = {}  # by release, the run of the bundle that is being built
         self._swept: dict[str, float] = {}
-        self._ship_at = _NEVER
+        self._ship_at = NEVER
         # Told of each open run whenever its steps are queued.
         self.on_open_run: Callable[[str], None] = lambda run_id: None
 
@@ -207,7 +206,7 @@ class WatchService:
                 self._ship_at = min(self._ship_at, datetime.now(UTC))
 
     async def _ship(self, retry_until: datetime | None) -> None:
-        self._ship_at, times, troubles = datetime.now(UTC) + _AFTER_TROUBLE, [_NEVER], []
+        self._ship_at, times, troubles = datetime.now(UTC) + _AFTER_TROUBLE, [NEVER], []
         for watch in self._kernels.values():
             try:
                 times.append(await self._ship_for(watch, retry_until))
@@ -234,7 +233,7 @@ class WatchService:
         self._bundles.pop(watch.target.release, None)
         if shipping.building:
             self._bundles[watch.target.release] = shipping.building
-        return min(shipping.again_at, _NEVER if retry_until else retry_at)
+        return min(shipping.again_at, NEVER if retry_until else retry_at)
 
     async def _sweep(self) -> bool:
         """Queues the steps of the open runs, and says whether there are any."""

@@ -26,7 +26,7 @@ from livesmith_contracts.watch import WATCH, FixLeftOut, FixWaiting, WatchBlocke
 from livesmith_kernel.patch import to_text
 from livesmith_resolver.watch.changes import change_of
 from livesmith_resolver.watch.policy import Policy
-from livesmith_resolver.watch.retries import pause_after
+from livesmith_resolver.watch.retries import NEVER, pause_after
 from livesmith_runtime import process
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import Fault, InputError
@@ -53,7 +53,7 @@ class Shipping:
     retry_until: datetime | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     # When to look again, even if the log is still.
-    again_at: datetime = datetime.max.replace(tzinfo=UTC)
+    again_at: datetime = NEVER
     # The run of the watch's own bundle, while that is open.
     building: str | None = None
 

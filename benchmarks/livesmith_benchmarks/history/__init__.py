@@ -1,0 +1,1 @@
+"""Replays the git history of the CVE records through the watch, and kills it meanwhile."""

@@ -1,0 +1,189 @@
+"""What reaches the first ring with no person, and what never does."""
+
+import asyncio
+
+import pytest
+
+from livesmith_cases import releasing, revocation, withdrawal
+from livesmith_cases.bundles import bundling
+from livesmith_cases.runs import Run
+from livesmith_cases.watch.operations import AdmitRequest, admit_fixes
+from livesmith_contracts import events as ev
+from livesmith_runtime.errors import InputError
+from tests.support.runs import TESTER, finished, running
+from tests.support.watching import cve, fix
+
+
+async def admit(site, number):
+    await admit_fixes.perform(site.session, AdmitRequest(cves=[cve(number)], reason="I read it."))
+
+
+async def member_of(site, number):
+    run = await Run.load(site.bus, (await site.answers())[number].run_id)
+    return run, next(member for member in run.members if member.entry.name == cve(number))
+
+
+async def revoke(site, history):
+    fact = ev.CaseRevoked(module_sha256=history.case.module.blob.sha256, reason="It leaks.")
+    assert await revocation.revoke(site.bus.log, history, fact, TESTER)
+    await revocation.publish(site.bus, history.case, TESTER)
+
+
+async def test_what_the_policy_holds_back_ships_when_a_person_lets_it(site):
+    site.policy = {"take": {"severity": "any"}}
+    site.publish(1, fix(1, "unrun"))
+    site.publish(2, fix(2), score=5.5)
+    site.publish(3, fix(3, "doubtful"), score=2)
+    assert await site.once() == {1: "waiting", 2: "waiting", 3: "candidate"}
+    answers = await site.answers()
+    assert "No changed line" in answers[1].detail and "score is 5.5" in answers[2].detail
+    assert await site.canary() is None
+    with pytest.raises(InputError, match="has no success"):
+        await admit(site, 3)
+
+    await admit(site, 1)
+    run, member = await member_of(site, 3)
+    sha256 = member.history.case.awaited_sha256
+    approval = ev.CaseReviewed(verdict="approved", module_sha256=sha256, reason="r")
+    assert await run.review(member, approval, TESTER)
+    assert await site.once() == {1: "shipped", 2: "waiting", 3: "shipped"}
+    assert len(await site.facts("FixWaiting")) == 2
+
+
+async def test_a_fix_that_clashes_or_fails_is_left_out_and_the_rest_ship(site):
+    site.publish(1, fix(1, "oil"), score=7)
+    await site.once()
+    site.publish(2, fix(1, "other"), score=9.8)  # at the very place of the one that has shipped
+    site.publish(3, fix(3, "water"), score=9)
+    site.publish(4, fix(4))
+    site.publish(5, fix(5, "crash"))
+    site.publish(6, fix(6))
+    await site.once()
+    assert await site.canary() == {1, 4, 6}
+    answers = await site.answers()
+    assert {n for n in answers if answers[n].state == "left_out"} == {2, 3, 5}
+    assert cve(1) in answers[2].detail and "crash" in answers[5].detail
+    assert all(cve(1) in each.cves for each in await site.facts("BundleReleased"))
+    position = await site.bus.log.position()
+    await site.once()
+    assert await site.bus.log.position() == position
+
+    await withdrawal.withdraw(site.bus, TESTER, [cve(1)], "It leaks.")
+    assert (await site.once())[1] == "withdrawn"
+    assert await site.canary() == {2, 3, 4, 6}
+    tried = len(await site.bundles())
+    await admit(site, 5)
+    assert (await site.once())[5] == "left_out"
+    assert len(await site.bundles()) == tried + 1
+
+
+async def test_a_bundle_that_meets_a_fault_blames_no_fix(site):
+    site.builder.full_disk.add("bundles")
+    site.publish(1, fix(1))
+    assert await site.once() == await site.once() == {1: "ready"}
+    assert len(await site.bundles()) == len(await site.facts("WatchBlocked")) == 1
+    site.builder.full_disk.clear()
+    site.policy = {"retry_minutes": 0.01}
+    await asyncio.sleep(0.6)
+    assert await site.once() == {1: "shipped"}
+    assert len(await site.facts("WatchUnblocked")) == 1
+
+
+async def test_a_resumed_ring_gets_the_newest_bundle_from_a_running_watch(site):
+    await releasing.pause(site.bus, TESTER, "canary", "A freeze.")
+    for number in (1, 2):
+        site.publish(number, fix(number))
+        assert (await site.once())[number] == "ready"
+    async with running(site.service().serve()), asyncio.timeout(60):
+        await releasing.resume(site.bus, TESTER, "canary", "It is over.")
+        while not await site.canary():
+            await asyncio.sleep(0.1)
+    assert [each.number for each in await site.facts("BundleReleased")] == [2]
+
+
+async def test_a_revoked_fix_leaves_the_ring_and_its_patch_never_comes_back(site):
+    site.publish(1, fix(1))
+    site.publish(2, fix(2))
+    await site.once()
+    for number, left in ((1, {2}), (2, set())):
+        await revoke(site, (await member_of(site, number))[1].history)
+        await site.once()
+        assert await site.canary() == left
+    site.publish(1, fixed=["6.1.10", "6.8"])  # a new case, of the same patch
+    assert (await site.once())[1] == "manual_required"
+    assert await site.canary() == set()
+
+
+async def test_nothing_is_built_on_a_bundle_that_was_itself_revoked(site):
+    site.publish(1, fix(1))
+    await site.once()
+    run = await Run.load(site.bus, (await site.facts("BundleReleased"))[0].bundle_run)
+    await revoke(site, run.members[0].history)
+    site.publish(2, fix(2))
+    await site.once()
+    assert len(await site.bundles()) == 1
+    assert "is revoked" in (await site.facts("WatchBlocked"))[0].reason
+
+
+async def test_after_a_withdrawal_only_a_person_ships_another_patch(site):
+    site.publish(1, fix(1))
+    await site.once()
+    await withdrawal.withdraw(site.bus, TESTER, [cve(1)], "It leaks.")
+    await withdrawal.advance(site.bus, TESTER)
+    with pytest.raises(InputError, match="was withdrawn"):
+        await admit(site, 1)
+    site.publish(1, fix(1).replace(b"check(len);", b"check(len); /* again */"))
+    await site.once()
+    assert not await site.facts("FixWaiting")
+    site.publish(1, fix(1, "mended"))
+    assert await site.once() == {1: "waiting"}
+    assert await site.canary() == set()
+    await admit(site, 1)
+    assert await site.once() == {1: "shipped"}
+
+
+async def test_a_shipped_fix_stays_whatever_the_records_come_to_say(site):
+    for number in range(1, 6):
+        site.publish(number, fix(number))
+    await site.once()
+    site.reject(1)
+    site.publish(12, blames=2, title='Revert "net: check the length"', score=1)
+    site.publish(3, fixed=["6.8"])
+    site.publish(14, blames=4, score=1)
+    site.publish(5, fix(5, "better"), fixed=["6.1.10", "6.8"])
+    states = await site.once()
+    await site.once()
+    changes = [(int(it.cve_id[9:]), it.change) for it in await site.facts("ShippedFixChanged")]
+    expected = {1: "rejected", 2: "reverted", 3: "reverted", 4: "fixed_again", 5: "fixed_again"}
+    assert sorted(changes) == list(expected.items())
+    assert [states[number] for number in expected] == [*["changed"] * 4, "shipped"]
+    assert await site.canary() == {1, 2, 3, 4, 5}
+    old, new = await site.bundles()
+    assert [a.cve_id for a, b in zip(old.fixes, new.fixes, strict=True) if a != b] == [cve(5)]
+    await admit(site, 1)
+    assert (await site.once())[1] == "shipped"
+
+
+async def test_a_new_patch_that_fails_in_a_bundle_leaves_the_old_one_there(site):
+    site.publish(1, fix(1))
+    await site.once()
+    site.publish(1, fix(1, "crash"))
+    site.publish(2, fix(2), score=9)
+    assert await site.once() == {1: "left_out", 2: "shipped"}
+    first, *_ = bundles = await site.bundles()
+    released = (await site.facts("BundleReleased"))[-1]
+    assert bundles[released.number - 1].fixes[0] == first.fixes[0]
+
+
+async def test_a_bundle_made_by_hand_is_not_released_and_keeps_its_fixes(site):
+    site.publish(1, fix(1, "unrun"))
+    await site.once()
+    planned = await bundling.plan(site.session, bundling.BundleOrder([cve(1)]))
+    run = await bundling.request(site.session, planned, "normal")
+    await run.sweep("shared", TESTER)
+    await finished(run)
+    await site.once()
+    assert await site.canary() is None
+    site.publish(2, fix(2))
+    await site.once()
+    assert await site.canary() == {1, 2}
