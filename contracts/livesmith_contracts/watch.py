@@ -30,8 +30,8 @@ class RecordSeen(Model):
 
     cve_id: CaseName
     # Of all that bears on the kernel's patch. A new description or score does not change it.
-    # Only a CVE that has a case, or is left in the backlog, has one.
-    digest: str = ""
+    # It is empty unless the CVE has a case, or is left in the backlog.
+    digest: str
     score: float | None = None
     # The commits that fix it, and then those that fix the fix, abbreviated. Only if it has a case.
     commits: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """A line of bundles, from real successes to the RPM of its second module."""
 
+import re
 import shutil
 import subprocess
 
@@ -36,7 +37,7 @@ def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes
     cli.json("run", "--cves", "cves.txt", "--kernel-version", DEBIAN, *sources, status=1)
 
     assert "CVE-2026-43071 (manual_required)" in refusal(cli, ROUTES, "CVE-2026-43071")
-    assert f"{RIVAL} and {ROUTES} at {OPTIONS}:" in refusal(cli, "latest")
+    assert re.search(f"{RIVAL} and {ROUTES} .*, at {OPTIONS}:", refusal(cli, "latest"))
     first = cli.json("bundle", ROUTES, SHIFT)
     assert outcomes(first) == {"bundle-main-1": ("success", None)}
     assert f"take away the fix for {SHIFT}" in refusal(cli, ROUTES, HEADER)

@@ -99,8 +99,8 @@ async def status(bus: Bus, asked: WatchQuery) -> WatchStatus:
         held = (rings.current.get((ring, watch.target.release)) for ring in rings.names[::-1])
         runs = (each.bundle_run for each in held if each and each.target == watch.target)
         shipped = {fix.cve_id: fix for run_id in runs for fix in bundles[run_id].fixes}
-        admitted = (RecordSeen(cve_id=cve) for cve in watch.admitted if cve not in watch.records)
-        records = (*watch.records.values(), *admitted)
+        unrecorded = watch.admitted.keys() - watch.records.keys()
+        records = (*watch.records.values(), *(RecordSeen(cve_id=c, digest="") for c in unrecorded))
         answers = [_answer(record, watch, cases, shipped, rings) for record in records]
         order = {state: index for index, state in enumerate((*State, *PassedOver))}
         answers.sort(key=lambda it: (order[it.state], -(it.score or 0), it.cve_id))

@@ -101,7 +101,8 @@ def _news(watch: KernelWatch, snapshot: Snapshot, policy: Policy) -> list[Record
         reason = _why_not(cve_id, reading, kernel, policy.take, bool(before and before.run_id))
         if reason:
             if not before or (before.passed_over, before.score) != (reason, reading.score):
-                news.append(RecordSeen(cve_id=cve_id, score=reading.score, passed_over=reason))
+                score = reading.score
+                news.append(RecordSeen(cve_id=cve_id, digest="", score=score, passed_over=reason))
             continue
         record = _described(cve_id, snapshot, kernel, own.read(cve_id))
         in_backlog = record.model_copy(update={"passed_over": PassedOver.BACKLOG})
