@@ -10,7 +10,7 @@ from livesmith.demo.fixes import CHECKS
 from livesmith_contracts.base import digest
 from livesmith_runtime import process
 from tests.conftest import DEBIAN
-from tests.support.hazards import OPTIONS, before, patch_of
+from tests.support.hazards import FW, OPTIONS, before, behind, patch_of
 from tests.support.keys import make_key
 from tests.support.processes import outcomes
 
@@ -74,3 +74,36 @@ def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes
     again = cli.folder / "again" / second["run_id"] / "bundle-main-2"
     for name in ("artifacts/manifest.json", manifest["package"], "report.json"):
         assert (again / name).read_bytes() == (cli.folder / case / name).read_bytes()
+
+
+def test_two_candidates_in_one_file_share_a_helper_and_their_callbacks(real_cli, debian):
+    cli, helper = real_cli, "static bool fw_is_small(u32 value)\n{\n\treturn value < 0xffff;\n}\n\n"
+    line = "\thandle ^= (handle >> 8);\n"
+    fixes = {
+        "CVE-2026-0001": [
+            before(FW, "static u32 fw_hash", helper),
+            before(FW, line, "\tif (!fw_is_small(handle))\n\t\thandle ^= 1;\n"),
+            (FW, "NLA_STRING, .len = IFNAMSIZ", "NLA_STRING, .len = IFNAMSIZ - 1"),
+        ],
+        "CVE-2026-0002": [
+            before(FW, "static void *fw_get", f"{helper}static spinlock_t fw_lock;\n\n"),
+            (FW, line, "\thandle ^= (handle >> 7);\n"),
+            behind(FW, "\tf->tp = tp;\n", "\tspin_lock(&fw_lock);\n\tf->res.class = "
+                "!fw_is_small(handle);\n\tspin_unlock(&fw_lock);\n"),
+            before(FW, "\treturn register_tcf_proto_ops(", "\tspin_lock_init(&fw_lock);\n"),
+        ],
+    }  # fmt: skip
+    for cve_id, edits in fixes.items():
+        cli.write(f"fixes/{cve_id}.patch", patch_of(debian, edits))
+    cli.write("cves.txt", "\n".join(fixes))
+    run = ("run", "--cves", "cves.txt", "--kernel-version", DEBIAN, "--fixes", "fixes")
+    assert set(outcomes(cli.json(*run, status=1)).values()) == {
+        ("manual_required", "review_required")
+    }
+    for cve_id in fixes:
+        module = (cli.folder / f"runs/latest/{cve_id}/candidate/livepatch.ko").read_bytes()
+        cli("approve", "latest", cve_id, "--digest", digest(module), "--reason", "I read it.")
+    bundled = cli.json("bundle", *fixes)
+    assert outcomes(bundled) == {"bundle-main-1": ("success", None)}
+    verified = cli.read(f"runs/{bundled['run_id']}/bundle-main-1/report.json")["verification"]
+    assert "fw_policy" in str(verified["tables_switched"])

@@ -32,7 +32,7 @@ _FOLDERS = ("records", "fixes", "checks")
 _Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _CveId = Annotated[str, StringConstraints(to_upper=True, pattern=r"^(?i:CVE)-\d{4}-\d{4,19}$")]
-_LEAST_RUN = {
+_LEAST_RUN: dict[str, set[Exercised | None]] = {
     "changed_lines": {Exercised.CHANGED_LINES},
     "function": {Exercised.CHANGED_LINES, Exercised.FUNCTION},
     "any": {*Exercised, None},
