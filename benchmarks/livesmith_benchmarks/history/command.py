@@ -9,8 +9,7 @@ import pygit2
 import typer
 
 from livesmith import console, watching
-from livesmith.foreground_run import require_host
-from livesmith.session import execute
+from livesmith.session import execute, require_host
 from livesmith_benchmarks.history.days import Day, read_days
 from livesmith_benchmarks.history.replay import Process, Replay
 from livesmith_benchmarks.history.tally import Tally

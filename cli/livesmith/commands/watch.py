@@ -11,8 +11,7 @@ import typer
 
 from livesmith import services, watching
 from livesmith.commands import options, watched
-from livesmith.foreground_run import require_host
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session, require_host
 from livesmith.submit import require_writable
 from livesmith_cases.runs import Run
 from livesmith_cases.watch import operations
