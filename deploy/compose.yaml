@@ -135,6 +135,7 @@ services:
     environment:
       <<: *authority
       LIVESMITH_NATS_URL: tls://reporter:${REPORTER_PASSWORD:?}@nats:4222
+      LIVESMITH_NOTIFY_URLS: ${LIVESMITH_NOTIFY_URLS:-}
     networks: [bus, outside]
     ports: ["127.0.0.1:8471:8471"]
     volumes: ["reporter:/var/lib/livesmith"]

@@ -20,6 +20,7 @@ from livesmith_contracts.inputs import (
     RunSettings,
     TargetPin,
 )
+from livesmith_contracts.notifications import NotificationFact
 from livesmith_contracts.rings import RingFact
 from livesmith_contracts.watch import WatchFact
 
@@ -356,6 +357,7 @@ Fact = (
     | BundleRequested
     | KeyClaimed
     | RingFact
+    | NotificationFact
     | WatchFact
     | HostChanged
 )

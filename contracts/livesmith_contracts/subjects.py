@@ -26,6 +26,8 @@ _HOSTS = "livesmith.log.host."
 ALL_HOSTS = f"{_HOSTS}>"
 _WATCHES = "livesmith.log.watch."
 ALL_WATCHES = f"{_WATCHES}>"
+_CHANNELS = "livesmith.log.channel."
+ALL_CHANNELS = f"{_CHANNELS}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
@@ -57,6 +59,11 @@ def line_subject(target: str, line: str) -> str:
 def watch_subject(target: str) -> str:
     """What the watch has taken and reported for one build of a kernel."""
     return f"{_WATCHES}{target[:16]}"
+
+
+def channel_subject(name: str) -> str:
+    """What one channel of notifications has been sent."""
+    return f"{_CHANNELS}{name}"
 
 
 def key_subject(key_digest: str) -> str:

@@ -137,8 +137,11 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     # The web frameworks take longer to load than most commands take to run.
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
+    from livesmith_reporter.notifications.service import notifiers
+    from livesmith_reporter.notifications.settings import NotifySettings
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
+    notifying = await notifiers(bus, NotifySettings.load()) if workdir else []
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
     api_context = ApiContext.open(
@@ -156,6 +159,7 @@ async def _reporter(session: Session, listen: str | None, workdir: Path | None) 
     ]
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work += (notifier.serve() for notifier in notifying)
     return work
 
 

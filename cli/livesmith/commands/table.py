@@ -29,6 +29,14 @@ COMMANDS = {
         "triage",
         "Say which CVEs affect each kernel and what they need, without building anything.",
     ),
+    "vex": (
+        "vex",
+        "Print OpenVEX that tells a scanner which CVEs a host's or a bundle's livepatch fixes.",
+    ),
+    "notifications": (
+        "notifications",
+        "Show whether notifications arrive, or send one to try the channels.",
+    ),
     "inspect": (
         "inspect",
         "Show what a patch changes in a target, and whether a livepatch can carry it.",

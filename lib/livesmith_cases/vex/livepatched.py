@@ -9,6 +9,7 @@ from pydantic import Field
 from livesmith_cases.lookup import cases_named
 from livesmith_cases.operations import Context, operation
 from livesmith_cases.rings import Rings
+from livesmith_cases.rulings import Rulings
 from livesmith_cases.vex.document import document, products
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
@@ -89,7 +90,8 @@ async def _of_bundle(bus: Bus, case: Case, where: str) -> list[Statement]:
     doubts, kernel = await _doubts(bus, case, bundle.fixes), products(case.submitted.target)
     statements = []
     for fix in bundle.fixes:
-        own = (c.removeprefix(f"{fix.cve_id}: ") for c in caveats if c.startswith(f"{fix.cve_id}: "))
+        prefix = f"{fix.cve_id}: "
+        own = (caveat.removeprefix(prefix) for caveat in caveats if caveat.startswith(prefix))
         doubt = doubts.get(fix.cve_id)
         lead = f"{bundle.name} has a fix, which is in doubt. {doubt}" if doubt else where
         notes = (lead, fix.headline, *(f"Caveat: {caveat}" for caveat in own))
@@ -121,14 +123,15 @@ async def _doubts(bus: Bus, case: Case, fixes: Iterable[BundledFix]) -> dict[str
     for fix in by_id.values():
         if withdrawn := rings.withdrawal_of(target, fix):
             doubts[fix.cve_id] = f"It was withdrawn: {withdrawn.reason}"
-    revoked = {flag.cve_id: str(flag) for flag in case.flags}
-    # Unless all that stopped the bundle is a revocation of one of its fixes, none is spared.
-    is_explained = revoked and revoked.keys() <= by_id.keys()
-    stopped_by = case.barred_by.cve_id if case.barred_by else None
-    if not case.succeeded and not (is_explained and stopped_by in (None, *revoked)):
-        why = case.outcome.failure.summary if case.outcome and case.outcome.failure else ""
-        doubts |= dict.fromkeys(by_id, f"The bundle is no longer a success. {why}")
-    return doubts | revoked
+    if case.succeeded:
+        return doubts
+    if case.barred_as != "bundled":  # the module itself was revoked, and not one of its fixes
+        return dict.fromkeys(by_id, f"The bundle was revoked. {case.barred_by or case.revocation}")
+    rulings = Rulings(bus)
+    for fix in by_id.values():
+        if bars := await rulings.against_fix(target.fingerprint, fix.cve_id, fix.run_id, fix.patch):
+            doubts[fix.cve_id] = str(bars[0])
+    return doubts
 
 
 async def _of_host(bus: Bus, name: str) -> list[Statement]:
@@ -189,8 +192,9 @@ async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:
             f"No host {one_line(name, 80)} has checked in.", hint="`livesmith hosts` lists them."
         )
     if len(found) > 1:
+        ids = first_few([report.host_id for report, _ in found], 10)
         raise InputError(
             f"{len(found)} hosts are called {one_line(name, 80)}.",
-            hint=f"Give one of their ids: {first_few([report.host_id for report, _ in found], 10)}.",
+            hint=f"Give one of their ids: {ids}.",
         )
     return found[0]

@@ -3,8 +3,12 @@
 from typing import Any
 
 from livesmith_cases.operations import Operation
+from livesmith_cases.vex import livepatched
 from livesmith_reporter.ledger import find_timelines
+from livesmith_reporter.notifications import channels
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    channels.get_notifications,
+    livepatched.get_vex,
     find_timelines.get_timeline,
 )  # fmt: skip

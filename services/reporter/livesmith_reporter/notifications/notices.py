@@ -25,7 +25,11 @@ _OF_INTEREST = re.compile(
     f'"type":"({"|".join(fact.__name__ for fact in (*_ENDINGS, *_OTHERS))})"'.encode()
 )
 _CVE = re.compile(r"CVE-\d{4}-\d{4,19}(?!\d)", re.ASCII)
-_CHANGES = {"rejected": "was rejected", "reverted": "was reverted", "fixed_again": "was fixed again"}
+_CHANGES = {
+    "rejected": "was rejected",
+    "reverted": "was reverted",
+    "fixed_again": "was fixed again",
+}
 _CONFIDENTIAL = "It concerns a confidential run, so see the details on the server."
 
 
@@ -100,7 +104,7 @@ class Notices:
                 notice,
                 topic=Topic.BUNDLE if case.inputs.bundle else Topic.REVIEW,
                 headline=f"{what} waits for review.",
-                next_step=f"Read its review page, then: livesmith approve {ref.run_id} {ref.name}",
+                next_step=f"Read its review page in run {ref.run_id}, then approve or reject it.",
             )
         if case.inputs.bundle:
             headline = f"{what} failed: {failure.reason_code}."

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
@@ -35,7 +33,7 @@ _LONGEST_RETRY_SECONDS = 3600
 _WORTH_A_SCAN = 100  # messages
 
 
-async def notifiers(bus: Bus, settings: NotifySettings) -> list[Coroutine[Any, Any, None]]:
+async def notifiers(bus: Bus, settings: NotifySettings) -> list["Notifier"]:
     """One for each channel, so that none waits for another. A URL that is of no use stops us."""
     for name, url in settings.channels.items():
         if problem := await deliver(url, None):
@@ -43,7 +41,7 @@ async def notifiers(bus: Bus, settings: NotifySettings) -> list[Coroutine[Any, A
                 f"LIVESMITH_NOTIFY_URLS: the channel {name} cannot be used: {problem}.",
                 hint="Write it as Apprise does, such as jsons://HOST/PATH for a webhook.",
             )
-    return [Notifier(bus, settings, name).serve() for name in settings.channels]
+    return [Notifier(bus, settings, name) for name in settings.channels]
 
 
 class Notifier:
@@ -66,8 +64,9 @@ class Notifier:
                 await self.step()
                 trouble = None
             except Exception as error:
-                if trouble != (trouble := repr(error)):
-                    logger.warning("cannot notify %s; trying again: %s", self._channel.name, trouble)
+                if repr(error) != trouble:
+                    logger.warning("cannot notify %s; trying again: %r", self._channel.name, error)
+                trouble = repr(error)
             await asyncio.sleep(min(_POLL_SECONDS, self._settings.notify_seconds))
 
     async def step(self, now: datetime | None = None) -> None:
@@ -105,10 +104,10 @@ class Notifier:
     def _is_due(self, now: datetime) -> bool:
         channel, settings = self._channel, self._settings
         is_urgent = any(notice.topic in URGENT for notice in self._untold.values())
-        retry = min(settings.notify_seconds * 2 ** min(channel.failures, 30) / 2, _LONGEST_RETRY_SECONDS)
+        doubled = settings.notify_seconds * 2 ** min(channel.failures - 1, 30)
         waits = (
             (channel.claimed_at, _LEASE_SECONDS),
-            (channel.failed_at, retry),
+            (channel.failed_at, min(doubled, _LONGEST_RETRY_SECONDS)),
             (channel.sent_at, settings.notify_seconds),
             (channel.sent_at, 0 if is_urgent else settings.notify_digest_seconds),
         )

@@ -36,7 +36,7 @@ def _channels(text: str) -> dict[str, SecretStr]:
             raise ValueError(f"entry {number} is neither a URL nor NAME=URL")
         name = found[1] or found[3].lower()
         if not re.fullmatch(CHANNEL_PATTERN, name):
-            raise ValueError(f"entry {number} needs a name of lower-case letters, digits and dashes")
+            raise ValueError(f"entry {number} needs a name of a-z, 0-9 and dashes")
         if name in channels:
             raise ValueError(f"entry {number} needs a name of its own, as in NAME=URL")
         channels[name] = SecretStr(found[2])

@@ -56,7 +56,9 @@ async def take_records(
         await watch.append(bus, author, fact, run_id)
     if news:
         release = watch.target.release
-        logger.info("%s: %d records are new or changed; %d get a case", release, len(news), len(wanted))
+        logger.info(
+            "%s: %d records are new or changed; %d get a case", release, len(news), len(wanted)
+        )
 
 
 def _needs_a_case(record: RecordSeen) -> bool:
@@ -105,7 +107,9 @@ def _news(watch: KernelWatch, snapshot: Snapshot, policy: Policy) -> list[Record
         in_backlog = record.model_copy(update={"passed_over": PassedOver.BACKLOG})
         if before and before.run_id and before.digest == record.digest:
             record = record.model_copy(update={"run_id": before.run_id})
-        elif not policy.take.backlog and (before == in_backlog if before else not watch.backlog_done):
+        elif not policy.take.backlog and (
+            before == in_backlog if before else not watch.backlog_done
+        ):
             record = in_backlog
         if record != before:
             news.append(record)
