@@ -17,7 +17,13 @@ from tests.support.toy import make_toy_target
 from tests.support.web import serving
 
 DEBIAN = "6.1.0-47-cloud-amd64"
-_NOT_INHERITED = ("LIVESMITH_MODEL_", "LIVESMITH_API_", "LIVESMITH_SERVER", "LIVESMITH_TOKEN")
+_NOT_INHERITED = (
+    "LIVESMITH_MODEL_",
+    "LIVESMITH_API_",
+    "LIVESMITH_SERVER",
+    "LIVESMITH_TOKEN",
+    "LIVESMITH_NOTIFY_",
+)
 # Measuring the whole library takes minutes, so a test names the workloads that it wants.
 os.environ["LIVESMITH_WORKLOADS"] = "none"
 

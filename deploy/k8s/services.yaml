@@ -171,6 +171,8 @@ spec:
               valueFrom: {secretKeyRef: {name: passwords, key: REPORTER_PASSWORD}}
             - {name: LIVESMITH_NATS_URL, value: "tls://reporter:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_API_TOKENS_FILE, value: /etc/livesmith/tokens/tokens}
+            - name: LIVESMITH_NOTIFY_URLS
+              valueFrom: {secretKeyRef: {name: notify, key: LIVESMITH_NOTIFY_URLS, optional: true}}
           envFrom:
             - configMapRef: {name: settings}
           resources:

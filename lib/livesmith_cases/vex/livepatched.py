@@ -178,7 +178,6 @@ async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:
         async for stored in bus.log.read_many(
             subjects.host_subject(name) if is_id else subjects.ALL_HOSTS
         )
-        if b'"type":"HostChanged"' in stored.data
     }
     events = (ev.decode(stored.data) for stored in last.values())
     found = [

@@ -179,7 +179,7 @@ def _of_fact(event: ev.Event) -> Notice | None:
                 f"The policy keeps {_rated(fact.cve_id, fact.score)} out of the bundles for "
                 f"{fact.target.release}.",
                 fact.reason,
-                f"To let it in: livesmith admit {fact.cve_id}",
+                f"To let it in: livesmith admit {fact.cve_id} --reason WHY",
                 fact.score,
                 f"/runs/{fact.case_run}/{fact.cve_id}",
             )
