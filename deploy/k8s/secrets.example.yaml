@@ -26,3 +26,9 @@ metadata: {name: signing, namespace: livesmith}
 stringData:
   key.pem: ""
   certificate.pem: ""
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: notify, namespace: livesmith}
+stringData:
+  LIVESMITH_NOTIFY_URLS: ""

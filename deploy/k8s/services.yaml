@@ -171,10 +171,9 @@ spec:
               valueFrom: {secretKeyRef: {name: passwords, key: REPORTER_PASSWORD}}
             - {name: LIVESMITH_NATS_URL, value: "tls://reporter:$(PASSWORD)@nats:4222"}
             - {name: LIVESMITH_API_TOKENS_FILE, value: /etc/livesmith/tokens/tokens}
-            - name: LIVESMITH_NOTIFY_URLS
-              valueFrom: {secretKeyRef: {name: notify, key: LIVESMITH_NOTIFY_URLS, optional: true}}
           envFrom:
             - configMapRef: {name: settings}
+            - secretRef: {name: notify, optional: true}
           resources:
             requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}
             limits: {cpu: 2, memory: 1Gi, ephemeral-storage: 1Gi}
