@@ -1,6 +1,7 @@
 """OpenVEX for a bundle and for a host."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -9,7 +10,7 @@ from livesmith_cases.vex.livepatched import VexRequest, get_vex
 from livesmith_cases.vex.package_urls import package_urls
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
-from livesmith_contracts.hosts import HostChanged, HostReport
+from livesmith_contracts.hosts import HostChanged, HostForgotten, HostReport
 from livesmith_contracts.watch import ShippedFixChanged
 from livesmith_runtime.errors import InputError
 from tests.support.api import TOKENS, mcp_client
@@ -33,11 +34,12 @@ async def append(bus, subject, fact):
     assert await bus.log.extend(subject, ev.NO_RUN, fact, TESTER, await bus.log.last(subject))
 
 
-async def check_in(bus, host_id="a" * 32, **changes):
+async def check_in(bus, host_id="a" * 32, cloned_until=None, **changes):
     fields = {"hostname": "web-1", "ring": "canary", "kernel": TOY, "build_id": pin().build_id}
     fields |= {"state": "loaded", "loaded_bundle": BUNDLE, "cves_in_effect": (A, B, C)}
     report = HostReport(host_id=host_id, **fields | changes)
-    await append(bus, subjects.host_subject(host_id), HostChanged(report=report))
+    fact = HostChanged(report=report, cloned_until=cloned_until)
+    await append(bus, subjects.host_subject(host_id), fact)
 
 
 async def statuses(shipping, **asked):
@@ -59,6 +61,10 @@ async def test_a_host_has_fixed_only_what_it_last_said_is_in_effect(shipping, bu
     for host, refusal in (("web-1", "2 hosts"), ("b" * 32, "its build"), ("web-2", "No host")):
         with pytest.raises(InputError, match=refusal):
             await statuses(shipping, host=host)
+    await append(bus, subjects.host_subject("b" * 32), HostForgotten(reason="It is gone."))
+    await check_in(bus, cloned_until=datetime.now(UTC) + timedelta(hours=1))
+    with pytest.raises(InputError, match="Several machines"):
+        await statuses(shipping, host="web-1")
 
 
 async def test_a_fix_that_was_withdrawn_or_changed_upstream_is_not_fixed(shipping, bus):

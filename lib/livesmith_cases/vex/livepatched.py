@@ -181,7 +181,7 @@ async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:
     }
     events = (ev.decode(stored.data) for stored in last.values())
     found = [
-        (event.data.report, event.time)
+        (event.data, event.time)
         for event in events
         if isinstance(event.data, HostChanged)
         and (is_id or event.data.report.hostname.lower() == name.lower())
@@ -191,9 +191,15 @@ async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:
             f"No host {one_line(name, 80)} has checked in.", hint="`livesmith hosts` lists them."
         )
     if len(found) > 1:
-        ids = first_few([report.host_id for report, _ in found], 10)
+        ids = first_few([fact.report.host_id for fact, _ in found], 10)
         raise InputError(
             f"{len(found)} hosts are called {one_line(name, 80)}.",
             hint=f"Give one of their ids: {ids}.",
         )
-    return found[0]
+    fact, since = found[0]
+    if fact.cloned_until and fact.cloned_until > datetime.now(UTC):
+        raise InputError(
+            f"Several machines check in as {one_line(name, 80)}, so no report is known to be its.",
+            hint="Give each clone a machine id of its own.",
+        )
+    return fact.report, since
