@@ -185,7 +185,9 @@ def _check_out(folder: Path, tip: str) -> None:
         repository = _open(folder)
         commit = repository[tip].peel(pygit2.Commit)
         strategy = CheckoutStrategy.FORCE | CheckoutStrategy.REMOVE_UNTRACKED
-        repository.checkout_tree(commit, strategy=strategy, paths=[_PUBLISHED, _REJECTED])
+        repository.checkout_tree(  # type: ignore[no-untyped-call]
+            commit, strategy=strategy, paths=[_PUBLISHED, _REJECTED]
+        )
         repository.set_head(commit.id)
     except GIT_ERRORS as error:
         raise Fault(
