@@ -4,14 +4,23 @@ from typing import Any
 
 from livesmith_cases.operations import Operation
 from livesmith_cases.vex import livepatched
+from livesmith_reporter import bundle_requests, relayed
 from livesmith_reporter.fleet import listing
-from livesmith_reporter.ledger import find_timelines
+from livesmith_reporter.ledger import find_timelines, recovering, revoking
 from livesmith_reporter.notifications import channels
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     channels.get_notifications,
     livepatched.get_vex,
     find_timelines.get_timeline,
+    relayed.resolve_cves,
+    relayed.triage_cves,
+    revoking.revoke,
+    revoking.reinstate,
+    bundle_requests.request_bundle,
+    bundle_requests.get_bundle_suspects,
+    recovering.get_losses,
+    recovering.accept_losses,
     listing.list_hosts,
     listing.forget_hosts,
 )  # fmt: skip
