@@ -216,8 +216,11 @@ async def _reporter(
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
     from livesmith_reporter.fleet.rollout import Rollout
+    from livesmith_reporter.notifications.service import notifiers
+    from livesmith_reporter.notifications.settings import NotifySettings
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
+    notifying = await notifiers(bus, NotifySettings.load()) if workdir else []
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
     api_context = ApiContext.open(
@@ -245,6 +248,7 @@ async def _reporter(
         work.append(certificate.keep_renewed())
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work += (notifier.serve() for notifier in notifying)
         work.append(Rollout(api_context.fleet).serve())
     return work
 

@@ -3,12 +3,16 @@
 from typing import Any
 
 from livesmith_cases.operations import Operation
+from livesmith_cases.vex import livepatched
 from livesmith_cases.watch import operations as watch
 from livesmith_reporter import bundle_requests, relayed
 from livesmith_reporter.fleet import listing
 from livesmith_reporter.ledger import find_timelines, recovering, revoking
+from livesmith_reporter.notifications import channels
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    channels.get_notifications,
+    livepatched.get_vex,
     find_timelines.get_timeline,
     watch.get_watch,
     watch.admit_fixes,

@@ -134,8 +134,8 @@ class WatchService:
         for watch in kernels:
             await watch.refresh(self._bus)
         try:
-            async with self._records() as (folder, staleness):
-                snapshot = await self._read(folder)
+            async with self._records() as (folder, commit, staleness):
+                snapshot = await self._read(folder, commit)
                 for watch in kernels:
                     if snapshot.time and watch.records_time and snapshot.time < watch.records_time:
                         logger.warning("these records are older than those that the log has taken")
@@ -153,22 +153,23 @@ class WatchService:
             raise
 
     @contextlib.asynccontextmanager
-    async def _records(self) -> AsyncIterator[tuple[Path, str | None]]:
-        """The folder, and a warning if it is long out of date."""
+    async def _records(self) -> AsyncIterator[tuple[Path, str | None, str | None]]:
+        """The folder, its commit if it is our own copy, and a warning if it is long out of date."""
         if self._policy.records:
-            yield self._policy.records, None
+            yield self._policy.records, None, None
             return
         cache, settings = self._settings.cache, self._resolver_settings
         async with open_mirror(cache, settings, offline=self._offline) as mirror:
             if warning := mirror.warning(now := datetime.now(UTC)):
                 logger.warning("%s", warning)
-            yield mirror.folder, warning if now - mirror.fetched_at > _STALE else None
+            is_stale = now - mirror.fetched_at > _STALE
+            yield mirror.folder, mirror.commit, warning if is_stale else None
 
-    async def _read(self, folder: Path) -> Snapshot:
+    async def _read(self, folder: Path, commit: str | None) -> Snapshot:
         kernels = sorted({Kernel.of_pin(w.target) for w in self._kernels.values()}, key=str)
         for pause in range(_READS):
             await asyncio.sleep(pause)
-            if snapshot := await process.in_thread(self._reader.read, folder, kernels):
+            if snapshot := await process.in_thread(self._reader.read, folder, kernels, commit):
                 return snapshot
         raise Fault(
             ReasonCode.PATCH_FETCH_FAILED,
