@@ -173,6 +173,7 @@ spec:
             - {name: LIVESMITH_API_TOKENS_FILE, value: /etc/livesmith/tokens/tokens}
           envFrom:
             - configMapRef: {name: settings}
+            - secretRef: {name: notify, optional: true}
           resources:
             requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}
             limits: {cpu: 2, memory: 1Gi, ephemeral-storage: 1Gi}

@@ -22,6 +22,7 @@ from livesmith_contracts.api import MAX_REASON
 from livesmith_reporter.api.refusals import validated
 from livesmith_reporter.ledger import revoking
 from livesmith_reporter.ledger.revoking import Revoked, RevokeRequest
+from livesmith_reporter.repositories.ring_actions import RingsChanged, with_repository
 from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
@@ -52,7 +53,10 @@ def revoke(
             asked = validated(RevokeRequest, task_id=(await session.find_run(run)).id, **fields)
             if "/" in run and Path(run).is_dir():
                 session.workdirs.take(Path(run).resolve().parent)
-            return await revoking.revoke.perform(replace(session, reviewer=who), asked)
+            revoked = await revoking.revoke.perform(replace(session, reviewer=who), asked)
+            for problem in (await with_repository(session, RingsChanged(changed=True))).problems:
+                console.error(problem.error, problem.hint)
+            return revoked
 
     if remote := chosen_server(server, nats_url):
         refuse_options(reviewer=reviewer)
@@ -79,4 +83,4 @@ def _show(done: Revoked) -> None:
     for folder in done.folders:
         print(f"Brought up to date: {folder}")
     print("Any other copy of these runs' folders is as it was, until `livesmith replay` writes it.")
-    print("Hosts that have loaded the module still run it.")
+    print("Hosts that have loaded the module still run it. `livesmith withdraw` takes it away.")

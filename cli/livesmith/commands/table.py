@@ -29,6 +29,14 @@ COMMANDS = {
         "triage",
         "Say which CVEs affect each kernel and what they need, without building anything.",
     ),
+    "vex": (
+        "vex",
+        "Print OpenVEX that tells a scanner which CVEs a host's or a bundle's livepatch fixes.",
+    ),
+    "notifications": (
+        "notifications",
+        "Show whether notifications arrive, or send one to try the channels.",
+    ),
     "inspect": (
         "inspect",
         "Show what a patch changes in a target, and whether a livepatch can carry it.",
@@ -89,6 +97,9 @@ COMMANDS = {
         "bundle",
         "Make one cumulative module and its packages from successes, and verify it as an upgrade.",
     ),
+    "watch": ("watch", "Take each new CVE to a fix, a bundle and the first ring, by a policy."),
+    "watched": ("watched", "Show where each watched CVE stands, and which need a person."),
+    "admit": ("watched", "Let a success that waits into the watch's next bundle."),
     "bundles": (
         "bundles",
         "List the bundles, or say where one's fixes came from and who approved and released them.",
@@ -110,6 +121,10 @@ COMMANDS = {
         "livesmith_benchmarks.performance.command",
         "Measure builds, commands, and the services on a long log.",
     ),
+    "bench-watch": (
+        "livesmith_benchmarks.history.command",
+        "Replay the records' history through the watch, kill it at random, and count its answers.",
+    ),
     "eval": (
         "livesmith_benchmarks.evaluation.command",
         "Run a folder of cases, and score what comes of them.",
@@ -125,8 +140,8 @@ def load(name: str) -> Any:
     where = COMMANDS[name][0]
     module = importlib.import_module(where if "." in where else f"livesmith.commands.{where}")
     holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    if hasattr(module, name):
-        holder.command(name)(getattr(module, name))
+    if function := getattr(module, name.replace("-", "_"), None):
+        holder.command(name)(function)
     else:
         holder.add_typer(module.app, name=name)
     return typer.main.get_group(holder).commands[name]

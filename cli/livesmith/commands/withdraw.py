@@ -9,7 +9,7 @@ from livesmith import console
 from livesmith.call import call
 from livesmith.commands import options
 from livesmith.commands.rings import Kernel, Why, conclude
-from livesmith.foreground_run import require_host, require_targets, run_to_end
+from livesmith.foreground_run import run_to_end
 from livesmith.remote.settings import chosen_server
 from livesmith.session import execute, open_session
 from livesmith_cases import withdrawal
@@ -77,7 +77,5 @@ async def _carry_on(nats_url: str | None) -> RingsChanged:
             if not building:
                 return done
             run = await Run.load(session.bus, building[0])
-            if session.embedded:
-                require_host(session.settings)
-            require_targets(session, run)
-            await run_to_end(session, run, None)
+            async with session.admitting(run.members[0].target, run.created.settings.priority):
+                await run_to_end(session, run, None)

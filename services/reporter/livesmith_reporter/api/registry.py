@@ -3,13 +3,20 @@
 from typing import Any
 
 from livesmith_cases.operations import Operation
+from livesmith_cases.vex import livepatched
+from livesmith_cases.watch import operations as watch
 from livesmith_reporter import bundle_records, bundle_requests, relayed
 from livesmith_reporter.fleet import listing
 from livesmith_reporter.ledger import find_timelines, recovering, revoking
+from livesmith_reporter.notifications import channels
 from livesmith_reporter.repositories import enrolment, ring_actions, ring_status
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    channels.get_notifications,
+    livepatched.get_vex,
     find_timelines.get_timeline,
+    watch.get_watch,
+    watch.admit_fixes,
     relayed.resolve_cves,
     relayed.triage_cves,
     revoking.revoke,

@@ -7,9 +7,9 @@ from pydantic import Field, StringConstraints
 
 from livesmith_cases import releasing, withdrawal
 from livesmith_cases.bundles.line import Line, all_requested
-from livesmith_cases.operations import Context, operation
+from livesmith_cases.operations import Context, PlainReason, operation
 from livesmith_cases.rings import Rings
-from livesmith_contracts.api import Asked, CveId, Problem, Reason, Role
+from livesmith_contracts.api import Asked, CveId, Problem, Role
 from livesmith_contracts.base import LineName, Model, Release
 from livesmith_contracts.inputs import TargetPin
 from livesmith_contracts.rings import RingName
@@ -26,7 +26,7 @@ class PublishRequest(Asked):
     kernel_version: Release | None = None
     line: LineName = "main"
     ring: RingName | None = None
-    reason: Reason = "Published by hand."
+    reason: PlainReason = "Published by hand."
     switch: bool = False
 
 
@@ -34,18 +34,18 @@ class PromoteRequest(Asked):
     ring: RingName
     bundle: BundleName | None = None
     kernel_version: Release | None = None
-    reason: Reason = "Promoted by hand."
+    reason: PlainReason = "Promoted by hand."
     switch: bool = False
 
 
 class PauseRequest(Asked):
     ring: RingName
-    reason: Reason
+    reason: PlainReason
 
 
 class WithdrawRequest(Asked):
     cves: tuple[CveId, ...] = Field(min_length=1, max_length=500, fail_fast=True)
-    reason: Reason
+    reason: PlainReason
     kernel_version: Release | None = None
     undo: bool = False
 
