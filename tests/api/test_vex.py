@@ -118,6 +118,9 @@ def test_package_urls_are_those_of_the_scanners():
         "pkg:deb/debian/linux-image-6.12.43%2Bdeb12-amd64@6.12.43-1~bpo12%2B1",
         "pkg:deb/debian/linux-image-6.12.43%2Bdeb12-amd64-unsigned@6.12.43-1~bpo12%2B1",
     ]
+    of_files = urls("deb", "6.8.0-45-generic", {"linux-headers-6.8.0-45-generic": "6.8.0-45.45"})
+    assert "pkg:deb/ubuntu/linux-modules-6.8.0-45-generic@6.8.0-45.45" in of_files
+    assert "pkg:deb/debian/linux-image-6.8.0-45-generic@6.8.0-45.45" in of_files
     rpms = dict.fromkeys(("kernel.src", "kernel-core", "digest"), "6.6.102-5.2.an23")
     assert urls("rpm", "6.6.102-5.2.an23.x86_64", rpms)[1:] == [
         "pkg:rpm/anolis/kernel-core@6.6.102-5.2.an23"

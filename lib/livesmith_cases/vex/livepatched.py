@@ -173,12 +173,12 @@ async def _of_host(bus: Bus, name: str) -> list[Statement]:
 
 async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:
     is_id = re.fullmatch("[0-9a-f]{32}", name)
+    wanted = subjects.host_subject(name) if is_id else subjects.ALL_HOSTS
+    end = await bus.log.position()
     last = {
-        stored.subject: stored
-        async for stored in bus.log.read_many(
-            subjects.host_subject(name) if is_id else subjects.ALL_HOSTS
-        )
+        stored.subject: stored async for stored in bus.log.scan(0, end, wanted, only_newest=True)
     }
+    last |= {stored.subject: stored async for stored in bus.log.read(wanted, end)}
     events = (ev.decode(stored.data) for stored in last.values())
     found = [
         (event.data, event.time)

@@ -17,6 +17,10 @@ _RPM_VENDORS = {
     "fc": ("fedora",),
     "amzn": ("amazon", "amzn"),
 }
+_DEB_NAMES = {
+    "debian": ("linux-image-{}", "linux-image-{}-unsigned"),
+    "ubuntu": ("linux-image-{}", "linux-image-unsigned-{}", "linux-modules-{}"),
+}
 _DIST_TAG = re.compile(rf"\.({'|'.join(_RPM_VENDORS)})\d")
 
 
@@ -34,12 +38,10 @@ def package_urls(target: TargetPin) -> list[str]:
         ]
     elif own := {name: v for name, v in target.packages.items() if release in name}:
         version = next(iter(own.values()))
-        image = f"linux-image-{release}"
-        unsigned = (
-            f"linux-image-unsigned-{release}" if target.kind == "ubuntu" else f"{image}-unsigned"
-        )
-        own = {image: version, unsigned: version} | own
-        packages += [(f"deb/{target.kind}", name, own[name]) for name in sorted(own)]
+        # A target that was made of .deb files may be of either vendor.
+        for vendor in ("debian",) if target.kind == "debian" else _DEB_NAMES:
+            named = {name.format(release): version for name in _DEB_NAMES[vendor]} | own
+            packages += [(f"deb/{vendor}", name, named[name]) for name in sorted(named)]
     return [
         f"pkg:{kind}/{quote(name, safe='')}@{quote(version, safe='')}"
         for kind, name, version in packages
