@@ -7,14 +7,9 @@ quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # They also run make, which must not inherit -j.
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
-<<<<<<< HEAD
-.PHONY: demo test test-faults test-workloads test-source quick lint setup lock schemas
-.PHONY: debian-target ibt-target ruff mypy import-linter pytest
-=======
 .PHONY: demo test test-faults test-workloads test-source test-debs test-images
 .PHONY: quick lint setup lock schemas
-.PHONY: debian-target ruff mypy import-linter pytest
->>>>>>> next
+.PHONY: debian-target ibt-target ruff mypy import-linter pytest
 
 demo:
 	@scripts/bootstrap --runtime
@@ -26,6 +21,7 @@ test: ruff
 
 pytest: debian-target ibt-target
 	$(BIN)/python -m tests.support.browser
+	$(BIN)/python -m tests.support.scratch_host
 	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel or real_debs or images)"
 
 # The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.
