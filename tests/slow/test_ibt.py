@@ -112,6 +112,13 @@ async def test_a_pointer_to_a_replaced_function_is_the_kernels_own(ibt):
     assert pointers == [(".klp.sym.cls_fw.fw_get,1", 0)]
 
 
+async def test_the_last_unit_of_a_module_is_found_behind_the_symbols_of_padding(ibt):
+    anchor = "\tct = nf_ct_get(pkt->skb, &ctinfo);\n"
+    edit = before("net/netfilter/nft_ct_fast.c", anchor, "\tif (!pkt->skb)\n\t\treturn;\n")
+    result = await build(ibt, [edit])
+    assert result.module is not None, result.log[-2000:]
+
+
 async def test_a_constant_that_the_kernel_fills_in_at_boot_is_blocked(ibt):
     result = await build(ibt, [in_getgroups("!access_ok(grouplist, 4)")])
     assert result.finding.code == "runtime_constant" and "USER_PTR_MAX" in result.finding.summary

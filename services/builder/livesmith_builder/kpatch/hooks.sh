@@ -7,9 +7,17 @@ strings() {
 	echo "$LS_BANNER"
 }
 
+# With IBT, objtool adds them to the linked file, where all of them seem to be its last unit's.
+# create-diff-object knows a unit by its local symbols, and would not find that one.
+without_padding_symbols() {
+	grep -v ' LOCAL .* __pfx_'
+}
+
 readelf() {
 	if [[ $* == "-s --wide $VMLINUX" ]]; then
-		cat "$LS_FACTS/symtab"
+		without_padding_symbols <"$LS_FACTS/symtab"
+	elif [[ $* == "-s --wide "* ]]; then
+		command readelf "$@" | without_padding_symbols
 	else
 		command readelf "$@"
 	fi
