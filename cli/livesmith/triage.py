@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from livesmith import console
 from livesmith.remote.settings import Remote
 from livesmith.session import execute
 from livesmith_contracts.codes import SkipReason
@@ -76,7 +77,7 @@ async def _here(
     from livesmith_patcher.triage import predict_outcome  # a server's client does without it
 
     targets = {release: prepared_targets.prepared(release, settings) for release in job.releases}
-    sources, notes, pins = job.sources, [], [target.pin for target in targets.values()]
+    sources, notes, pins = job.sources, list[str](), [target.pin for target in targets.values()]
 
     async def predict(answer: Answer, pin: TargetPin) -> TriageVerdict:
         return predict_outcome(answer.resolution, answer.patch, answer.blobs, targets[pin.release])
@@ -132,7 +133,7 @@ def _by_server(
         fetch_patches=job.fetch_patches,
         candidates=job.candidates,
     )
-    with progress.task("ask the server", quiet=True):
+    with console.still("waiting for the server"):
         if (first := next(pages, None)) is None:
             return Assessment([], [], ())
     by_cve: list[list[Triaged]] = []

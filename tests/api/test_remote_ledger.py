@@ -63,10 +63,12 @@ async def test_a_revocation_is_in_the_tokens_name_and_reaches_the_copies_here(
     assert answer["revocation"]["reason"].isprintable()
 
 
-async def test_a_bundle_is_asked_for_followed_and_copied(bus, settings, toy, command, tmp_path):
-    async def build_it():
+async def test_a_bundle_is_asked_for_followed_and_copied(
+    bus, settings, toy, command, locally, tmp_path
+):
+    async def build_it(number):
         async with asyncio.timeout(60):
-            while len(ids := await run_ids(bus)) < 2:
+            while len(ids := await run_ids(bus)) <= number:
                 await asyncio.sleep(0.05)
         return await carried_on(bus, settings, await Run.load(bus, ids[-1]))
 
@@ -76,14 +78,17 @@ async def test_a_bundle_is_asked_for_followed_and_copied(bus, settings, toy, com
         await refused(command, bundle, "release")
         with pytest.raises(InputError, match="--sign-key cannot"):
             await command(*bundle, "--sign-key", "key.pem", token="release")
-        printed, made = await asyncio.gather(command(*bundle, token="release"), build_it())
+        printed, made = await asyncio.gather(command(*bundle, token="release"), build_it(1))
         assert json.loads(printed)["counts"]["success"] == 1 and made.event.actor == "token:ray"
         assert list(tmp_path.glob(f"runs/{made.id}/bundle-main-1/artifacts/*.ko"))
+
+        here, _ = await asyncio.gather(locally("bundle", GOOD, "--add", "--json"), build_it(2))
+        assert [case["cve_id"] for case in json.loads(here)["cases"]] == ["bundle-main-2"]
 
         await submitted(bus)
         with pytest.raises(InputError, match="tasks that run at once"):
             await command("bundle", GOOD, "--server", api.url, token="release")
-        assert len([stored async for stored in bus.log.read(subjects.ALL_LINES)]) == 1
+        assert len([stored async for stored in bus.log.read(subjects.ALL_LINES)]) == 2
 
 
 async def test_an_archive_and_pages_are_the_same_as_local_ones(

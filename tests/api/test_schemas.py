@@ -8,11 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from livesmith_patcher.service import PatcherService
+from livesmith_reporter.workdirs import Workdirs
+from livesmith_resolver.service import ResolverService
+from livesmith_runtime.live_workers import Presence, announcing
 from livesmith_runtime.process import in_thread
 from tests.support.api import TOKENS, served
+from tests.support.runs import running
 from tests.support.schemas import FOLDER, breaks, current, published
 from tests.support.stories import CVE, candidate
 from tests.support.toy import TOY
+from tests.support.vulns_git import VulnsGit
 
 GONE = object()
 MODELS = "components.schemas"
@@ -72,8 +78,16 @@ def test_recorded_events_fit_the_published_schema():
 
 
 @pytest.mark.slow
-async def test_schemathesis_finds_no_server_error(bus, settings, tmp_path):
+async def test_schemathesis_finds_no_server_error(bus, settings, toy, tmp_path, monkeypatch):
     """Most requests name a real task and case, so that they get beyond a 404."""
+    records = VulnsGit(tmp_path / "vulns.git")
+    records.commit({f"cve/published/2026/{CVE}.dyad": b""})
+    monkeypatch.setenv("LIVESMITH_OFFLINE", "1")
+    monkeypatch.setenv("LIVESMITH_VULNS_GIT", str(records.path))
+    monkeypatch.setattr("livesmith_reporter.relayed._ROLL_CALL_SECONDS", 0.05)
+    Workdirs.of(settings).look_around()  # as `serve` does
+    services = (ResolverService(settings), PatcherService(settings))
+    patcher = Presence(service="patcher", pool="shared", targets=(toy.pin,))
     story = await candidate(bus)
     (tmp_path / "schemathesis.toml").write_text(f"""
         dictionaries.tasks.values = ["{story.run.id}"]
@@ -84,12 +98,20 @@ async def test_schemathesis_finds_no_server_error(bus, settings, tmp_path):
         "path.cve" = {{dictionary = "cves", probability = 0.9}}
         "query.kernel_version" = {{dictionary = "kernels", probability = 0.9}}
         "body.kernel_version" = {{dictionary = "kernels", probability = 0.9}}
+        "body.kernel_versions[*]" = {{dictionary = "kernels", probability = 0.9}}
+        "body.task_id" = {{dictionary = "tasks", probability = 0.9}}
+        "query.task_id" = {{dictionary = "tasks", probability = 0.9}}
+        "body.cve" = {{dictionary = "cves", probability = 0.9}}
         "query.follow" = false
     """)
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
-    async with served(bus, settings) as api:
+    async with (
+        served(bus, settings) as api,
+        announcing(bus.client, patcher),
+        running(*(service.answer_questions(bus.client) for service in services)),
+    ):
         command = [sys.executable, "-m", "schemathesis.cli", "run", FOLDER / "openapi.json"]
-        command += ["--url", api.url, "-H", f"Authorization: Bearer {TOKENS['approve']}"]
+        command += ["--url", api.url, "-H", f"Authorization: Bearer {TOKENS['admin']}"]
         command += ["--checks", checks, "--phases", "coverage,fuzzing", "--seed", "1", "-n", "10"]
         done = await in_thread(
             subprocess.run, command, cwd=tmp_path, capture_output=True, text=True, timeout=900
