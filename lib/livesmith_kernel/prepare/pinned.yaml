@@ -35,6 +35,11 @@
   path: pool/main/l/linux/linux-headers-6.1.0-47-cloud-amd64_6.1.170-3_amd64.deb
   size: 1407332
   sha256: d29d1e9ce5fe82080df3575bf02c44168d87989096c6103e632e8bca1c2289f7
+- name: linux-headers-6.1.0-47-common
+  version: 6.1.170-3
+  path: pool/main/l/linux/linux-headers-6.1.0-47-common_6.1.170-3_all.deb
+  size: 10333216
+  sha256: 845e73df261d3b13eb58310dd073e125791bf0a5feedae627beb16718b866b12
 - name: linux-source-6.1
   version: 6.1.170-3
   path: pool/main/l/linux/linux-source-6.1_6.1.170-3_all.deb
