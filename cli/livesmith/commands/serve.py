@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from livesmith import console, services
+from livesmith import console, services, watching
 from livesmith.commands import options
 from livesmith.session import (
     DEFAULT_WORKDIR,
@@ -73,6 +73,10 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"For HTTP and MCP. Default: {DEFAULT_LISTEN}"),
     ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also watch the CVE records, by this policy."),
+    ] = None,
     wait_for_recovery: Annotated[
         bool,
         typer.Option(
@@ -95,6 +99,9 @@ def serve(
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
+    if policy and Service.RESOLVER not in workers:
+        raise InputError(f"The {service} does not watch.", hint="--policy is for the resolver.")
+    rules = watching.checked_policy(policy, settings) if policy else None
     if (listen or tls_certificate or tls_key or wait_for_recovery) and not listens:
         hint = "Only the reporter takes --listen, --wait-for-recovery and the options for TLS."
         raise InputError(f"The {service} has no API.", hint=hint)
@@ -122,6 +129,7 @@ def serve(
                 _while_connected(session),
                 *_watched(session, crew),
                 *reporting,
+                *([watching.service(session, rules).serve()] if rules else []),
                 *(worker.serve() for worker in crew),
                 *(
                     h.answer_questions(session.bus.client)
@@ -208,8 +216,12 @@ async def _reporter(
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
     from livesmith_reporter.fleet.rollout import Rollout
+    from livesmith_reporter.notifications.service import notifiers
+    from livesmith_reporter.notifications.settings import NotifySettings
+    from livesmith_reporter.repositories.service import RepositoryService
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
+    notifying = await notifiers(bus, NotifySettings.load()) if workdir else []
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
     api_context = ApiContext.open(
@@ -237,7 +249,9 @@ async def _reporter(
         work.append(certificate.keep_renewed())
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work += (notifier.serve() for notifier in notifying)
         work.append(Rollout(api_context.fleet).serve())
+        work.append(RepositoryService(bus, settings).serve())
     return work
 
 

@@ -70,7 +70,7 @@ async def page_files(bus: Bus, run: Run) -> AsyncIterator[tuple[str, bytes]]:
         return files | {name: page}
 
     for member in run.members:
-        view = await case_view(run, member, bus.blobs)
+        view = await case_view(run, member, bus)
         for path, file in new_files(_Links().case(run.id, view.row), "case", view=view).items():
             yield path, await content_of(file, bus.blobs)
     task = (await RunStatus.of(bus, run)).status(0, len(run.members))
