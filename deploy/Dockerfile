@@ -5,6 +5,7 @@ ARG BASE=debian:12-slim
 FROM ${BASE} AS services
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-venv tini \
+        apt-utils createrepo-c gpg gpg-agent rpm \
     && useradd --uid 10001 --user-group --home-dir /var/lib/livesmith livesmith \
     && install -d -o livesmith -g livesmith /var/lib/livesmith /var/lib/livesmith/runs \
         /var/cache/livesmith /var/cache/livesmith/targets

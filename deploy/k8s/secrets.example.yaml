@@ -32,3 +32,16 @@ kind: Secret
 metadata: {name: notify, namespace: livesmith}
 stringData:
   LIVESMITH_NOTIFY_URLS: ""
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: reporter, namespace: livesmith}
+stringData:
+  LIVESMITH_REPOSITORY_KEY: /etc/livesmith/repository/key.asc
+  LIVESMITH_REPOSITORY_KEY_PASSWORD: ""
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: repository, namespace: livesmith}
+stringData:
+  key.asc: ""

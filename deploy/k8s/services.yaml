@@ -174,6 +174,7 @@ spec:
           envFrom:
             - configMapRef: {name: settings}
             - secretRef: {name: notify, optional: true}
+            - secretRef: {name: reporter, optional: true}
           resources:
             requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}
             limits: {cpu: 2, memory: 1Gi, ephemeral-storage: 1Gi}
@@ -181,9 +182,12 @@ spec:
             - {name: http, containerPort: 8471}
           volumeMounts:
             - {name: tokens, mountPath: /etc/livesmith/tokens, readOnly: true}
+            - {name: repository, mountPath: /etc/livesmith/repository, readOnly: true}
       volumes:
         - name: tokens
           secret: {secretName: tokens, defaultMode: 0440}
+        - name: repository
+          secret: {secretName: repository, optional: true, defaultMode: 0440}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

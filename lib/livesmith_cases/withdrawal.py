@@ -72,8 +72,12 @@ async def withdraw(
         for (on, cve), of in patches.items()
     ]
     rings = Rings()
+
+    async def record(fact: FixWithdrawn) -> None:
+        await rings.record(bus, author, lambda _: fact)
+
     for fact in facts:
-        await rings.record(bus, author, lambda _, fact=fact: fact)  # type: ignore[misc]
+        await record(fact)
     return facts
 
 
@@ -105,11 +109,13 @@ async def pending(bus: Bus, rings: Rings) -> list[Replacement]:
     return [_state(need) for need in await _needs(bus, rings)]
 
 
-async def advance(bus: Bus, author: Author) -> list[Replacement]:
+async def advance(bus: Bus, author: Author, rings: Rings | None = None) -> list[Replacement]:
     """Ask for the bundles that are due, and release those that passed. Gives what is left."""
     stuck: dict[tuple[str, str], str] = {}
+    rings = rings or Rings()
     while True:
-        needs = await _needs(bus, await Rings.load(bus))
+        await rings.refresh(bus)
+        needs = await _needs(bus, rings)
         for need in (need for need in needs if _place(need) not in stuck):
             try:
                 if await _step(bus, author, need):

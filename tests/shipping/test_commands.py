@@ -17,7 +17,12 @@ from livesmith_reporter.repositories import enrolment, writer
 from livesmith_runtime.errors import InputError
 from tests.support.keys import make_key
 from tests.support.runs import TESTER
-from tests.support.shipping import A, B, Shipping
+from livesmith import session
+from livesmith.main import app
+from livesmith_builder.service import BuilderService
+from livesmith_verifier.service import VerifierService
+from tests.support import ledger
+from tests.support.shipping import A, B, C, Shipping
 from tests.support.stories import candidate
 from tests.support.toy import TOY, pin
 
@@ -185,3 +190,35 @@ def test_with_no_server_and_no_setup_it_writes_the_repositories_and_enrolls(cli)
     assert done["key_fingerprint"] in script
     roles = [each["role"] for each in json.loads(cli("token", "list", "--json").stdout)]
     assert roles == ["admin", "host", "download"]
+
+
+def test_with_no_server_one_command_withdraws_and_revoking_empties_the_repository(
+    settings, toy, real_cache, repository, monkeypatch, tmp_path, capsys
+):
+    (settings.cache / "tools").symlink_to(real_cache / "tools")
+    monkeypatch.delenv("LIVESMITH_NATS_URL", raising=False)
+    for name, value in {"HOME": settings.home, "CACHE": settings.cache, "REPOSITORY_FORMATS": "apt"}.items():
+        monkeypatch.setenv(f"LIVESMITH_{name}", str(value))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(BuilderService, "handle", lambda _, job: ledger.build(job))
+    monkeypatch.setattr(VerifierService, "handle", lambda _, job: ledger.verify(job))
+    monkeypatch.setattr(session, "require_host", lambda _: None)
+
+    async def shipped():
+        async with session.open_session(settings) as opened:
+            ship = Shipping(opened.bus, settings)
+            run = await ship.succeed(A, B, C)
+            await ship.bundle(A, B, to=["canary", "production"])
+            await ship.bundle(A, B, C, to=["canary"])
+            return run.id
+
+    def in_the_pool():
+        debs = repository.glob("apt/pool/*/*toy_*.deb")
+        return sorted((file.parent.name, file.name.split("_")[1]) for file in debs)
+
+    run_id = asyncio.run(shipped())
+    assert not app(["withdraw", A, *WHY], standalone_mode=False)
+    assert f"production now has bundle-main-3 for {TOY}" in capsys.readouterr().out
+    assert in_the_pool() == [("canary", "4"), ("production", "3")]
+    assert not app(["revoke", run_id, C, *WHY], standalone_mode=False)
+    assert in_the_pool() == [("production", "3")]

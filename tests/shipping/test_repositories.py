@@ -16,7 +16,7 @@ from livesmith_contracts.rings import RingRule
 from livesmith_reporter.repositories import dnf, signing_key, writer
 from livesmith_reporter.repositories.service import RepositoryService
 from livesmith_reporter.repositories.settings import RepositorySettings
-from livesmith_runtime.errors import InputError
+from livesmith_runtime.errors import Fault, InputError
 from tests.support.api import TOKENS, bearer
 from tests.support.ledger import carried_on
 from tests.support.runs import TESTER, running
@@ -210,3 +210,14 @@ async def test_only_a_download_token_or_better_reads_it_and_nothing_beside_it(
         "apt/%00",
     ):
         assert (await api.http.get(f"/repo/{path}")).status_code == 404, path
+
+
+async def test_a_package_that_cannot_be_read_stops_its_own_ring_and_says_so(
+    ship, bus, settings, made_key, monkeypatch
+):
+    monkeypatch.setenv("LIVESMITH_REPOSITORY_KEY", str(made_key))
+    await ship.bundle(A, to=["canary"])  # with packages that are only words
+    with pytest.raises(Fault, match=r"apt-ftparchive .*livesmith-main\.deb"):
+        await writer.update(bus, settings)
+    suites = settings.home.glob("repository/apt/dists/*/InRelease")
+    assert [file.parent.name for file in suites] == ["production"]

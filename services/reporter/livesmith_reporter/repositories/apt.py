@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -69,4 +70,8 @@ async def write(
 async def _ftparchive(folder: Path, *arguments: str) -> bytes:
     only_sha256 = ("--no-md5", "--no-sha1", "--no-sha512")
     command = ["apt-ftparchive", "--quiet=2", *only_sha256, *arguments]
-    return (await process.run(command, cwd=folder, timeout=600)).output
+    done = await process.run(command, cwd=folder, timeout=600)
+    # It passes over a package that it cannot read, and its complaint would land in the index.
+    if complaints := re.findall(rb"(?m)^[EW]: .*", done.output):
+        process.checked(command, process.Completed(1, b"\n".join(complaints)))
+    return done.output

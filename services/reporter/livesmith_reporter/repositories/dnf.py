@@ -72,17 +72,10 @@ async def _advisory(rpm: Path, offer: Offer) -> ElementTree.Element:
     """What `dnf updateinfo` and `dnf upgrade --cve` read."""
     release, add = offer.release, ElementTree.SubElement
     tags = ("name", "epoch", "version", "release", "arch")
-    query = "--queryformat=%{NAME} %{EPOCHNUM} %{VERSION} %{RELEASE} %{ARCH}"
-    read: process.Argv = [
-        "rpm",
-        "--query",
-        "--nosignature",
-        f"--dbpath={rpm.parents[2]}/db",
-        query,
-        "-p",
-        rpm,
-    ]
-    nevra = dict(zip(tags, (await process.run(read, timeout=60)).text.split(), strict=True))
+    query = "--queryformat=<%{NAME} %{EPOCHNUM} %{VERSION} %{RELEASE} %{ARCH}>"
+    read = ["rpm", "--query", "--nosignature", f"--dbpath={rpm.parents[2]}/db", query, "--package"]
+    said = (await process.run([*read, rpm], timeout=60)).text  # perhaps among warnings
+    nevra = dict(zip(tags, said.rpartition("<")[2].partition(">")[0].split(), strict=True))
     kind = "security" if release.cves else "bugfix"
     about = {"from": "livesmith", "status": "final", "type": kind, "version": "1"}
     update = ElementTree.Element("update", about)

@@ -36,6 +36,8 @@ _PUBLIC_KEY = re.compile(
     r"-----BEGIN PGP PUBLIC KEY BLOCK-----\n[A-Za-z0-9+/=\n]+-----END PGP PUBLIC KEY BLOCK-----\n"
 )
 _MAX_CA_BYTES = 2**20
+# Far below what would make the tokens file too large to read, and so shut everybody out.
+_MAX_TOKENS = 4000
 _CA_FILE = "/etc/livesmith/ca.pem"
 
 
@@ -85,6 +87,11 @@ async def _add_tokens(settings: Settings, name: str) -> HostTokens:
         entries = tokens.read_entries(path) if path.exists() else []
         if any(entry.name == name for entry in entries):
             raise InputError(f"There is a token {name} already.", hint="Give another --name.")
+        if len(entries) >= _MAX_TOKENS:
+            raise InputError(
+                f"The server has {len(entries)} tokens, which is the limit for enrolling.",
+                hint="Save one script and run it on many hosts, and remove tokens that are unused.",
+            )
         try:
             tokens.write_entries(path, [*entries, checking_in, downloading])
         except OSError as error:

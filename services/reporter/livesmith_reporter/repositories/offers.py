@@ -5,7 +5,7 @@ from datetime import datetime
 
 from livesmith_cases.releasing import is_revoked
 from livesmith_cases.rings import Rings
-from livesmith_contracts.events import BuildSucceeded, CaseRef, UnreadableEvent
+from livesmith_contracts.events import BuildSucceeded, CaseRef
 from livesmith_contracts.inputs import InputFile
 from livesmith_contracts.rings import BundleReleased
 from livesmith_runtime.bus import Bus
@@ -46,7 +46,7 @@ async def _offer(bus: Bus, rings: Rings, at: int, release: BundleReleased) -> Of
         case = history.case
         build = case.attempts[-1].build if case and case.attempts else None
         if history.damage or not (case and isinstance(build, BuildSucceeded)):
-            raise UnreadableEvent(history.damage or f"{release.bundle} of {ref.run_id} is missing")
+            return Offer(release, rings.events[at].time, (), "damaged")  # it may have been revoked
         packages = build.packages
         if is_revoked(case):
             held_back = "revoked"

@@ -29,7 +29,8 @@ class RingBundle(Model):
     run_id: str
     cves: tuple[str, ...]
     released: Act
-    # Why the ring's repository does not offer it: `paused`, `revoked` or `withdrawn`.
+    # Why the ring's repository does not offer it: `paused`, `revoked`, `withdrawn`, or
+    # `damaged` if its events cannot be read.
     held_back: str | None
 
 

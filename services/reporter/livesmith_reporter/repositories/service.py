@@ -49,12 +49,12 @@ class RepositoryService:
 
     async def _withdraw(self) -> None:
         if self._rings.withdrawn:
-            await withdrawal.advance(self._bus, self._author)
+            await withdrawal.advance(self._bus, self._author, self._rings)
 
     async def _write(self) -> None:
-        repository = await writer.update_if_kept_here(self._bus, self._settings)
-        if repository is None and self._rings.current:
-            repository = await writer.update(self._bus, self._settings)  # which says what it lacks
+        repository = await writer.update_if_kept_here(self._bus, self._settings, self._rings)
+        if repository is None and self._rings.current:  # it will say what a cluster lacks
+            repository = await writer.update(self._bus, self._settings, self._rings)
         if repository and repository.written:
             logger.info("wrote the repositories of %s", ", ".join(repository.written))
 

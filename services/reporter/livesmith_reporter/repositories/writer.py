@@ -44,25 +44,31 @@ class _Stamp(Model):
     sizes: dict[str, int]
 
 
-async def update_if_kept_here(bus: Bus, settings: Settings) -> Repository | None:
+async def update_if_kept_here(
+    bus: Bus, settings: Settings, rings: Rings | None = None
+) -> Repository | None:
     """None before anything is published, and on a cluster's machine that has no signing key."""
     given = RepositorySettings.load()
     has_key = given.repository_key or given.key_file(settings).exists()
-    if has_key or (settings.nats_url is None and (await Rings.load(bus)).current):
-        return await update(bus, settings)
+    rings = rings or await Rings.load(bus)
+    if has_key or (settings.nats_url is None and rings.current):
+        return await update(bus, settings, rings)
     return None
 
 
-async def update(bus: Bus, settings: Settings) -> Repository:
-    """Write what is missing or out of date. Safe beside any other writer, and to interrupt."""
-    given = RepositorySettings.load()
+async def update(bus: Bus, settings: Settings, rings: Rings | None = None) -> Repository:
+    """Write what is missing or out of date. Safe beside any other writer, and to interrupt.
+
+    A caller that keeps the `rings` saves reading them from the start.
+    """
+    given, rings, faults = RepositorySettings.load(), rings or Rings(), list[Fault]()
     root = given.folder(settings)
     _require_ours(root)
     await signing_key.make_if_missing(settings, given)
     async with files.locked(root / _STATE / "lock"):
         # Only under the lock, or a slow writer could put an older state over a newer one.
-        rings, log_id = await Rings.load(bus), await bus.log.identity()
-        stamps = _stamps(root)
+        await rings.refresh(bus)
+        stamps, log_id = _stamps(root), await bus.log.identity()
         if any(stamp.log_id not in (None, log_id) for stamp in stamps.values()):
             raise InputError(
                 f"The repositories in {root} are those of another log.",
@@ -78,7 +84,11 @@ async def update(bus: Bus, settings: Settings) -> Repository:
                 files.write_atomically(root / PUBLIC_KEY, key.public)
                 for ring in due:
                     started = time.time()
-                    await _write_ring(bus, settings, given, ring, offers[ring], key)
+                    try:
+                        await _write_ring(bus, settings, given, ring, offers[ring], key)
+                    except Fault as fault:  # one ring's lost package holds no other ring up
+                        faults.append(fault)
+                        continue
                     stamps[ring] = _Stamp(
                         log_id=log_id,
                         key_fingerprint=key.fingerprint,
@@ -91,6 +101,8 @@ async def update(bus: Bus, settings: Settings) -> Repository:
             for folder in filter(Path.exists, _folders(root, ring)):
                 shutil.rmtree(folder)
             (root / _STATE / f"{ring}.json").unlink()
+    if faults:
+        raise faults[0]
     fingerprint = stamps[rings.names[0]].key_fingerprint
     return Repository(folder=str(root), key_fingerprint=fingerprint, written=tuple(due))
 
