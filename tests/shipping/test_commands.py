@@ -6,7 +6,10 @@ import re
 
 import pytest
 
+from livesmith import session
 from livesmith.commands import withdraw
+from livesmith.main import app
+from livesmith_builder.service import BuilderService
 from livesmith_cases import withdrawal
 from livesmith_cases.rings import Rings
 from livesmith_contracts import subjects
@@ -15,13 +18,10 @@ from livesmith_contracts.watch import FixAdmitted
 from livesmith_reporter.api import tokens
 from livesmith_reporter.repositories import enrolment, writer
 from livesmith_runtime.errors import InputError
-from tests.support.keys import make_key
-from tests.support.runs import TESTER
-from livesmith import session
-from livesmith.main import app
-from livesmith_builder.service import BuilderService
 from livesmith_verifier.service import VerifierService
 from tests.support import ledger
+from tests.support.keys import make_key
+from tests.support.runs import TESTER
 from tests.support.shipping import A, B, C, Shipping
 from tests.support.stories import candidate
 from tests.support.toy import TOY, pin
@@ -146,12 +146,13 @@ async def test_enrolling_makes_two_narrow_tokens_unless_they_are_given(
     script = await command(*enroll, "--name", "web", "--ca-file", both)
     assert "BEGIN CERTIFICATE" in script and "PRIVATE" not in script
     assert "URIs: https://livesmith.example/repo/apt\n" in script
-    with pytest.raises(InputError, match="There is a token web already"):
-        await command(*enroll, "--name", "web")
+    assert await command(*enroll, "--name", "web", "--ca-file", both) != script
+    with pytest.raises(InputError, match="The token owner is no host's"):
+        await command(*enroll, "--name", "owner")
     with pytest.raises(InputError, match="holds no certificate"):
         await command(*enroll, "--ca-file", key)
     entries = tokens.read_entries(settings.home / "tokens")
-    assert [each.role for each in entries if each.name == "web"] == ["host", "download"]
+    assert [each.role for each in entries if each.name == "web"] == ["host", "download"] * 2
 
     monkeypatch.setenv("LIVESMITH_HOST_TOKEN", "lsm_host")
     with pytest.raises(InputError, match="go together"):
@@ -197,7 +198,11 @@ def test_with_no_server_one_command_withdraws_and_revoking_empties_the_repositor
 ):
     (settings.cache / "tools").symlink_to(real_cache / "tools")
     monkeypatch.delenv("LIVESMITH_NATS_URL", raising=False)
-    for name, value in {"HOME": settings.home, "CACHE": settings.cache, "REPOSITORY_FORMATS": "apt"}.items():
+    for name, value in {
+        "HOME": settings.home,
+        "CACHE": settings.cache,
+        "REPOSITORY_FORMATS": "apt",
+    }.items():
         monkeypatch.setenv(f"LIVESMITH_{name}", str(value))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(BuilderService, "handle", lambda _, job: ledger.build(job))

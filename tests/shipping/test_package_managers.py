@@ -74,6 +74,7 @@ async def test_apt_installs_upgrades_and_removes_and_refuses_what_is_not_ours(
     assert [line for line in traced.splitlines() if "lsm_" in line and "[ -z" not in line] == [
         "+ " + next(line for line in script.splitlines() if "token='" in line).replace("'", "")
     ]
+    assert "had another token" not in traced
     assert settings_file.read_text() == written and "RING=canary\n" in written
     require_secrets_kept(host, script)
     assert (await host(f"dpkg-query --show {HOST} {META}")).count("\n") == 2
@@ -138,7 +139,9 @@ async def test_dnf_installs_upgrades_and_removes_and_refuses_what_is_not_ours(
         {"Provides": needs},
     )
     await host(f"rpm --install /{(await rpm.build(base, host.root)).name}")
-    assert "This host is in the ring canary" in await host("sh", stdin=script)
+    await host("mkdir /etc/livesmith && echo old >/etc/livesmith/host.token")
+    said = await host("sh", stdin=script)
+    assert "This host is in the ring canary" in said and "had another token" in said
     require_secrets_kept(host, script)
 
     async def version():

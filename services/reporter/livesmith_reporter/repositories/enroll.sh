@@ -34,9 +34,14 @@ write_settings() {
 	others=$(grep -svE '^[[:space:]]*(SERVER|RING|CA_FILE)[[:space:]]*=' /etc/livesmith/host.conf || :)
 	printf '%s\n' 'SERVER=@server' 'RING=@ring' ${ca_file:+"CA_FILE=$ca_file"} ${others:+"$others"} |
 		put 644 /etc/livesmith/host.conf
+	old_sum=$([ ! -s /etc/livesmith/host.token ] || cksum </etc/livesmith/host.token)
 	put 600 /etc/livesmith/host.token <<'END_OF_TOKEN'
 @host_token
 END_OF_TOKEN
+	if [ -n "$old_sum" ] && [ "$old_sum" != "$(cksum </etc/livesmith/host.token)" ]; then
+		echo "livesmith: This host had another token. Unless that had the same name, the server" \
+			"refuses its check-ins until you run: livesmith forget $(uname -n)" >&2
+	fi
 	[ -z "$ca_file" ] || put 644 "$ca_file" <<'END_OF_CA'
 @authorities
 END_OF_CA

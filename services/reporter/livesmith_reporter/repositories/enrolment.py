@@ -85,8 +85,9 @@ async def _add_tokens(settings: Settings, name: str) -> HostTokens:
     path = tokens.tokens_file(limits, settings.home)
     async with files.locked(settings.home / "tokens.lock"):
         entries = tokens.read_entries(path) if path.exists() else []
-        if any(entry.name == name for entry in entries):
-            raise InputError(f"There is a token {name} already.", hint="Give another --name.")
+        # A host belongs to its token's name, so to move one takes new tokens of the same name.
+        if any(it.name == name and it.role not in (Role.HOST, Role.DOWNLOAD) for it in entries):
+            raise InputError(f"The token {name} is no host's.", hint="Give another --name.")
         if len(entries) >= _MAX_TOKENS:
             raise InputError(
                 f"The server has {len(entries)} tokens, which is the limit for enrolling.",
