@@ -2,9 +2,10 @@
 # BASE needs apt and Python 3.11 or later. For `builder`, its gcc must be the target's compiler.
 ARG BASE=docker.io/library/debian:12-slim
 
-FROM ${BASE} AS base
+FROM ${BASE} AS services
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3-venv tini \
+        apt-utils createrepo-c gpg gpg-agent rpm \
     && useradd --uid 10001 --user-group --home-dir /var/lib/livesmith livesmith \
     && install -d -o livesmith -g livesmith /var/lib/livesmith /var/lib/livesmith/runs \
         /var/cache/livesmith /var/cache/livesmith/targets
@@ -19,15 +20,8 @@ USER 10001:10001
 ENTRYPOINT ["tini", "--"]
 CMD ["livesmith", "--help"]
 
-# With what the reporter needs to make and sign the repositories.
-FROM base AS services
-USER root
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends apt-utils createrepo-c gpg gpg-agent rpm
-USER 10001:10001
-
 # With the compiler, kpatch-build and QEMU, for Debian targets. Dockerfile.builder is for Anolis.
-FROM base AS builder
+FROM services AS builder
 USER root
 RUN LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
     && rm -rf /tmp/home /var/cache/livesmith/downloads \
@@ -35,7 +29,7 @@ RUN LIVESMITH_HOME=/tmp/home livesmith doctor --install-only \
 USER 10001:10001
 
 # For Function Compute, which freezes an instance between requests: HTTP and MCP, and no worker.
-FROM base AS function
+FROM services AS function
 ENV LIVESMITH_HOME=/tmp/home
 ENV LIVESMITH_CACHE=/tmp/cache
 EXPOSE 9000

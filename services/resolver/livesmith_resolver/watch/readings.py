@@ -81,9 +81,15 @@ class RecordReader:
         self._kernels: Sequence[Kernel] = ()
         self._stamps: _Stamps = {}
         self._readings: dict[str, Reading] = {}
+        self._last: tuple[str, Snapshot] | None = None
 
-    def read(self, folder: Path, kernels: Sequence[Kernel]) -> Snapshot | None:
-        """None if the folder changed meanwhile, as during a `git pull`."""
+    def read(self, folder: Path, kernels: Sequence[Kernel], commit: str | None) -> Snapshot | None:
+        """None if the folder changed meanwhile, as during a `git pull`.
+
+        With `commit`, the caller vouches that the folder has that commit's files, and keeps them.
+        """
+        if self._last and (self._last[0], self._kernels) == (commit, kernels):
+            return self._last[1]
         if kernels != self._kernels:
             self._kernels, self._stamps, self._readings = kernels, {}, {}
         time, stamps, records = _commit_time(folder), _stamps(folder), RecordFolder(folder)
@@ -93,7 +99,8 @@ class RecordReader:
             if name in stamps and (reading := _reading(name, records, kernels)):
                 self._readings[name] = reading
         self._stamps = stamps
-        if (changed and _stamps(folder) != stamps) or (folder / ".git/index.lock").exists():
+        has_moved = changed and not commit and _stamps(folder) != stamps
+        if has_moved or (folder / ".git/index.lock").exists():
             return None
         if not self._readings:
             raise Fault(
@@ -101,7 +108,9 @@ class RecordReader:
                 f"The folder {folder.name} has no record of a kernel CVE.",
                 hint="Give a checkout of the kernel's vulns.git, or no folder at all.",
             )
-        return Snapshot(folder, dict(self._readings), time)
+        snapshot = Snapshot(folder, dict(self._readings), time)
+        self._last = (commit, snapshot) if commit else None
+        return snapshot
 
 
 def _stamps(folder: Path) -> _Stamps:
