@@ -63,11 +63,13 @@ async def _replay(
 ) -> Tally:
     """On a log and a repository of its own, and without telling anybody."""
     nats_server, repository = Tools(settings.cache).nats_server, out / "repository"
-    async with embedded.attach(out / "log", nats_server) as url, connect(url) as bus:
+    async with embedded.attach(out / "home", nats_server) as url, connect(url) as bus:
         own = {"NATS_URL": url, "HOME": out / "home", "REPOSITORY": repository, "NOTIFY_URLS": ""}
         own |= {"REPOSITORY_KEY": "", "VULNS_BRANCH": "master", "SERVER": "", "PROBE_ADDRESS": ""}
         environment = {**os.environ, **{f"LIVESMITH_{k}": str(v) for k, v in own.items()}}
-        services = Process(out / "serve", environment, ("serve", "all", "--listen", "127.0.0.1:0"))
+        # In the log's own home, where the reporter makes itself a signing key.
+        at_home = environment | {"LIVESMITH_NATS_URL": ""}
+        services = Process(out / "serve", at_home, ("serve", "all", "--listen", "127.0.0.1:0"))
         services.start()
         assert services.running is not None
         try:
