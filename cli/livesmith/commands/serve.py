@@ -218,6 +218,7 @@ async def _reporter(
     from livesmith_reporter.fleet.rollout import Rollout
     from livesmith_reporter.notifications.service import notifiers
     from livesmith_reporter.notifications.settings import NotifySettings
+    from livesmith_reporter.repositories.service import RepositoryService
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
     notifying = await notifiers(bus, NotifySettings.load()) if workdir else []
@@ -250,6 +251,7 @@ async def _reporter(
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
         work += (notifier.serve() for notifier in notifying)
         work.append(Rollout(api_context.fleet).serve())
+        work.append(RepositoryService(bus, settings).serve())
     return work
 
 
