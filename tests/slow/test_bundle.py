@@ -10,6 +10,7 @@ from livesmith.demo.fixes import CHECKS
 from livesmith_contracts.base import digest
 from livesmith_runtime import process
 from tests.conftest import DEBIAN
+from tests.support.cves import BUG, STABLE, write_record
 from tests.support.hazards import FW, OPTIONS, before, behind, patch_of
 from tests.support.keys import make_key
 from tests.support.processes import outcomes
@@ -107,3 +108,14 @@ def test_two_candidates_in_one_file_share_a_helper_and_their_callbacks(real_cli,
     assert outcomes(bundled) == {"bundle-main-1": ("success", None)}
     verified = cli.read(f"runs/{bundled['run_id']}/bundle-main-1/report.json")["verification"]
     assert "fw_policy" in str(verified["tables_switched"])
+
+
+def test_the_watch_alone_takes_a_record_to_the_repository(real_cli, demo_fixes):
+    cli = real_cli
+    write_record(cli, SHIFT, pairs=[("5.6", BUG, "6.1.999", STABLE)])
+    policy = f"kernels: {DEBIAN}\nship: {{ran: any}}\nrecords: records\nfixes: {demo_fixes}\n"
+    cli.write("policy.yaml", policy)
+    (kernel,) = cli.json("watch", "--once", "--policy", "policy.yaml")["kernels"]
+    assert kernel["counts"] == {"shipped": 1}
+    (index,) = cli.folder.glob("home/repository/apt/dists/canary/main/binary-*/Packages")
+    assert SHIFT in index.read_text()

@@ -18,7 +18,13 @@ from livesmith_cases.watch import operations
 from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
 from livesmith_reporter.follow import Follower
+from livesmith_reporter.notifications.service import notifiers
+from livesmith_reporter.notifications.settings import NotifySettings
+from livesmith_reporter.repositories import writer
+from livesmith_reporter.repositories.service import RepositoryService
 from livesmith_resolver.watch.policy import Policy
+from livesmith_resolver.watch.service import WatchService
+from livesmith_runtime import process
 from livesmith_runtime.bus import BUS_ERRORS, unavailable
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.observe import logs
@@ -65,7 +71,10 @@ async def _watch(
 
         async def until_done() -> None:
             async with _writing_folders(session, workdir) as service.on_open_run:
-                await (service.once() if once else service.serve())
+                if session.embedded:
+                    await (_once_alone if once else _serve_alone)(session, service)
+                else:
+                    await (service.once() if once else service.serve())
 
         async def while_connected() -> None:
             while not session.bus.client.is_closed:
@@ -86,6 +95,32 @@ async def _watch(
         status = await operations.status(session.bus, operations.WatchQuery())
         own = tuple(it for it in status.kernels if it.kernel_version in policy.kernels)
         return operations.WatchStatus(kernels=own)
+
+
+async def _serve_alone(session: Session, service: WatchService) -> None:
+    """Without a reporter, it writes the repositories and tells people itself."""
+    telling = await notifiers(session.bus, NotifySettings.load())
+    await process.together(
+        service.serve(),
+        RepositoryService(session.bus, session.settings).serve(),
+        *(notifier.serve() for notifier in telling),
+    )
+
+
+async def _once_alone(session: Session, service: WatchService) -> None:
+    telling = await notifiers(session.bus, NotifySettings.load())
+    for notifier in telling:  # a new channel is told only of what comes after this
+        await notifier.step()
+    trouble = None
+    try:
+        await service.once()
+    except LivesmithError as error:
+        trouble = error
+    for notifier in telling:
+        await notifier.step()
+    await writer.update_if_kept_here(session.bus, session.settings)
+    if trouble:
+        raise trouble
 
 
 @contextlib.asynccontextmanager
