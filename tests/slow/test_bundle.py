@@ -79,12 +79,13 @@ def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes
 
 def test_two_candidates_in_one_file_share_a_helper_and_their_callbacks(real_cli, debian):
     cli, helper = real_cli, "static bool fw_is_small(u32 value)\n{\n\treturn value < 0xffff;\n}\n\n"
-    line = "\thandle ^= (handle >> 8);\n"
+    line, bind = "\thandle ^= (handle >> 8);\n", "\t\ttcf_bind_filter(tp, &f->res, base);\n"
     fixes = {
         "CVE-2026-0001": [
-            before(FW, "static u32 fw_hash", helper),
+            before(FW, "static u32 fw_hash", f"{helper}static struct mutex fw_mutex;\n\n"),
             before(FW, line, "\tif (!fw_is_small(handle))\n\t\thandle ^= 1;\n"),
-            (FW, "NLA_STRING, .len = IFNAMSIZ", "NLA_STRING, .len = IFNAMSIZ - 1"),
+            (FW, bind, f"\t\tmutex_lock(&fw_mutex);\n{bind}\t\tmutex_unlock(&fw_mutex);\n"),
+            before(FW, "\treturn register_tcf_proto_ops(", "\tmutex_init(&fw_mutex);\n"),
         ],
         "CVE-2026-0002": [
             before(FW, "static void *fw_get", f"{helper}static spinlock_t fw_lock;\n\n"),
@@ -102,12 +103,13 @@ def test_two_candidates_in_one_file_share_a_helper_and_their_callbacks(real_cli,
         ("manual_required", "review_required")
     }
     for cve_id in fixes:
-        module = (cli.folder / f"runs/latest/{cve_id}/candidate/livepatch.ko").read_bytes()
+        module = (cli.folder / f"runs/latest/{cve_id}/candidate/candidate.ko").read_bytes()
         cli("approve", "latest", cve_id, "--digest", digest(module), "--reason", "I read it.")
     bundled = cli.json("bundle", *fixes)
     assert outcomes(bundled) == {"bundle-main-1": ("success", None)}
-    verified = cli.read(f"runs/{bundled['run_id']}/bundle-main-1/report.json")["verification"]
-    assert "fw_policy" in str(verified["tables_switched"])
+    (built,) = cli.folder.glob(f"runs/{bundled['run_id']}/bundle-main-1/**/attempt_1.patch")
+    steps = re.findall(r"\terr = livesmith_pre_patch_setup\w+\(obj\);", built.read_text())
+    assert len(steps) == 2 and built.read_text().count("KPATCH_PRE_PATCH_CALLBACK") == 1
 
 
 def test_the_watch_alone_takes_a_record_to_the_repository(real_cli, demo_fixes):

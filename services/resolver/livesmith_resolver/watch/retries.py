@@ -11,7 +11,7 @@ from livesmith_runtime.bus import Bus
 from livesmith_runtime.log import Author, Draft
 
 NEVER = datetime.max.replace(tzinfo=UTC)
-_LONGEST_PAUSE = timedelta(days=1)
+_LONGEST_PAUSE = timedelta(days=7)
 
 
 def pause_after(failures: int, first_minutes: float) -> timedelta:

@@ -257,3 +257,5 @@ def _outlasting() -> Iterator[None]:
         logger.warning("the watch goes on after an error: %s %s", error, error.hint)
     except (*BUS_ERRORS, OSError) as error:
         logger.warning("the watch goes on after an error: %r", error)
+    except Exception:  # such as a damaged event, which must not end the services beside it
+        logger.exception("the watch goes on after an error")

@@ -75,6 +75,9 @@ class Shipping:
             trouble = await self._advance()
         except InputError as error:
             trouble = f"{error} {error.hint}"
+        except Fault as error:
+            trouble = f"{error} {error.hint}"
+            self.again_at = self.now + timedelta(minutes=self.policy.retry_minutes)
         said = self.watch.blocked.get("bundle")
         if trouble:
             fact = WatchBlocked(target=self._target, what="bundle", reason=one_line(trouble, 2000))
