@@ -1,17 +1,17 @@
 """The operations of `livesmith bundle`: asking for one, and finding who may have broken it."""
 
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from livesmith_cases.bundles import bundling
+from livesmith_cases.bundles.selection import changing
 from livesmith_cases.operations import Context, operation
 from livesmith_contracts import subjects
 from livesmith_contracts.api import Asked, CveId, Role
 from livesmith_contracts.base import CaseName, Model, Release, RunId, Sha256
 from livesmith_contracts.codes import Priority
-from livesmith_kernel.patch import parse, to_text
+from livesmith_kernel.patch import to_text
 
 _MAX_RUNS = 100
 
@@ -80,8 +80,7 @@ async def get_bundle_suspects(context: Context, asked: SuspectsRequest) -> Suspe
     failure = case.outcome.failure if case and case.outcome else None
     if not (case and case.inputs.bundle and failure and failure.location.file):
         return Suspects()
-    stem, cves = Path(failure.location.file).stem, []
-    for fix in case.inputs.bundle.fixes:
-        files = parse(to_text(await context.bus.blobs.get(fix.patch)))
-        cves += [fix.cve_id] * any(Path(file.path).stem == stem for file in files)
+    fixes = case.inputs.bundle.fixes
+    patches = {fix.patch: to_text(await context.bus.blobs.get(fix.patch)) for fix in fixes}
+    cves = [fix.cve_id for fix in changing(failure, fixes, patches)]
     return Suspects(file=failure.location.file, cves=tuple(cves))
