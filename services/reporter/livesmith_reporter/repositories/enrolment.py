@@ -36,6 +36,8 @@ _PUBLIC_KEY = re.compile(
     r"-----BEGIN PGP PUBLIC KEY BLOCK-----\n[A-Za-z0-9+/=\n]+-----END PGP PUBLIC KEY BLOCK-----\n"
 )
 _MAX_CA_BYTES = 2**20
+# Far below what would make the tokens file too large to read, and so shut everybody out.
+_MAX_TOKENS = 4000
 _CA_FILE = "/etc/livesmith/ca.pem"
 
 
@@ -83,8 +85,14 @@ async def _add_tokens(settings: Settings, name: str) -> HostTokens:
     path = tokens.tokens_file(limits, settings.home)
     async with files.locked(settings.home / "tokens.lock"):
         entries = tokens.read_entries(path) if path.exists() else []
-        if any(entry.name == name for entry in entries):
-            raise InputError(f"There is a token {name} already.", hint="Give another --name.")
+        # A host belongs to its token's name, so to move one takes new tokens of the same name.
+        if any(it.name == name and it.role not in (Role.HOST, Role.DOWNLOAD) for it in entries):
+            raise InputError(f"The token {name} is no host's.", hint="Give another --name.")
+        if len(entries) >= _MAX_TOKENS:
+            raise InputError(
+                f"The server has {len(entries)} tokens, which is the limit for enrolling.",
+                hint="Save one script and run it on many hosts, and remove tokens that are unused.",
+            )
         try:
             tokens.write_entries(path, [*entries, checking_in, downloading])
         except OSError as error:
