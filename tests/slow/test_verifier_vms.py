@@ -150,7 +150,7 @@ class Lab:
 @pytest.fixture(scope="module")
 def lab(debian, system, hostnames, tmp_path_factory):
     lab = Lab(debian, system, tmp_path_factory.mktemp("lab"))
-    command = [*qemu.machine("tcg"), "-cpu", "qemu64,+rdrand"]
+    command = [*qemu.machine("tcg"), "-cpu", qemu.CPU]
     command += ["-drive", f"if=virtio,snapshot=on,format=raw,file={system.raw}"]
     command += ["-device", "virtio-net-pci,netdev=net,romfile="]
     command += ["-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{lab.port}-:22"]

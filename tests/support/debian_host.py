@@ -89,7 +89,7 @@ class DebianHost:
         return [
             *(process.which("setpriv"), "--pdeathsig", "KILL"),
             *qemu.machine(qemu.for_kernel("tcg", self.target.release), 768),
-            *("-cpu", "qemu64,+rdrand", "-kernel", self.target.boot_image),
+            *("-cpu", qemu.CPU, "-kernel", self.target.boot_image),
             *("-initrd", debian_image.initramfs(self.target)),
             *("-append", f"{_KERNEL_ARGUMENTS} {kernel_arguments}"),
             *(word for disk in disks for word in ("-drive", f"{disk},format=raw,if=virtio")),

@@ -12,6 +12,9 @@ from livesmith_runtime import files, process
 from livesmith_runtime.settings import Settings
 
 QEMU = names.QEMU
+# QEMU 7.2 can leave a pointer's bits in EFLAGS after a cmpxchg16b, and Debian 13's kernel then dies
+# of a double fault in kmalloc(). The kernel does without the instruction if the CPU lacks it.
+CPU = "qemu64,+rdrand,-cx16"
 # Some distributions need x86-64-v2, which the CPU that is quickest to emulate lacks.
 CPU_V2 = "Nehalem,+rdrand"
 MEGABYTES = 1024
@@ -47,7 +50,7 @@ def machine(accelerator: str, megabytes: int = MEGABYTES) -> list[str | Path]:
 def command(image: Path, accelerator: str, kernel_arguments: str = "") -> list[str | Path]:
     """A kernel, booted directly, that resets on a panic or an oops."""
     # The guest's programs are this machine's, and so is the C library that they need.
-    emulated = CPU_V2 if host.uses_dnf() else "qemu64,+rdrand"
+    emulated = CPU_V2 if host.uses_dnf() else CPU
     return [
         *machine(accelerator),
         *("-cpu", "host" if accelerator == "kvm" else emulated, "-kernel", image),
