@@ -131,10 +131,11 @@ services:
 
   reporter:
     <<: *services
-    command: [livesmith, serve, reporter, --listen, "0.0.0.0:8471"]
+    command: [livesmith, serve, reporter, --listen, "0.0.0.0:8471", --wait-for-recovery]
     environment:
       <<: *authority
       LIVESMITH_NATS_URL: tls://reporter:${REPORTER_PASSWORD:?}@nats:4222
+      LIVESMITH_NOTIFY_URLS: ${LIVESMITH_NOTIFY_URLS:-}
     networks: [bus, outside]
     ports: ["127.0.0.1:8471:8471"]
     volumes: ["reporter:/var/lib/livesmith"]

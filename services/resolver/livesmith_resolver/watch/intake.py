@@ -56,7 +56,9 @@ async def take_records(
         await watch.append(bus, author, fact, run_id)
     if news:
         release = watch.target.release
-        logger.info("%s: %d records are new or changed; %d get a case", release, len(news), len(wanted))
+        logger.info(
+            "%s: %d records are new or changed; %d get a case", release, len(news), len(wanted)
+        )
 
 
 def _needs_a_case(record: RecordSeen) -> bool:
@@ -99,13 +101,16 @@ def _news(watch: KernelWatch, snapshot: Snapshot, policy: Policy) -> list[Record
         reason = _why_not(cve_id, reading, kernel, policy.take, bool(before and before.run_id))
         if reason:
             if not before or (before.passed_over, before.score) != (reason, reading.score):
-                news.append(RecordSeen(cve_id=cve_id, score=reading.score, passed_over=reason))
+                score = reading.score
+                news.append(RecordSeen(cve_id=cve_id, digest="", score=score, passed_over=reason))
             continue
         record = _described(cve_id, snapshot, kernel, own.read(cve_id))
         in_backlog = record.model_copy(update={"passed_over": PassedOver.BACKLOG})
         if before and before.run_id and before.digest == record.digest:
             record = record.model_copy(update={"run_id": before.run_id})
-        elif not policy.take.backlog and (before == in_backlog if before else not watch.backlog_done):
+        elif not policy.take.backlog and (
+            before == in_backlog if before else not watch.backlog_done
+        ):
             record = in_backlog
         if record != before:
             news.append(record)
