@@ -162,6 +162,17 @@ def test_a_failure_stops_the_ring_once_and_keeps_its_bundle_back(state):
     assert world.stopped
 
 
+def test_a_late_crash_in_the_first_ring_keeps_a_bundle_from_the_third():
+    world = World(soak_minutes=0)
+    world.rings.rules += (RingRule(name="rest", soak_minutes=0),)
+    world.release(1)
+    world.release(1, "production")
+    world.hear(report("a", 1, ring="production"))
+    assert world.promoted == 1
+    world.hear(failed("b", 1))
+    assert world.promoted is None
+
+
 def test_failures_that_are_tolerated_or_are_not_the_rings_do_not_stop_it():
     world = World(tolerated=1, soak_minutes=0)
     world.release(1)

@@ -141,10 +141,9 @@ class _Health:
             if there and there.number >= bundle.number:
                 break
             healthy = sum(count for number, count in furthest.items() if number >= bundle.number)
-            failed = {host.id for host, _ in self._failures[source.name, kernel, bundle.bundle]}
             ran = f"for {rule.soak_minutes} minutes"
-            if len(failed) > source.tolerated_failures:
-                why = f"{_counted(len(failed))} failed with it, so that takes `livesmith promote`"
+            if failed := self._too_many_failed(bundle):
+                why = f"{_counted(failed)} failed with it, so that takes `livesmith promote`"
             elif healthy < rule.healthy_hosts or bundle.number not in loaded:
                 why = f"{healthy} of {_counted(rule.healthy_hosts, 'healthy ')} ran it {ran}"
             else:
@@ -156,6 +155,14 @@ class _Health:
                 result.waiting.append(f"{waits}: {why}.")
         if promotions:
             result.promotions.append(promotions)
+
+    def _too_many_failed(self, bundle: BundleReleased) -> int:
+        """How many, in any ring. A ring may be resumed only to let a mended bundle in."""
+        for rule in self._rings.rules:
+            failures = self._failures.get((rule.name, bundle.target.release, bundle.bundle), ())
+            if (count := len({host.id for host, _ in failures})) > rule.tolerated_failures:
+                return count
+        return 0
 
     def _still_running(self, line: Sequence[BundleReleased]) -> Iterator[BundleReleased]:
         """Newest first: the bundles whose every patch is also in each later one.
