@@ -13,7 +13,7 @@ import secrets
 import ssl
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -270,13 +270,14 @@ async def fleet_costs(
     paced, some = order[: max(round(hosts * real_seconds / 3600), 1)], order[:check_ins]
     async with _serving(settings, hosts, folder) as server:
         phases = {"start": await server.measured(server.read("/v1/hosts"), from_start=True)}
-        for name, work in {
+        plan: dict[str, Callable[[], Awaitable[int]]] = {
             "real_time": lambda: server.check_in(paced, 1, real_seconds / len(paced)),
             "heartbeats": lambda: server.check_in(some, 1),
             "changes": lambda: server.check_in(some, 2),
             "hosts_for_a_cve": lambda: server.read(f"/v1/hosts?cve={_CVES[0]}", 3),
             "status": lambda: server.read("/v1/tasks", 20),
-        }.items():
+        }
+        for name, work in plan.items():
             phases[name] = await server.measured(work())
             console.say(f"{name}: {phases[name]}")
         return FleetCosts(
