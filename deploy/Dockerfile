@@ -1,6 +1,6 @@
 # Three images, chosen with --target. Build from the repository's root: see docs/cluster.md.
 # BASE needs apt and Python 3.11 or later. For `builder`, its gcc must be the target's compiler.
-ARG BASE=debian:12-slim
+ARG BASE=docker.io/library/debian:12-slim
 
 FROM ${BASE} AS services
 RUN apt-get update \
