@@ -64,7 +64,7 @@ update_with_apt() {
 	mkdir -p "$STATE/apt-lists/partial"
 	our_apt apt-get update || return
 	offered=$(our_apt apt-cache -o Dir::State::status=/dev/null pkgnames livesmith-) || return
-	held=$(apt-mark showhold)
+	held=$(our_apt apt-mark showhold) || return
 	wanted=$(installed_kernels | tr 'A-Z_~' 'a-z--' | sed 's/^/livesmith-livepatch-/')
 	names=$(printf '%s\n' livesmith-host livesmith-livepatch $wanted | sort -u |
 		grep -xF -e "$offered" | grep -vxF -e "$held")

@@ -158,8 +158,9 @@ def _a_kprobe_that_watches_is_told_from_an_override(host):
         return int(host.run("perl -e 'syscall(124, 2); print $! + 0'").output)
 
     tracing = "cd /sys/kernel/tracing; echo"
-    host.run(f"{tracing} p:mine version_proc_show >kprobe_events; echo 1 >events/kprobes/enable")
-    assert (running(host), host.report().cves_in_effect) == (module_name(2), BOTH)
+    host.run(f"{tracing} p:mine security_task_getsid >kprobe_events; echo 1 >events/kprobes/enable")
+    host.run("grep security_task_getsid /sys/kernel/debug/kprobes/list")
+    assert (getsid_error(), host.report().cves_in_effect) == (errno.EXDEV, BOTH)
 
     host.run(f"insmod /root/diverter.ko symbol={module_name(2)}:version_proc_show")
     report = host.report()
