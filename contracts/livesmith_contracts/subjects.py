@@ -29,15 +29,26 @@ _HOSTS = "livesmith.log.host."
 ALL_HOSTS = f"{_HOSTS}>"
 _WATCHES = "livesmith.log.watch."
 ALL_WATCHES = f"{_WATCHES}>"
+_CHANNELS = "livesmith.log.channel."
+ALL_CHANNELS = f"{_CHANNELS}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
 PRESENCE_ANSWERS = "livesmith.bell.present"
+# Questions that are no step of a case, by the service that takes them, and their answers.
+ASK_RESOLVE = "livesmith.ask.resolver.resolve"
+ASK_TRIAGE = "livesmith.ask.resolver.triage"
+ANSWERS = "livesmith.answer"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.
 SHARED_POOL = "shared"
 NEEDS_TARGET = frozenset({Service.PATCHER, Service.BUILDER, Service.VERIFIER})
+
+
+def ask_prediction(target: str) -> str:
+    """Only the patchers that have this build of a kernel listen."""
+    return f"livesmith.ask.patcher.{target[:16]}"
 
 
 def run_subject(run_id: str) -> str:
@@ -60,6 +71,11 @@ def line_subject(target: str, line: str) -> str:
 def watch_subject(target: str) -> str:
     """What the watch has taken and reported for one build of a kernel."""
     return f"{_WATCHES}{target[:16]}"
+
+
+def channel_subject(name: str) -> str:
+    """What one channel of notifications has been sent."""
+    return f"{_CHANNELS}{name}"
 
 
 def key_subject(key_digest: str) -> str:

@@ -29,6 +29,14 @@ COMMANDS = {
         "triage",
         "Say which CVEs affect each kernel and what they need, without building anything.",
     ),
+    "vex": (
+        "vex",
+        "Print OpenVEX that tells a scanner which CVEs a host's or a bundle's livepatch fixes.",
+    ),
+    "notifications": (
+        "notifications",
+        "Show whether notifications arrive, or send one to try the channels.",
+    ),
     "inspect": (
         "inspect",
         "Show what a patch changes in a target, and whether a livepatch can carry it.",
@@ -89,12 +97,33 @@ COMMANDS = {
         "bundle",
         "Make one cumulative module and its packages from successes, and verify it as an upgrade.",
     ),
+    "watch": ("watch", "Take each new CVE to a fix, a bundle and the first ring, by a policy."),
+    "watched": ("watched", "Show where each watched CVE stands, and which need a person."),
+    "admit": ("watched", "Let a success that waits into the watch's next bundle."),
+    "bundles": (
+        "bundles",
+        "List the bundles, or say where one's fixes came from and who approved and released them.",
+    ),
+    "publish": ("rings", "Give a bundle to a ring, and write the signed apt and dnf repositories."),
+    "promote": ("rings", "Give a ring the bundles that the ring before it has."),
+    "pause": ("rings", "Stop a ring from taking and offering bundles."),
+    "resume": ("rings", "Let a paused ring take and offer bundles again."),
+    "withdraw": (
+        "withdraw",
+        "Take a fix off the hosts: give each ring that has it a bundle without it.",
+    ),
+    "rings": ("rings", "Show the bundles that each ring has, and what is paused or withdrawn."),
+    "enroll": ("enroll", "Print the script that puts a Debian or RPM host into a ring."),
     "demo": ("demo", "Set everything up, and take six real CVEs through an ordinary run."),
     "doctor": ("doctor", "Check this machine, and say what to do about whatever is wrong."),
     "provision": ("provision", "Create a cluster's streams, as its administrator."),
     "bench": (
         "livesmith_benchmarks.performance.command",
         "Measure builds, commands, and the services on a long log.",
+    ),
+    "bench-watch": (
+        "livesmith_benchmarks.history.command",
+        "Replay the records' history through the watch, kill it at random, and count its answers.",
     ),
     "eval": (
         "livesmith_benchmarks.evaluation.command",
@@ -111,8 +140,8 @@ def load(name: str) -> Any:
     where = COMMANDS[name][0]
     module = importlib.import_module(where if "." in where else f"livesmith.commands.{where}")
     holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    if hasattr(module, name):
-        holder.command(name)(getattr(module, name))
+    if function := getattr(module, name.replace("-", "_"), None):
+        holder.command(name)(function)
     else:
         holder.add_typer(module.app, name=name)
     return typer.main.get_group(holder).commands[name]

@@ -73,7 +73,15 @@ async def _advisory(rpm: Path, offer: Offer) -> ElementTree.Element:
     release, add = offer.release, ElementTree.SubElement
     tags = ("name", "epoch", "version", "release", "arch")
     query = "--queryformat=%{NAME} %{EPOCHNUM} %{VERSION} %{RELEASE} %{ARCH}"
-    read = ["rpm", "--query", "--nosignature", f"--dbpath={rpm.parents[2]}/db", query, "-p", rpm]
+    read: process.Argv = [
+        "rpm",
+        "--query",
+        "--nosignature",
+        f"--dbpath={rpm.parents[2]}/db",
+        query,
+        "-p",
+        rpm,
+    ]
     nevra = dict(zip(tags, (await process.run(read, timeout=60)).text.split(), strict=True))
     kind = "security" if release.cves else "bugfix"
     about = {"from": "livesmith", "status": "final", "type": kind, "version": "1"}
