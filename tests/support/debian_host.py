@@ -88,7 +88,9 @@ class DebianHost:
         disks += [f"file={debian_image.modules_disk(k)},readonly=on" for k in self._kernels]
         return [
             *(process.which("setpriv"), "--pdeathsig", "KILL"),
-            *qemu.machine(qemu.for_kernel("tcg", self.target.release), 768),
+            *qemu.machine("tcg,thread=single", 768),
+            # On a busy machine, one emulated CPU would spin while it waits for another.
+            *("-smp", "1,sockets=1"),
             *("-cpu", "qemu64,+rdrand", "-kernel", self.target.boot_image),
             *("-initrd", debian_image.initramfs(self.target)),
             *("-append", f"{_KERNEL_ARGUMENTS} {kernel_arguments}"),
