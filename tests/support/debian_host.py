@@ -91,7 +91,7 @@ class DebianHost:
             *qemu.machine("tcg,thread=single", 768),
             # On a busy machine, one emulated CPU would spin while it waits for another.
             *("-smp", "1,sockets=1"),
-            *("-cpu", "qemu64,+rdrand", "-kernel", self.target.boot_image),
+            *("-cpu", qemu.CPU, "-kernel", self.target.boot_image),
             *("-initrd", debian_image.initramfs(self.target)),
             *("-append", f"{_KERNEL_ARGUMENTS} {kernel_arguments}"),
             *(word for disk in disks for word in ("-drive", f"{disk},format=raw,if=virtio")),
