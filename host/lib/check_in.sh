@@ -35,7 +35,7 @@ check_in() (
 			--url "$SERVER/v1/hosts/check-in")
 	case $code in
 	2??) return 0 ;;
-	401 | 403) say "The server refused the token in /etc/livesmith/host.token (HTTP $code)." ;;
+	401) say "The server refused the token in /etc/livesmith/host.token." ;;
 	000 | '') say "The server could not be reached. Check SERVER and CA_FILE in host.conf." ;;
 	*) say "The server answered HTTP $code: $(plain "$(head -c 300 "$RUN/answer")" 300)" ;;
 	esac

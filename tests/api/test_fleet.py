@@ -15,7 +15,7 @@ from livesmith_contracts.api import Role
 from livesmith_contracts.decisions import Outcome
 from livesmith_contracts.rings import RingRule
 from livesmith_reporter.api.tls import Certificate, certificate_of
-from livesmith_reporter.api.tokens import mint, write_entries
+from livesmith_reporter.api.tokens import mint, parse, write_entries
 from livesmith_reporter.fleet.rollout import Rollout
 from livesmith_reporter.fleet.state import Fleet
 from livesmith_reporter.status_projection import StatusProjection
@@ -28,7 +28,7 @@ from tests.support.facts import DECISION
 from tests.support.fleet import check_in, failed, make_certificate, report
 from tests.support.ledger import FIXES, FULL_DISK, UNCOMPILED, decided
 from tests.support.runs import TESTER, running, submitted
-from tests.support.shipping import A, B, Shipping
+from tests.support.shipping import A, B, Shipping, revoke
 from tests.support.stories import Story, failure
 from tests.support.toy import TOY, pin
 
@@ -79,7 +79,7 @@ async def test_a_change_is_one_event_and_a_heartbeat_is_none_on_any_replica(api,
 
 
 async def test_a_host_is_its_tokens_until_it_is_forgotten(api, settings, command):
-    token, entry = mint("other", Role.HOST)
+    token, entry = mint("other", Role.HOST, "canary")
     write_entries(settings.home / "tokens", [entry])
     theirs = {"Authorization": f"Bearer {token}"}
     await check_in(api, report(), report("web2"))
@@ -93,6 +93,29 @@ async def test_a_host_is_its_tokens_until_it_is_forgotten(api, settings, command
     assert [host["hostname"] for host in (await listed(api))["hosts"]] == ["web2"]
     await check_in(api, report(), headers=theirs)
     await check_in(api, report(), status=409)
+
+
+async def test_a_token_speaks_only_for_its_own_ring(api, bus, shipping):
+    refusal = await check_in(api, report("fake", 1, [A]), status=403, headers=bearer("production"))
+    assert "is for the ring production" in refusal["error"]
+    await check_in(api, failed("fake", 1, ring="production"), status=403, headers=bearer("host"))
+    await Rollout(Fleet(bus)).step()
+    assert "production" not in await shipping.held() and (await listed(api))["total"] == 0
+
+    await check_in(api, report("web1", 1, [A]))
+    await check_in(api, report("web1", ring="production"), status=403, headers=bearer("host"))
+    assert await coverage(api, A) == {"web1": "unknown"}
+
+
+def test_a_hosts_token_has_a_ring_and_no_other_has():
+    entry = mint("a@b", Role.HOST, "eu-1")[1]
+    assert parse(str(entry), "tokens") == [entry]
+    for role, ring in ((Role.HOST, None), (Role.READ, "canary"), (Role.HOST, "a:b")):
+        with pytest.raises(InputError, match="ring"):
+            mint("a", role, ring)
+    for role in ("host", "read@canary"):
+        with pytest.raises(InputError, match="must name a ring"):
+            parse(f"a:{role}:{entry.sha256}", "tokens")
 
 
 async def test_limits_hold_and_a_report_that_they_refuse_leaves_no_claim(
@@ -166,6 +189,25 @@ async def test_coverage_says_only_what_is_known(api, bus, settings, shipping, co
 
     await shipping.withdraw(A)
     assert (await coverage(api, A))["patched"] == "unknown"
+
+
+@pytest.mark.parametrize("doubt", ["reverted", "fixed_again", "revoked"])
+async def test_a_fix_that_is_in_doubt_protects_no_host(api, bus, shipping, doubt):
+    second = await shipping.bundle(A, B)
+    await check_in(api, report("web1", 2, [A, B]))
+    assert await coverage(api, A) == {"web1": "protected"}
+    if doubt == "revoked":
+        await revoke(bus, second)
+    else:
+        fact = watch.ShippedFixChanged(
+            target=pin(), cve_id=A, change=doubt, digest="d", reason="It is wrong."
+        )
+        await bus.log.extend(
+            subjects.watch_subject(pin().fingerprint), ev.NO_RUN, fact, TESTER, None
+        )
+        assert await coverage(api, B) == {"web1": "protected"}
+    (host,) = (await listed(api, cve=A))["hosts"]
+    assert host["coverage"] == "unknown" and "It is wrong." in host["why"]
 
 
 async def test_silent_hosts_are_not_protected_and_stop_their_ring(
@@ -272,7 +314,7 @@ async def test_serve_speaks_https(cli, tmp_path):
     cli.env["SSL_CERT_FILE"] = str(certificate)
     server = cli.start("serve", "reporter", "--tls-certificate", certificate, "--tls-key", key)
     url = await in_thread(address_of, server)
-    token, entry = mint("hosts", Role.HOST)
+    token, entry = mint("hosts", Role.HOST, "canary")
     with (tmp_path / "home/tokens").open("a") as tokens:
         tokens.write(f"{entry}\n")
     headers, trust = (

@@ -15,11 +15,12 @@ from livesmith_cases.rings import Rings
 from livesmith_contracts import subjects
 from livesmith_contracts.events import NO_RUN
 from livesmith_contracts.watch import FixAdmitted
-from livesmith_reporter.api import tokens
+from livesmith_reporter.api import own_certificate, public_address, tokens
 from livesmith_reporter.repositories import enrolment, writer
 from livesmith_runtime.errors import InputError
 from livesmith_verifier.service import VerifierService
 from tests.support import ledger
+from tests.support.api import address_of
 from tests.support.keys import make_key
 from tests.support.runs import TESTER
 from tests.support.shipping import A, B, C, Shipping
@@ -152,7 +153,10 @@ async def test_enrolling_makes_two_narrow_tokens_unless_they_are_given(
     with pytest.raises(InputError, match="holds no certificate"):
         await command(*enroll, "--ca-file", key)
     entries = tokens.read_entries(settings.home / "tokens")
-    assert [each.role for each in entries if each.name == "web"] == ["host", "download"] * 2
+    made = [(each.role, each.ring) for each in entries if each.name == "web"]
+    assert made == [("host", "canary"), ("download", None)] * 2
+    with pytest.raises(InputError, match="not known where hosts reach"):
+        await command(*enroll[:3])
 
     monkeypatch.setenv("LIVESMITH_HOST_TOKEN", "lsm_host")
     with pytest.raises(InputError, match="go together"):
@@ -191,6 +195,35 @@ def test_with_no_server_and_no_setup_it_writes_the_repositories_and_enrolls(cli)
     assert done["key_fingerprint"] in script
     roles = [each["role"] for each in json.loads(cli("token", "list", "--json").stdout)]
     assert roles == ["admin", "host", "download"]
+
+
+@pytest.mark.parametrize("name", ["", "https://a.example", "a.example:8471", "../a", "fe80::1%/a"])
+def test_https_takes_only_a_name_or_an_address(name):
+    with pytest.raises(InputError, match="no scheme and no port"):
+        public_address.checked_name(name)
+
+
+def test_a_server_makes_its_certificate_once_and_hosts_pin_it_for_that_server_alone(cli):
+    cli.env["LIVESMITH_REPOSITORY_FORMATS"] = "apt"
+    enroll, home = ("enroll", "--ring", "canary"), cli.folder / "home"
+    server = cli.start("serve", "api", "--https", "Livesmith.Example")
+    script = cli(*enroll).stdout  # at once, as from a shell
+    url, certificate = address_of(server), home / "tls/livesmith.example.crt"
+    pem = certificate.read_text()
+    assert f"SERVER={url.replace('127.0.0.1', 'livesmith.example')}'" in script
+    assert pem in script and "PRIVATE" not in script and "repository_ca_file='/" in script
+    assert certificate.with_suffix(".key").stat().st_mode & 0o777 == 0o600
+
+    cli.env |= {"SSL_CERT_FILE": str(certificate), "LIVESMITH_SERVER": url}
+    mirrored = cli(*enroll, "--mirror", "https://mirror.example").stdout
+    assert pem in mirrored and "repository_ca_file=''" in mirrored
+    assert pem not in cli(*enroll, "--url", "https://proxy.example").stdout
+    server.kill()
+    server.wait()
+    assert public_address.read(home) is None
+    assert asyncio.run(own_certificate.files_for(home, "livesmith.example"))[0].read_text() == pem
+    in_a_cluster = ("serve", "api", "--https", "a.example", "--nats-url", "nats://127.0.0.1:1")
+    assert "must be given" in cli(*in_a_cluster, status=2).stderr
 
 
 def test_with_no_server_one_command_withdraws_and_revoking_empties_the_repository(

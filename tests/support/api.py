@@ -32,7 +32,11 @@ _NAMES = {
     "release": "ray",
     "admin": "adam",
 }
-_MINTED = {Role(role): mint(name, Role(role)) for role, name in _NAMES.items()}
+# By role. That of `host` is for the ring canary, and `production` is a host's too.
+_MINTED = {
+    role: mint(name, Role(role), "canary" if role == "host" else None)
+    for role, name in _NAMES.items()
+} | {"production": mint("pam", Role.HOST, "production")}
 TOKENS = {role: token for role, (token, _) in _MINTED.items()}
 ENTRIES = ",".join(str(entry) for _, entry in _MINTED.values())
 TASK = {"cves": ["CVE-2026-0001"], "kernel_version": TOY}

@@ -30,9 +30,8 @@ def failed(name, number, state="crashed", **changes):
 async def check_in(api, *reports, status=200, headers=None):
     """Gives the last answer."""
     for each in reports:
-        answer = await api.json(
-            "/v1/hosts/check-in", each, status, headers=headers or bearer("host")
-        )
+        own = bearer("production" if each and each["ring"] == "production" else "host")
+        answer = await api.json("/v1/hosts/check-in", each, status, headers=headers or own)
     return answer
 
 

@@ -6,11 +6,14 @@ import pytest
 
 from livesmith_cases import releasing, revocation, withdrawal
 from livesmith_cases.bundles import bundling
+from livesmith_cases.rings import Rings
 from livesmith_cases.runs import Run
 from livesmith_cases.watch.operations import AdmitRequest, admit_fixes
 from livesmith_contracts import events as ev
+from livesmith_contracts.rings import FixWithdrawn
 from livesmith_runtime.errors import InputError
 from tests.support.runs import TESTER, finished, running
+from tests.support.toy import pin
 from tests.support.watching import cve, fix
 
 
@@ -138,6 +141,16 @@ async def test_after_a_withdrawal_only_a_person_ships_another_patch(site):
     site.publish(1, fix(1, "mended"))
     assert await site.once() == {1: "waiting"}
     assert await site.canary() == set()
+    await admit(site, 1)
+    assert await site.once() == {1: "shipped"}
+
+
+async def test_a_fix_that_was_withdrawn_from_another_kernel_waits_for_a_person(site):
+    fact = FixWithdrawn(target=pin("9.9.9"), cve_id=cve(1), reason="It crashes.")
+    await Rings().record(site.bus, TESTER, lambda _: fact)
+    site.publish(1, fix(1))
+    assert await site.once() == {1: "waiting"}
+    assert "from 9.9.9: It crashes." in (await site.facts("FixWaiting"))[0].reason
     await admit(site, 1)
     assert await site.once() == {1: "shipped"}
 

@@ -41,7 +41,7 @@ from livesmith_runtime.streams import ensure_heartbeats
 CVES_IN_A_BUNDLE = 40
 _KERNELS, _CANARY_EVERY = 4, 101
 _CONNECTIONS, _IN_FLIGHT = 4, 200
-_TOKEN_NAME = "hosts"
+_TOKEN_NAME, _READER = "hosts", "reader"
 
 
 class Phase(Model):
@@ -149,14 +149,14 @@ class _Server:
     started: float
     port: int
     trust: ssl.SSLContext
-    tokens: dict[Role, str]
+    tokens: dict[str, str]  # by ring, and the reader's
 
-    def ask(self, role: Role, path: str, body: bytes | None = None) -> bytes:
+    def ask(self, holder: str, path: str, body: bytes | None = None) -> bytes:
         connection = http.client.HTTPSConnection(
             "127.0.0.1", self.port, context=self.trust, timeout=600
         )
         headers = {
-            "Authorization": f"Bearer {self.tokens[role]}",
+            "Authorization": f"Bearer {self.tokens[holder]}",
             "Content-Type": "application/json",
         }
         with contextlib.closing(connection):
@@ -173,15 +173,15 @@ class _Server:
         def share(first: int) -> None:
             for turn in range(first, len(indexes), _CONNECTIONS):
                 time.sleep(max(began + (turn + 1) * interval - time.monotonic(), 0))
-                report = _report(indexes[turn], number).model_dump_json().encode()
-                self.ask(Role.HOST, "/v1/hosts/check-in", report)
+                report = _report(indexes[turn], number)
+                self.ask(report.ring, "/v1/hosts/check-in", report.model_dump_json().encode())
 
         await asyncio.gather(*(process.in_thread(share, n) for n in range(_CONNECTIONS)))
         return len(indexes)
 
     async def read(self, path: str, times: int = 1) -> int:
         for _ in range(times):
-            await process.in_thread(self.ask, Role.READ, path)
+            await process.in_thread(self.ask, _READER, path)
         return times
 
     async def measured(self, work: Awaitable[int], *, from_start: bool = False) -> Phase:
@@ -214,7 +214,8 @@ async def _serving(settings: Settings, hosts: int, folder: Path) -> AsyncIterato
     openssl = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=bench"]
     openssl += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
     await process.run([*openssl, "-keyout", key, "-out", certificate], timeout=60)
-    minted = {Role.HOST: mint(_TOKEN_NAME, Role.HOST), Role.READ: mint("reader", Role.READ)}
+    minted = {ring: mint(_TOKEN_NAME, Role.HOST, ring) for ring in ("canary", "production")}
+    minted[_READER] = mint(_READER, Role.READ)
     env = {name: value for name, value in os.environ.items() if not name.startswith("LIVESMITH_")}
     env |= {
         "LIVESMITH_HOME": str(settings.home),

@@ -5,7 +5,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Coroutine
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import partial
 from pathlib import Path
@@ -28,8 +28,9 @@ from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
 from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
+from livesmith_reporter.api import public_address
 from livesmith_reporter.api.owner_token import OwnerToken
-from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
+from livesmith_reporter.api.settings import DEFAULT_LISTEN, DEFAULT_PORT, ApiSettings
 from livesmith_reporter.api.tls import Certificate, certificate_of
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
 from livesmith_reporter.ledger.losses import LossWatch
@@ -55,6 +56,15 @@ class Served(StrEnum):
     REPORTER = auto()
     API = auto()
     ALL = auto()
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    listen: str | None
+    certificate: Certificate | None
+    # These two are for hosts: the name of --https, and the certificate if we made it.
+    name: str | None = None
+    to_pin: Path | None = None
 
 
 def serve(
@@ -85,6 +95,14 @@ def serve(
             "until the loss is accepted.",
         ),
     ] = False,
+    https: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Serve hosts over HTTPS under this name, on every address unless --listen gives "
+            "one. Without --tls-certificate, make a certificate, which `enroll` gives to hosts.",
+        ),
+    ] = None,
     tls_certificate: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and its chain."),
@@ -102,10 +120,10 @@ def serve(
     if policy and Service.RESOLVER not in workers:
         raise InputError(f"The {service} does not watch.", hint="--policy is for the resolver.")
     rules = watching.checked_policy(policy, settings) if policy else None
-    if (listen or tls_certificate or tls_key or wait_for_recovery) and not listens:
+    if (listen or https or tls_certificate or tls_key or wait_for_recovery) and not listens:
         hint = "Only the reporter takes --listen, --wait-for-recovery and the options for TLS."
         raise InputError(f"The {service} has no API.", hint=hint)
-    certificate = _certificate(tls_certificate, tls_key) if listens else None
+    endpoint = _endpoint(settings, listen, https, tls_certificate, tls_key) if listens else None
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -116,15 +134,15 @@ def serve(
         require_host(settings)
 
     async def work() -> None:
-        if wait_for_recovery:
-            await _until_recovered(settings, listen, folders, certificate)
+        if endpoint and wait_for_recovery:
+            await _until_recovered(settings, endpoint, folders)
         async with open_session(settings, folders, serving=True) as session:
             if session.embedded and service is not Served.ALL:
                 url_file = Home(settings.home).url_file
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
-            reporting = await _reporter(session, listen, folders, certificate) if listens else []
+            reporting = await _reporter(session, endpoint, folders) if endpoint else []
             await process.together(
                 _while_connected(session),
                 *_watched(session, crew),
@@ -141,19 +159,14 @@ def serve(
     execute(work(), interrupted=0)
 
 
-async def _until_recovered(
-    settings: Settings, listen: str | None, workdir: Path | None, certificate: Certificate | None
-) -> None:
+async def _until_recovered(settings: Settings, endpoint: _Endpoint, workdir: Path | None) -> None:
     async with open_unguarded(settings, workdir) as session:
         bus, author = session.bus, session.author
         watch = LossWatch(bus, session.workdirs, author, console.warn, announces=bool(workdir))
         if (loss := await watch.refusal_for(await watch.survey())) is None:
             return
         console.error(str(loss), loss.hint)
-        work = [
-            _while_connected(session),
-            *await _reporter(session, listen, None, certificate, loss),
-        ]
+        work = [_while_connected(session), *await _reporter(session, endpoint, None, loss)]
         if settings.probe_address:  # or no request would be sent here
             from livesmith_cases.probes import Probes
 
@@ -162,9 +175,27 @@ async def _until_recovered(
             await watch.until_accepted()
 
 
-def _certificate(chain: Path | None, key: Path | None) -> Certificate | None:
+def _endpoint(
+    settings: Settings, listen: str | None, name: str | None, chain: Path | None, key: Path | None
+) -> _Endpoint:
     limits = ApiSettings.load()
-    return certificate_of(chain or limits.api_tls_certificate, key or limits.api_tls_key)
+    listen = listen or limits.api_listen
+    given = certificate_of(chain or limits.api_tls_certificate, key or limits.api_tls_key)
+    if name is None:
+        return _Endpoint(listen, given)
+    name = public_address.checked_name(name)
+    listen = listen or f"{'[::]' if ':' in name else '0.0.0.0'}:{DEFAULT_PORT}"
+    if given:
+        return _Endpoint(listen, given, name)
+    if settings.nats_url:
+        raise InputError(
+            "In a cluster the certificate must be given, since every replica needs the same one.",
+            hint="Give --tls-certificate and --tls-key.",
+        )
+    from livesmith_reporter.api import own_certificate
+
+    chain, key = execute(own_certificate.files_for(settings.home, name))
+    return _Endpoint(listen, Certificate(chain, key), name, chain)
 
 
 async def _while_connected(session: Session) -> None:
@@ -203,11 +234,7 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
 
 
 async def _reporter(
-    session: Session,
-    listen: str | None,
-    workdir: Path | None,
-    certificate: Certificate | None,
-    loss: InputError | None = None,
+    session: Session, endpoint: _Endpoint, workdir: Path | None, loss: InputError | None = None
 ) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
@@ -233,7 +260,7 @@ async def _reporter(
         workdir,
     )
     api_context = replace(api_context, loss=loss)
-    listener = server.bind(listen or limits.api_listen)
+    listener, certificate = server.bind(endpoint.listen), endpoint.certificate
     work: Work = [
         _announce(
             owner,
@@ -247,12 +274,24 @@ async def _reporter(
     ]
     if certificate:
         work.append(certificate.keep_renewed())
+    if endpoint.name:
+        work.append(_serve_hosts(settings.home, endpoint, server.address_of(listener)[1]))
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
         work += (notifier.serve() for notifier in notifying)
         work.append(Rollout(api_context.fleet).serve())
         work.append(RepositoryService(bus, settings).serve())
     return work
+
+
+async def _serve_hosts(home: Path, endpoint: _Endpoint, port: int) -> None:
+    name, to_pin = str(endpoint.name), endpoint.to_pin
+    url = f"https://[{name}]:{port}" if ":" in name else f"https://{name}:{port}"
+    console.say(f"Hosts reach it as {url}, and `livesmith enroll` sets one up.")
+    if to_pin:
+        console.say(f"Its certificate is its own. Browsers and commands have to trust {to_pin}")
+    certificate = to_pin.read_text() if to_pin else None
+    await public_address.keep(home, public_address.PublicAddress(url=url, certificate=certificate))
 
 
 async def _announce(owner: OwnerToken, tokens: Tokens, url: str, address: tuple[str, int]) -> None:

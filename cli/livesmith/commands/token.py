@@ -27,6 +27,9 @@ def _read() -> tuple[Path, list[tokens.Entry]]:
 def add(
     name: Name,
     role: Annotated[Role, typer.Option(help=Role.__doc__)],
+    ring: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With the role host: its hosts' ring.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Print a new token, once. Only its digest is kept."""
@@ -35,11 +38,13 @@ def add(
         raise InputError(
             f"There is a token {name} already.", hint=f"`livesmith token remove {name}` first."
         )
-    token, entry = tokens.mint(name, role)
+    token, entry = tokens.mint(name, role, ring)
     tokens.write_entries(path, [*entries, entry])
     console.say(f"Its digest is in {path}. The token cannot be shown again.")
     if as_json:
-        console.print_json({"name": name, "role": role, "token": token, "entry": str(entry)})
+        console.print_json(
+            {"name": name, "role": role, "ring": ring, "token": token, "entry": str(entry)}
+        )
     else:
         print(token)
 
@@ -71,9 +76,10 @@ def show() -> None:
 
 @app.command("list")
 def list_tokens(as_json: options.Json = False) -> None:
-    """The names and roles in the tokens file."""
+    """The names, roles and rings in the tokens file."""
     entries = _read()[1]
     if as_json:
-        console.print_json([{"name": entry.name, "role": entry.role} for entry in entries])
+        console.print_json([{"name": it.name, "role": it.role, "ring": it.ring} for it in entries])
     else:
-        console.print_table(("Name", "Role"), ((entry.name, entry.role) for entry in entries))
+        rows = ((it.name, it.role, it.ring or "") for it in entries)
+        console.print_table(("Name", "Role", "Ring"), rows)

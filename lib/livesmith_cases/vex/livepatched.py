@@ -1,15 +1,14 @@
 """OpenVEX for the fixes that a bundle has, or that are in effect on a host."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from pydantic import Field
 
+from livesmith_cases.bundles.doubts import Doubts
 from livesmith_cases.lookup import cases_named
 from livesmith_cases.operations import Context, operation
 from livesmith_cases.rings import Rings
-from livesmith_cases.rulings import Rulings
 from livesmith_cases.vex.document import document, products
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
@@ -17,10 +16,8 @@ from livesmith_contracts.api import Asked, Role
 from livesmith_contracts.base import Release
 from livesmith_contracts.case import Case
 from livesmith_contracts.hosts import HostChanged, HostReport
-from livesmith_contracts.inputs import BundledFix
 from livesmith_contracts.resolution import Resolution
 from livesmith_contracts.vex import Statement, VexDocument, Vulnerability
-from livesmith_contracts.watch import ShippedFixChanged
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.text import first_few, one_line
@@ -87,7 +84,8 @@ async def _of_bundle(bus: Bus, case: Case, where: str) -> list[Statement]:
     bundle = case.inputs.bundle
     assert bundle is not None
     caveats = (await bus.blobs.get_model(bundle.resolution, Resolution)).caveats
-    doubts, kernel = await _doubts(bus, case, bundle.fixes), products(case.submitted.target)
+    doubts = await Doubts(bus, await Rings.load(bus)).about(case, bundle.fixes)
+    kernel = products(case.submitted.target)
     statements = []
     for fix in bundle.fixes:
         prefix = f"{fix.cve_id}: "
@@ -104,34 +102,6 @@ async def _of_bundle(bus: Bus, case: Case, where: str) -> list[Statement]:
             )
         )
     return statements
-
-
-async def _doubts(bus: Bus, case: Case, fixes: Iterable[BundledFix]) -> dict[str, str]:
-    """By CVE: what has spoken against its fix since it was bundled."""
-    target, by_id = case.submitted.target, {fix.cve_id: fix for fix in fixes}
-    doubts: dict[str, str] = {}
-    async for stored in bus.log.read_many(subjects.watch_subject(target.fingerprint)):
-        if b'"type":"ShippedFixChanged"' in stored.data:
-            fact = ev.decode(stored.data).data
-            if isinstance(fact, ShippedFixChanged) and fact.change != "rejected":
-                fix = by_id.get(fact.cve_id)
-                # A run that began later has read the newer record.
-                run = await bus.log.last(subjects.run_subject(fix.run_id)) if fix else None
-                if fix and (run is None or run.sequence < stored.sequence):
-                    doubts[fix.cve_id] = f"Upstream: {fact.reason}"
-    rings = await Rings.load(bus)
-    for fix in by_id.values():
-        if withdrawn := rings.withdrawal_of(target, fix):
-            doubts[fix.cve_id] = f"It was withdrawn: {withdrawn.reason}"
-    if case.succeeded:
-        return doubts
-    if case.barred_as != "bundled":  # the module itself was revoked, and not one of its fixes
-        return dict.fromkeys(by_id, f"The bundle was revoked. {case.barred_by or case.revocation}")
-    rulings = Rulings(bus)
-    for fix in by_id.values():
-        if bars := await rulings.against_fix(target.fingerprint, fix.cve_id, fix.run_id, fix.patch):
-            doubts[fix.cve_id] = str(bars[0])
-    return doubts
 
 
 async def _of_host(bus: Bus, name: str) -> list[Statement]:

@@ -19,8 +19,8 @@ router = APIRouter(
 
 @router.post("/check-in")
 async def check_in(report: HostReport, api_context: CurrentContext, who: Caller) -> CheckedIn:
-    """A host says what it runs. Takes the role `host`, and no other."""
-    return await api_context.check_in.take(report, who.author)
+    """A host says what it runs. Takes a token of the role `host`, for the report's ring."""
+    return await api_context.check_in.take(report, who)
 
 
 @router.get(

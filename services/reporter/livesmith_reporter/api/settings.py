@@ -9,7 +9,8 @@ from pydantic import Field
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.web_settings import WebSettings
 
-DEFAULT_LISTEN = "127.0.0.1:8471"
+DEFAULT_PORT = 8471
+DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 
 
 class ApiSettings(WebSettings):

@@ -1,4 +1,4 @@
-"""Bearer tokens. Each has a name and a role, and only its SHA-256 is kept.
+"""Bearer tokens. Each has a name and a role, and a host's has a ring. Only its SHA-256 is kept.
 
 A token is 256 random bits, so a slow hash would add nothing.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from livesmith_contracts.api import Role
 from livesmith_contracts.base import digest
 from livesmith_contracts.events import BY_HAND
+from livesmith_contracts.rings import RING_PATTERN
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_runtime.errors import InputError
@@ -24,7 +25,7 @@ from livesmith_runtime.text import decode_text, read_limited
 logger = logging.getLogger(__name__)
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}"
-_ENTRY = re.compile(rf"({_NAME}):({'|'.join(Role)}):([0-9a-f]{{64}})")
+_ENTRY = re.compile(rf"({_NAME}):({'|'.join(Role)})(?:@({RING_PATTERN[1:-1]}))?:([0-9a-f]{{64}})")
 _MAX_FILE_BYTES = 2**20
 ADD_ONE = "On the server, run `livesmith token add NAME --role ROLE`."
 
@@ -33,6 +34,7 @@ ADD_ONE = "On the server, run `livesmith token add NAME --role ROLE`."
 class Identity:
     name: str
     role: Role
+    ring: str | None = None
 
     @property
     def author(self) -> Author:
@@ -54,19 +56,28 @@ class Entry:
     name: str
     role: Role
     sha256: str
+    # The only one for which a host's token may check in.
+    ring: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.role}:{self.sha256}"
+        return f"{self.name}:{self.role}{f'@{self.ring}' if self.ring else ''}:{self.sha256}"
 
 
-def mint(name: str, role: Role) -> tuple[str, Entry]:
+def mint(name: str, role: Role, ring: str | None = None) -> tuple[str, Entry]:
     if not re.fullmatch(_NAME, name):
         raise InputError(
             "A token's name has up to 64 letters, digits, dots, dashes, underscores and @.",
             hint="Use the name by which the log should know its holder.",
         )
+    if (role is Role.HOST) != (ring is not None):
+        raise InputError(
+            "A token of the role host is for one ring, and no other token is.",
+            hint="Give --ring with --role host, and only then.",
+        )
+    if ring is not None and not re.fullmatch(RING_PATTERN, ring):
+        raise InputError("That is no ring's name.", hint="`livesmith rings` lists them.")
     token = f"lsm_{secrets.token_urlsafe(32)}"
-    return token, Entry(name, role, digest(token.encode()))
+    return token, Entry(name, role, digest(token.encode()), ring)
 
 
 def parse(text: str, where: str) -> list[Entry]:
@@ -75,7 +86,13 @@ def parse(text: str, where: str) -> list[Entry]:
         # The word is not repeated: it may be a token that was pasted in its entry's place.
         if not (found := _ENTRY.fullmatch(word)):
             raise InputError(f"Entry {number} of {where} is not NAME:ROLE:SHA256.", hint=ADD_ONE)
-        entries.append(Entry(found[1], Role(found[2]), found[3]))
+        name, role, ring, sha256 = found.groups()
+        if (role == Role.HOST) != bool(ring):
+            raise InputError(
+                f"Entry {number} of {where} must name a ring if, and only if, its role is host.",
+                hint="Write a host's as NAME:host@RING:SHA256.",
+            )
+        entries.append(Entry(name, Role(role), sha256, ring))
     if len({entry.sha256 for entry in entries}) < len(entries):
         raise InputError(f"One token stands twice in {where}.", hint="Keep one of its entries.")
     return entries
@@ -119,4 +136,4 @@ class Tokens:
             entries = self._inline
         given = proof.encode(errors="replace")
         found = [it for it in entries if hmac.compare_digest(proof_of(it.sha256).encode(), given)]
-        return Identity(found[0].name, found[0].role) if found else None
+        return Identity(found[0].name, found[0].role, found[0].ring) if found else None

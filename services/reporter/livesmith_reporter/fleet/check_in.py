@@ -9,6 +9,7 @@ from livesmith_contracts import subjects
 from livesmith_contracts.fleet import CheckedIn
 from livesmith_contracts.hosts import HostChanged, HostReport
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.api.tokens import Identity
 from livesmith_reporter.fleet.heartbeats import Heartbeat
 from livesmith_reporter.fleet.host_changes import next_change
 from livesmith_reporter.fleet.state import Fleet
@@ -21,20 +22,32 @@ _TRIES = 10
 _NEW_ID = "If machines were cloned, give each its own /etc/machine-id."
 
 
+def _require_own_ring(report: HostReport, who: Identity) -> None:
+    """Or any host's token could make up canaries, and so push a bundle on."""
+    if report.ring != who.ring:
+        raise Refusal(
+            403,
+            f"The token {who.name} is for the ring {who.ring}, and this host names {report.ring}.",
+            hint=f"To move it, run `livesmith enroll --ring {report.ring} --name {who.name}`.",
+        )
+
+
 class CheckIn:
     def __init__(self, fleet: Fleet, require_room: Callable[[], Awaitable[None]]) -> None:
         self._fleet, self._require_room = fleet, require_room
         self._has_room_until = 0.0
 
-    async def take(self, report: HostReport, author: Author) -> CheckedIn:
-        fleet, host_id = self._fleet, report.host_id
+    async def take(self, report: HostReport, who: Identity) -> CheckedIn:
+        fleet, host_id, author = self._fleet, report.host_id, who.author
         for _ in range(_TRIES):
             await fleet.reports.catch_up()
             self._require_a_place(host_id, author)
-            if (host := fleet.hosts.get(host_id)) and host.has_reported(report):
-                await fleet.heartbeats.record(host_id, Heartbeat(time=time.time()))
-                return CheckedIn(changed=False)
+            host = fleet.hosts.get(host_id)
             try:
+                _require_own_ring(report, who)
+                if host and host.has_reported(report):
+                    await fleet.heartbeats.record(host_id, Heartbeat(time=time.time()))
+                    return CheckedIn(changed=False)
                 if await self._record(report, author):
                     return CheckedIn(changed=True)
             except Refusal:

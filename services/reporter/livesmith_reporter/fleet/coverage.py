@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from livesmith_cases import lookup
+from livesmith_cases.bundles.doubts import Doubts
 from livesmith_contracts.fleet import Coverage
 from livesmith_contracts.hosts import HostReport
 from livesmith_reporter.fleet.exposure import (
@@ -17,6 +18,7 @@ from livesmith_reporter.fleet.exposure import (
 )
 from livesmith_reporter.fleet.host_projection import Host
 from livesmith_reporter.fleet.state import Fleet
+from livesmith_runtime.text import one_line
 
 _SILENT = Exposure(Coverage.SILENT, "It has stopped checking in.")
 
@@ -26,27 +28,25 @@ class CveCoverage:
     fleet: Fleet
     cve_id: str
     kernels: dict[Build, Exposure]
-    # By build: the bundles that hold a fix for it, by their numbers too, and those of them whose
-    # fix was revoked or withdrawn.
+    # By build: the bundles that hold a fix for it, by their numbers too, and why the fix of some of
+    # them is in doubt.
     holders: dict[Build, dict[str, int]]
-    distrusted: set[tuple[Build, str | None]]
+    distrusted: dict[tuple[Build, str | None], str]
     # By a report's identity, which is far quicker than its value. The report is kept alive.
     _known: dict[int, tuple[HostReport, Exposure]] = field(default_factory=dict)
 
     @classmethod
     async def load(cls, fleet: Fleet, cve_id: str) -> Self:
-        log = fleet.bus.log
+        log, doubts = fleet.bus.log, Doubts(fleet.bus, fleet.rings)
         holders: dict[Build, dict[str, int]] = defaultdict(dict)
-        distrusted: set[tuple[Build, str | None]] = set()
+        distrusted: dict[tuple[Build, str | None], str] = {}
         for history in await lookup.bundles_holding(log, cve_id):
-            if (case := history.case) and (bundle := case.inputs.bundle):
+            if (case := history.case) and case.was_delivered and (bundle := case.inputs.bundle):
                 target = case.submitted.target
                 holders[build_of(target)][bundle.name] = bundle.number
                 fixes = (fix for fix in bundle.fixes if fix.cve_id == cve_id)
-                if any(flag.cve_id == cve_id for flag in case.flags) or any(
-                    fleet.rings.withdrawal_of(target, fix) for fix in fixes
-                ):
-                    distrusted.add((build_of(target), bundle.name))
+                if doubt := (await doubts.about(case, fixes)).get(cve_id):
+                    distrusted[build_of(target), bundle.name] = one_line(doubt, 600)
         return cls(fleet, cve_id, await exposures(log, fleet.cases, cve_id), holders, distrusted)
 
     def of(self, host: Host, now: float) -> Exposure:
@@ -64,8 +64,8 @@ class CveCoverage:
             why = f"BPF or a kprobe overrides a function that {loaded} patches for it."
             return Exposure(Coverage.EXPOSED, why)
         if self.cve_id in report.cves_in_effect and loaded:
-            if (build, loaded) in self.distrusted:
-                why = f"It runs {loaded}, whose fix for this CVE was withdrawn or revoked."
+            if doubt := self.distrusted.get((build, loaded)):
+                why = f"It runs {loaded}, whose fix for this CVE is in doubt. {doubt}"
                 return Exposure(Coverage.UNKNOWN, why)
             return Exposure(Coverage.PROTECTED, f"It runs {loaded}.")
         exposure = self.kernels.get(build, NOTHING_KNOWN)
@@ -87,5 +87,5 @@ class CveCoverage:
         if offered and offered.bundle in trusted:
             return f"Its ring has the fix in {offered.bundle}, which it has not installed."
         if holders and not trusted:
-            return "The fix was withdrawn."
+            return f"The fix is in doubt. {self.distrusted[build, list(holders)[-1]]}"
         return "A livepatch exists, and has not reached its ring."

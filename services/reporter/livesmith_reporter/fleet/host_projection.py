@@ -80,7 +80,7 @@ class Host:
         if now < self.cloned_until:
             return "Several machines check in with this id. Give each its own /etc/machine-id."
         if self.refused:
-            return "Its latest report was turned away by a limit, so this one is out of date."
+            return "Its latest report was turned away, for its ring or a limit, so this is older."
         return None
 
 

@@ -7,6 +7,7 @@ set -eu
 {
 
 ca_file='@ca_file'
+repository_ca_file='@repository_ca_file'
 # It is not exported, and reaches files only through here-documents.
 download_token='@download_token'
 
@@ -61,8 +62,8 @@ END
 	[ -z "$download_token" ] || put 600 /etc/apt/auth.conf.d/livesmith.conf <<END
 machine @repository/apt login livesmith password $download_token
 END
-	[ -z "$ca_file" ] || put 644 /etc/apt/apt.conf.d/50livesmith <<END
-Acquire::https::@repository_host::CaInfo "$ca_file";
+	[ -z "$repository_ca_file" ] || put 644 /etc/apt/apt.conf.d/50livesmith <<END
+Acquire::https::@repository_host::CaInfo "$repository_ca_file";
 END
 	export DEBIAN_FRONTEND=noninteractive
 	apt-get -q -o Dir::Etc::SourceList=/etc/apt/sources.list.d/livesmith.sources \
@@ -89,7 +90,7 @@ gpgkey=file:///etc/pki/rpm-gpg/RPM-GPG-KEY-livesmith
 includepkgs=livesmith-*
 metadata_expire=300
 skip_if_unavailable=1
-${ca_file:+sslcacert=$ca_file}
+${repository_ca_file:+sslcacert=$repository_ca_file}
 ${download_token:+username=livesmith}
 ${download_token:+password=$download_token}
 END

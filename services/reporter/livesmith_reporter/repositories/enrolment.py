@@ -15,7 +15,7 @@ from livesmith_cases.rings import Rings
 from livesmith_contracts.api import Asked, Role
 from livesmith_contracts.base import Model
 from livesmith_contracts.rings import RingName
-from livesmith_reporter.api import tokens
+from livesmith_reporter.api import public_address, tokens
 from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import ApiSettings, is_loopback
 from livesmith_reporter.repositories import writer
@@ -59,6 +59,8 @@ class Enrolment(Model):
     key_fingerprint: str
     token_name: str | None
     tokens: HostTokens | None
+    # Known while `serve --https` runs.
+    address: public_address.PublicAddress | None
 
 
 @operation("/rings/enroll", Role.ADMIN)
@@ -72,15 +74,16 @@ async def enroll(context: Context, asked: EnrollRequest) -> Enrolment:
         public_key=(Path(repository.folder) / PUBLIC_KEY).read_text(),
         key_fingerprint=repository.key_fingerprint,
         token_name=name if asked.make_tokens else None,
-        tokens=await _add_tokens(context.settings, name) if asked.make_tokens else None,
+        tokens=await _add_tokens(context.settings, name, asked.ring) if asked.make_tokens else None,
+        address=public_address.read(context.settings.home),
     )
 
 
-async def _add_tokens(settings: Settings, name: str) -> HostTokens:
+async def _add_tokens(settings: Settings, name: str, ring: str) -> HostTokens:
     """Under one name, so that `livesmith token remove` ends both."""
     limits = ApiSettings.load()
     await OwnerToken(settings.home).make_if_first(limits)  # or the server would never make it
-    host, checking_in = tokens.mint(name, Role.HOST)
+    host, checking_in = tokens.mint(name, Role.HOST, ring)
     download, downloading = tokens.mint(name, Role.DOWNLOAD)
     path = tokens.tokens_file(limits, settings.home)
     async with files.locked(settings.home / "tokens.lock"):
@@ -98,8 +101,8 @@ async def _add_tokens(settings: Settings, name: str) -> HostTokens:
         except OSError as error:
             raise InputError(
                 f"The tokens file cannot be written: {error.strerror}.",
-                hint="Add a token of the role host and one of the role download to it, and give "
-                "them in LIVESMITH_HOST_TOKEN and LIVESMITH_DOWNLOAD_TOKEN.",
+                hint="Add a token of the role host, for this ring, and one of the role download to "
+                "it, and give them in LIVESMITH_HOST_TOKEN and LIVESMITH_DOWNLOAD_TOKEN.",
             ) from None
     return HostTokens(host=host, download=download)
 
@@ -115,14 +118,17 @@ def checked_url(url: str, option: str, *, takes_tokens: bool = True) -> str:
     if takes_tokens and parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise InputError(
             f"{option} must begin with https://. Plain HTTP would show the tokens to the network.",
-            hint="Serve livesmith over TLS. Give a private authority's certificate in --ca-file.",
+            hint="Start the server with --https NAME, and leave --url out.",
         )
     return url
 
 
 def read_authorities(path: Path) -> str:
     """Only the certificates, since a private key may be in the same file."""
-    data = read_limited(path, _MAX_CA_BYTES, "CA file")
+    return _certificates(read_limited(path, _MAX_CA_BYTES, "CA file"), path.name)
+
+
+def _certificates(data: bytes, where: str) -> str:
     try:
         if data.startswith(b"\x30\x82"):
             found = [x509.load_der_x509_certificate(data)]
@@ -130,9 +136,17 @@ def read_authorities(path: Path) -> str:
             found = x509.load_pem_x509_certificates(decode_text(data).encode())
     except ValueError:
         raise InputError(
-            f"{path.name} holds no certificate.", hint="Give your authority's, as PEM or DER."
+            f"{where} holds no certificate.", hint="Give your authority's, as PEM or DER."
         ) from None
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in found)
+
+
+def _to_pin(enrolment: Enrolment, url: str) -> str:
+    """The server's own certificate, unless the URL is another's, such as a proxy's."""
+    address = enrolment.address
+    if address and address.certificate and address.url == url.lower():
+        return _certificates(address.certificate.encode(), "The server's answer")
+    return ""
 
 
 class _Script(Template):
@@ -154,15 +168,16 @@ def script(
             f"{PUBLIC_KEY} is not an OpenPGP public key.",
             hint="Delete it from the repositories' folder, and run `livesmith publish`.",
         )
-    repository = mirror or f"{url}/repo"
+    repository, own = mirror or f"{url}/repo", "" if authorities else _to_pin(enrolment, url)
     text = resources.files(__package__).joinpath("enroll.sh").read_text()
     return _Script(text).substitute(
         ring=enrolment.ring,
         server=url,
         repository=repository,
         repository_host=urlsplit(repository).hostname,
-        ca_file=_CA_FILE if authorities else "",
-        authorities=authorities.strip(),
+        ca_file=_CA_FILE if authorities or own else "",
+        repository_ca_file=_CA_FILE if authorities or (own and not mirror) else "",
+        authorities=(authorities or own).strip(),
         fingerprint=re.sub(r"[^0-9A-F]", "", enrolment.key_fingerprint),
         public_key=enrolment.public_key.strip(),
         host_token=held.host,

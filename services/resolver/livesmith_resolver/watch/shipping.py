@@ -208,6 +208,9 @@ class Shipping:
         record, change = self.watch.records.get(fix.cve_id), old and change_of(old, self.watch)
         if self._has_a_withdrawal(fix.cve_id):
             return "An earlier patch for it was withdrawn."
+        # A withdrawal names only the kernels that had a bundle with the fix at that time.
+        if elsewhere := next((it for it in self.rings.withdrawn if it.cve_id == fix.cve_id), None):
+            return f"It was withdrawn from {elsewhere.target.release}: {elsewhere.reason}"
         if (record and record.reverted_by) or (change and change.change == "reverted"):
             return "The records say that its fix was reverted."
         return self.policy.ship.objection(self._score(fix.cve_id), fix.exercised)
