@@ -7,7 +7,7 @@ quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 # They also run make, which must not inherit -j.
 PYTEST := PYTHONDONTWRITEBYTECODE= MAKEFLAGS= $(BIN)/pytest
 
-.PHONY: demo test test-faults test-workloads test-source test-debs test-images
+.PHONY: demo test test-faults test-workloads test-source test-debs test-images test-hosts
 .PHONY: quick lint setup lock schemas
 .PHONY: debian-target ibt-target ruff mypy import-linter pytest
 
@@ -22,7 +22,8 @@ test: ruff
 pytest: debian-target ibt-target
 	$(BIN)/python -m tests.support.browser
 	$(BIN)/python -m tests.support.scratch_host
-	$(PYTEST) -n $(WORKERS) -m "not (faults or whole_library or compiles_a_kernel or real_debs or images)"
+	$(PYTEST) -n $(WORKERS) \
+		-m "not (faults or whole_library or compiles_a_kernel or real_debs or images or hosts)"
 
 # The long runs in which services, NATS nodes and verifiers are killed, paused and restarted.
 test-faults: debian-target
@@ -43,6 +44,11 @@ test-debs: debian-target
 # The images of deploy/Dockerfile, built with podman, and a fix through the services in them.
 test-images: debian-target
 	$(PYTEST) -m images
+
+# The README's commands, and two CVEs from their records to three Debian hosts on two kernels.
+test-hosts: debian-target
+	$(BIN)/livesmith target prepare 6.1.0-47-amd64
+	$(PYTEST) -m hosts
 
 # The tests that are quick and need no kernel.
 quick: setup

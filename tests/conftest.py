@@ -17,6 +17,7 @@ from tests.support.toy import make_toy_target
 from tests.support.web import serving
 
 DEBIAN = "6.1.0-47-cloud-amd64"
+GENERIC = "6.1.0-47-amd64"
 WITH_IBT = "6.12.122+deb12-cloud-amd64"
 _NOT_INHERITED = (
     "LIVESMITH_MODEL_",
@@ -102,6 +103,11 @@ def real_cache():
 @pytest.fixture(scope="session")
 def debian(real_cache):
     return targets.find(real_cache, DEBIAN) or _lacking(f"the target {DEBIAN}", "make test")
+
+
+@pytest.fixture(scope="session")
+def generic(real_cache):
+    return targets.find(real_cache, GENERIC) or _lacking(f"the target {GENERIC}", "make test-hosts")
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,7 @@ class Enrolment(Model):
     token_name: str | None
     tokens: HostTokens | None
     # Known while `serve --https` runs.
-    address: public_address.PublicAddress | None
+    address: public_address.PublicAddress | None = None
 
 
 @operation("/rings/enroll", Role.ADMIN)
