@@ -16,8 +16,11 @@ uptime_seconds() {
 open_crash_window() {
 	echo "$(boot_id) $RELEASE $1 $(($(uptime_seconds) + CRASH_WINDOW_SECONDS))" |
 		write_durably "$WINDOW" || return
-	systemd-run --quiet --collect --no-block --on-active="$((CRASH_WINDOW_SECONDS + 1))" \
-		--timer-property=AccuracySec=1 --description="End of a livepatch's crash window" \
+	# systemd-run waits for the timer to start, even with --no-block. With its default dependencies
+	# the timer would wait for sysinit.target, which at boot waits for us.
+	timeout 60 systemd-run --quiet --collect --on-active="$((CRASH_WINDOW_SECONDS + 1))" \
+		--timer-property=DefaultDependencies=no --timer-property=AccuracySec=1 \
+		--description="End of a livepatch's crash window" \
 		/usr/sbin/livesmith-host end-crash-window ||
 		say "No timer could be set, so the crash window lasts until the next update."
 }
