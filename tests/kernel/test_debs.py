@@ -48,7 +48,8 @@ class Kernel:
         release, debug = self.release, "usr/lib/debug"
         self.headers, self.boot = f"usr/src/linux-headers-{release}", f"boot/vmlinuz-{release}"
         self.module = f"lib/modules/{release}/kernel/m.ko"
-        banner = f'const char b[] = "Linux version {release} (a@b) (gcc, ld) {BUILT}\\n";'
+        banners = (f"Linux version {release} (a@b) (gcc, ld) {b}\\n" for b in ("# SMP", BUILT))
+        banner = f'const char b[] = "{"".join(banners)}";'
         rpms.write(folder, {"v.c": banner, "v.lds": "SECTIONS { .notes : { *(.note.gnu.b*) } }"})
         link = ("-nostdlib", "-static", "-Wl,--build-id", "-T", folder / "v.lds")
         rpms.run("gcc", *link, "-o", folder / "vmlinux", folder / "v.c")

@@ -1,6 +1,7 @@
 """A real podman. Debian's is installed if there is none."""
 
 import contextlib
+import fcntl
 import functools
 import secrets
 import shutil
@@ -50,7 +51,9 @@ def busybox_image(more=()):
 def why_not():
     """Empty if podman runs a container here."""
     try:
-        host.install_system_packages(Silent(), host.for_containers())
+        with (Settings().cache / "podman.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be installing it
+            host.install_system_packages(Silent(), host.for_containers())
         with busybox_image() as name:
             podman("run", "--rm", "--network=none", *container.limit_options(), name, "/bin/true")
     except (AssertionError, Fault) as error:

@@ -100,15 +100,16 @@ def _first(what: str, deb: Deb, *places: Path) -> Path:
     raise InputError(f"{deb.title} holds no {what} for its kernel.", hint=ONE_BUILD)
 
 
-def _is_image_of(boot_image: Path, banner: str) -> bool:
+def _is_image_of(boot_image: Path, vmlinux: Path) -> bool:
     """A bzImage has its banner, without the compiler, in the clear. That has the build's date."""
     with boot_image.open("rb") as file:
         start = file.read(2**17).ljust(_VERSION_POINTER + 2, b"\0")
     (offset,) = struct.unpack_from("<H", start, _VERSION_POINTER)
     text = start[_SETUP + offset :].partition(b"\0")[0].decode(errors="replace")
     who, mark, when = text.partition(" #")
-    return (
-        bool(mark) and banner.startswith(f"Linux version {who} ") and banner.endswith(mark + when)
+    return bool(mark) and any(
+        banner.startswith(f"Linux version {who} ") and banner.endswith(mark + when)
+        for banner in finish.banners_of(vmlinux)
     )
 
 
@@ -201,8 +202,7 @@ class _Maker:
         places = boot / f"vmlinux-{self._release}", self._debug / "vmlinux"
         move(_first("vmlinux", deb, *places), staging.vmlinux)
         if not (
-            elf.build_id_of(staging.vmlinux)
-            and _is_image_of(staging.boot_image, finish.banner_of(staging.vmlinux))
+            elf.build_id_of(staging.vmlinux) and _is_image_of(staging.boot_image, staging.vmlinux)
         ):
             raise InputError(
                 f"The vmlinux in {deb.title} is not the one of {self._parts['image'].title}.",

@@ -4,6 +4,7 @@ import json
 import mmap
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from livesmith_contracts.base import digest
@@ -33,6 +34,7 @@ _ABOUT_TOOLS = re.compile(
 )
 # The verifier needs a static C library, which a vendor's build machine may not have had.
 _ABOUT_LIBC = {"CONFIG_CC_CAN_LINK_STATIC"}
+_BANNER = re.compile(rb"Linux version \d[ -~]+")
 
 
 def effective_config(text: str) -> dict[str, str]:
@@ -129,7 +131,7 @@ async def finish(
         staging.stage("record Kbuild's settings", record),
     )
     build_id = elf.build_id_of(staging.vmlinux)
-    banner = banner_of(staging.vmlinux)
+    banner = next(banners_of(staging.vmlinux), "")
     if build_id is None or banner.split()[2:3] != [release]:
         raise Fault(
             ReasonCode.KERNEL_MISMATCH,
@@ -152,7 +154,10 @@ async def finish(
     return staging.deliver(release)
 
 
-def banner_of(vmlinux: Path) -> str:
+def banners_of(vmlinux: Path) -> Iterator[str]:
+    """From Linux 6.1 on there are two, and only one has the build's number."""
     with vmlinux.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
-        match = re.search(rb"Linux version \d[ -~]+", image)
-        return match[0].decode() if match else ""
+        at = 0
+        while found := _BANNER.search(image, at):
+            at = found.end()
+            yield found[0].decode()
