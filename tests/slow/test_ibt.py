@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -15,13 +16,15 @@ from livesmith_kernel.target import VMLINUX
 from livesmith_kernel.x86_64 import objtool
 from livesmith_kernel.x86_64.ibt import SEALS, BranchTargets, Landing
 from livesmith_kernel.x86_64.instructions import ENDBR
+from livesmith_patcher.round import carry_out
 from livesmith_runtime.settings import Settings
 from livesmith_verifier import initramfs, own_vm, qemu
 from livesmith_verifier.verify import verify
 from tests.conftest import WITH_IBT
 from tests.support import same_code
-from tests.support.hazards import FW, before, looking_up, on_top, patch_of
+from tests.support.hazards import FW, before, creating, looking_up, on_top, patch_of
 from tests.support.livepatches import job_of
+from tests.support.workarounds import task_on
 
 pytestmark = pytest.mark.usefixtures("recorded")
 GROUPS, COMPARE = "kernel/groups.c", "net/netfilter/nft_cmp.c"
@@ -103,6 +106,16 @@ async def test_its_look_alike_passes(ibt, name):
     result = await build(ibt, TRAPS[name][2])
     assert result.module is not None, (result.finding, result.log[-2000:])
     assert {"branch_targets", "code_patching"} <= set(result.audit.checks)
+
+
+async def test_a_wrapper_whose_address_is_kept_is_a_pointer_into_the_module(ibt):
+    edits = [creating("f->res.goto_tp = (void *)fw_set_parms;")]
+    blocks = (await build(ibt, edits)).audit.blocks
+    wrapped = carry_out(replace(task_on(ibt, "wrap_function", edits), blocks=blocks))
+    result = await Builder(Settings()).build(BuildJob(ibt, wrapped.patch.encode(), "lp_wrapped"))
+    found = {(block.code, block.symbol) for block in result.audit.blocks}
+    assert ("pointer_into_module", "livesmith_endbr_fw_set_parms") in found
+    assert all(code != "missing_endbr" for code, _ in found)
 
 
 async def test_a_pointer_to_a_replaced_function_is_the_kernels_own(ibt):

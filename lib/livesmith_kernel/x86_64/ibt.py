@@ -54,7 +54,8 @@ def taken_addresses(file: elf.ObjectFile) -> Iterator[TakenAddress]:
         code = file.data_of(index) if section.flags & elf.SHF_EXECINSTR else b""
         for offset, kind, symbol, addend in file.relocation_table(index):
             from_its_end = bool(code) and kind in RELATIVE
-            if kind != R_NONE and not (from_its_end and is_branch_displacement(code, offset)):
+            is_branch = from_its_end and is_branch_displacement(code, offset)
+            if symbol and kind != R_NONE and not is_branch:
                 yield TakenAddress(index, offset, symbol, addend + 4 * from_its_end)
 
 
