@@ -268,12 +268,17 @@ async def test_the_kernel_says_nothing_with_return_thunks_forced_on(ibt, argumen
     module = (await build(ibt, edits)).module
     file, _, state = in_force.partition(":")
     check = f"grep '{state}' /sys/devices/system/cpu/vulnerabilities/{file} || exit 2\n"
+    # The check also runs before the load. A warning that is given only once may be spent by then.
+    check += "mount -t debugfs none /sys/kernel/debug\n"
+    check += "echo 1 >/sys/kernel/debug/clear_warn_once || exit 2\n"
     check += "test -e /sys/kernel/livepatch/livepatch_test"
     with (
         mock.patch.object(qemu, "FOR_EMULATION", f"{qemu.FOR_EMULATION} {arguments}"),
+        # With retbleed=stuff, the kernel does not boot on a CPU that lacks cmpxchg16b.
+        mock.patch.object(qemu, "CPU", qemu.CPU.replace("-cx16", "+cx16")),
         mock.patch.object(own_vm, "_MOST_FAILURES", 0),  # so that it boots, and keeps no snapshot
     ):
         result = await verify(job_of(ibt, module, check), Settings(vm_accelerator="tcg"))
-    assert (result.finding, result.verification.level) == (None, 4), result.log
+    assert result.finding is None and f"-- output\n{state}" in result.log, result.log
     said = result.dmesg.partition("the livepatch is loaded next\n")[2].splitlines()
     assert said and [line for line in said if not re.search(r"\] livepatch(_test)?: ", line)] == []

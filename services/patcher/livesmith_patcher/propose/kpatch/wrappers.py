@@ -31,7 +31,8 @@ def wrap_function(context: RewriteContext) -> Proposal:
     wanted = sorted({block.symbol for block in blocks if block.symbol})
     if not wanted or context.tree.rejected:
         raise NotApplicable("The fix takes the address of no function that lacks an ENDBR.")
-    tree, pristine, edits = context.tree, Source(PatchedTree(context.target, {})), []
+    tree, pristine = context.tree, Source(PatchedTree(context.target, {}))
+    edits: list[PlannedEdit] = []
     for name in wanted:
         fixed, done = Source(tree), len(edits)
         for path in (path for path in tree.changed if path.endswith(".c")):

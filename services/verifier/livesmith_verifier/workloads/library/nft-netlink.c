@@ -1,5 +1,5 @@
 // Parts of nftables that the nft tool does not use: tunnel objects, and getting things one by one.
-// options: NF_TABLES NF_TABLES_NETDEV NFT_TUNNEL NFT_OBJREF TUN
+// options: NF_TABLES NF_TABLES_NETDEV NFT_TUNNEL TUN
 #include "nfnetlink.h"
 
 #include <linux/netfilter.h>
