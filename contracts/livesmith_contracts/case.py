@@ -215,8 +215,9 @@ class Case:
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites_in_force for doubt in rewrite.review)
+        own = self.analysis.review if self.analysis else ()
         return tuple(
-            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *made))
+            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *own, *made))
         )
 
     @property

@@ -85,6 +85,8 @@ class PatchAnalyzed(Model):
     patch_ir: Blob
     change_units: Blob
     context_match: Blob
+    # How an operator's rewrite differs from the fix. With any, its module is only a candidate.
+    review: tuple[str, ...] = ()
 
 
 class AttemptPrepared(Model):

@@ -59,13 +59,13 @@ def carry_out(context: RewriteContext, earlier: Collection[str] = ()) -> Round:
         edits=proposal.edits,
         substitutions=verdict.substitutions,
         proven=verdict.shown,
-        review=_sentences((*proposal.review, *verdict.differences)),
+        review=sentences((*proposal.review, *verdict.differences)),
         reasons=proposal.reasons,
     )
     return Round(proposal.tree, patch, record)
 
 
-def _sentences(doubts: Sequence[str]) -> tuple[str, ...]:
+def sentences(doubts: Sequence[str]) -> tuple[str, ...]:
     found = list(dict.fromkeys(one_line(doubt, 900) for doubt in doubts))
     if len(found) > _MAX_DOUBTS:
         found[_MAX_DOUBTS:] = [f"There are {len(found) - _MAX_DOUBTS} more: read the whole patch."]

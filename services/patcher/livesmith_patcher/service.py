@@ -28,8 +28,10 @@ from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.patch import PatchError, to_bytes, to_text
 from livesmith_kernel.target import Targets
+from livesmith_patcher import own_rewrite
 from livesmith_patcher.analysis import Analysis, Hints, analyze
 from livesmith_patcher.briefing import briefing
+from livesmith_patcher.check.verdict import Verdict
 from livesmith_patcher.files_in_record import without_patch
 from livesmith_patcher.not_affected import held_for_review, verified
 from livesmith_patcher.propose.context import NotApplicable
@@ -86,6 +88,9 @@ class PatcherService:
         case, resolution = job.case, await self._resolution(job)
         if resolution.obstacle:
             return await self._without_patch(job, resolution)
+        against_the_fix = await self._against_the_replaced_fix(job)
+        if against_the_fix.faults:
+            return own_rewrite.refusal(against_the_fix)
         intent = fix_intent(resolution)
         outputs = [layout.PATCH_IR, layout.CHANGE_UNITS, layout.CONTEXT_MATCH]
         with job.recorder.tool("inspect_target_source", [layout.ORIGINAL_PATCH], outputs) as use:
@@ -101,7 +106,19 @@ class PatcherService:
             patch_ir=await job.blobs.put_model(analysis.ir),
             change_units=await job.blobs.put_model(units),
             context_match=await job.blobs.put_model(analysis.context),
+            review=against_the_fix.differences,
         )
+
+    async def _against_the_replaced_fix(self, job: Job) -> Verdict:
+        blobs = own_rewrite.replaced_fix(job.case), job.case.original_patch
+        if not all(blobs):
+            return Verdict()
+        fix, patch = [to_text(await job.blobs.get(blob)) for blob in blobs if blob]
+        target = self._targets.pinned(job.case.submitted.target)
+        with job.recorder.tool("compare_with_fix", [layout.ORIGINAL_PATCH]) as use:
+            verdict = await subprocess_pool.call(own_rewrite.compared, fix, patch, target)
+            use.summary = f"The checker's answer is {verdict.answer}."
+        return verdict
 
     async def _apply(self, job: Job) -> Fact:
         if job.case.attempts:

@@ -63,6 +63,8 @@ def _standing(case: Case) -> str:
         if case.is_rewritten
         else "The patch is built as it stands, and loads, but it may not be the whole fix."
         if case.source_doubts
+        else "An operator's own patch is built, and the checker cannot prove that it is the fix."
+        if case.analysis and case.analysis.review
         else "The fix is built as it stands, and the kernel behaves differently under it. A fix "
         "may rightly refuse what was allowed, and livesmith cannot tell whether this one does."
         if case.vm_doubts
