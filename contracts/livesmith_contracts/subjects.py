@@ -13,8 +13,11 @@ from livesmith_contracts.resolution import CVSS_FLOORS
 LOG_STREAM = "LIVESMITH_LOG"
 WORK_STREAM = "LIVESMITH_WORK"
 BLOB_BUCKET = "livesmith-blobs"
+HEARTBEAT_BUCKET = "livesmith-heartbeats"
+ALL_HEARTBEATS = f"$KV.{HEARTBEAT_BUCKET}.>"
 ALL_EVENTS = "livesmith.log.>"
 ALL_RUNS = "livesmith.log.*.run"
+ALL_CASES = "livesmith.log.*.case.>"
 _LINES = "livesmith.log.line."
 _KEYS = "livesmith.log.key."
 _RULINGS = "livesmith.log.rulings."
@@ -24,15 +27,28 @@ LOSSES = "livesmith.log.losses"
 RINGS = "livesmith.log.rings"
 _HOSTS = "livesmith.log.host."
 ALL_HOSTS = f"{_HOSTS}>"
+_WATCHES = "livesmith.log.watch."
+ALL_WATCHES = f"{_WATCHES}>"
+_CHANNELS = "livesmith.log.channel."
+ALL_CHANNELS = f"{_CHANNELS}>"
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.
 PRESENCE_ANSWERS = "livesmith.bell.present"
+# Questions that are no step of a case, by the service that takes them, and their answers.
+ASK_RESOLVE = "livesmith.ask.resolver.resolve"
+ASK_TRIAGE = "livesmith.ask.resolver.triage"
+ANSWERS = "livesmith.answer"
 
 # The pool of workers that `livesmith serve` joins. An embedded run has a pool of its own, so that
 # it neither waits behind another run's work nor carries on a run that was interrupted.
 SHARED_POOL = "shared"
 NEEDS_TARGET = frozenset({Service.PATCHER, Service.BUILDER, Service.VERIFIER})
+
+
+def ask_prediction(target: str) -> str:
+    """Only the patchers that have this build of a kernel listen."""
+    return f"livesmith.ask.patcher.{target[:16]}"
 
 
 def run_subject(run_id: str) -> str:
@@ -52,6 +68,16 @@ def line_subject(target: str, line: str) -> str:
     return f"{_LINES}{target[:16]}.{line}"
 
 
+def watch_subject(target: str) -> str:
+    """What the watch has taken and reported for one build of a kernel."""
+    return f"{_WATCHES}{target[:16]}"
+
+
+def channel_subject(name: str) -> str:
+    """What one channel of notifications has been sent."""
+    return f"{_CHANNELS}{name}"
+
+
 def key_subject(key_digest: str) -> str:
     """Holds the one claim of an idempotency key."""
     return f"{_KEYS}{key_digest}"
@@ -64,6 +90,10 @@ def rulings_subject(target: str) -> str:
 
 def host_subject(host_id: str) -> str:
     return f"{_HOSTS}{host_id}"
+
+
+def heartbeat_subject(host_id: str) -> str:
+    return f"$KV.{HEARTBEAT_BUCKET}.{host_id}"
 
 
 def is_of_a_run(subject: str) -> bool:

@@ -14,10 +14,12 @@ from livesmith import console
 from livesmith.commands import options
 from livesmith.session import execute, open_session
 from livesmith_advisor.model.settings import ModelSettings
-from livesmith_kernel import toolchain
+from livesmith_kernel import distributions, toolchain
 from livesmith_kernel.prepare import finish, host
 from livesmith_kernel.prepare.staging import check_cache_path
 from livesmith_kernel.target import Target, installed, parse_config
+from livesmith_kernel.x86_64.names import MACHINE
+from livesmith_reporter.repositories.settings import RepositorySettings
 from livesmith_runtime import confinement, process
 from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.settings import Settings, load_settings
@@ -49,6 +51,8 @@ def doctor(
     settings = load_settings(nats_url)
     if fix or install_only:
         host.set_up(settings, console.Bars())
+    if fix and not host.uses_dnf():  # Anolis has no apt-ftparchive
+        host.install_for_repositories(console.Bars(), RepositorySettings.load().repository_formats)
     if install_only:
         return
 
@@ -71,10 +75,13 @@ def _verdict(name: str, problem: str, fine: str) -> Check:
 
 async def _checks(settings: Settings) -> AsyncIterator[Check]:
     machine = platform.machine()
-    yield _verdict("machine", "" if machine == "x86_64" else "Only x86_64 is supported.", machine)
+    yield _verdict(
+        "machine", "" if machine == MACHINE else f"Only {MACHINE} is supported.", machine
+    )
     packages, tools = host.missing_packages(), host.missing_tools(settings)
     for name, missing in (("system packages", packages), ("unpacked tools", tools)):
         yield _verdict(name, f"Missing: {', '.join(missing)}. {_FIX}" if missing else "", "present")
+    yield _repository_tools()
     yield _confinement()
     yield _folder("LIVESMITH_HOME", settings.home)
     yield _folder("LIVESMITH_CACHE", settings.cache)
@@ -105,6 +112,12 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
         yield await _operators_vm(release, found, settings)
 
 
+def _repository_tools() -> Check:
+    missing = host.missing_for_repositories(RepositorySettings.load().repository_formats)
+    said = f"Missing: {', '.join(missing)}. `livesmith publish` installs them."
+    return Check("repository tools", "note" if missing else "ok", said if missing else "present")
+
+
 def _confinement() -> Check:
     try:
         method = confinement.method()
@@ -118,7 +131,7 @@ def _confinement() -> Check:
 
 
 def _running_kernel(release: str, modules: Path) -> Check:
-    """It may be the one to patch, and some of Anolis's kernels have IBT, which kpatch refuses."""
+    """It may be the one to patch."""
     name = "this machine's kernel"
     try:
         config = parse_config((modules / release / "config").read_text(errors="replace"))
@@ -131,16 +144,16 @@ def _running_kernel(release: str, modules: Path) -> Check:
 
 async def _builder_image(settings: Settings) -> Check:
     try:
-        found = await toolchain.in_image(settings)
+        found = await toolchain.in_image(settings.builder_image, settings)
         return Check("builder image", "ok", f"{await found.version_of('gcc')}, {found}")
     except LivesmithError as error:
-        need = "It is needed where gcc here is not a target's."
-        return Check("builder image", "note", f"{error} {need} {error.hint}")
+        need = "It is needed where gcc here is not a target's: see docs/anolis.md."
+        return Check("builder image", "note", f"{error} {need}")
 
 
 async def _target(target: Target, settings: Settings) -> Check:
     try:
-        found = await toolchain.for_target(target.pin, settings)
+        found = await distributions.toolchain_for(target.pin, settings)
         problem = _target_problem(target, await found.compiler(settings.cache / "scratch"))
     except LivesmithError as error:
         return Check(target.release, "problem", f"{error} {error.hint}")

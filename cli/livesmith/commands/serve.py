@@ -5,16 +5,24 @@ import contextlib
 import signal
 import sys
 from collections.abc import Coroutine
+from dataclasses import replace
 from enum import StrEnum, auto
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from livesmith import console, services
+from livesmith import console, services, watching
 from livesmith.commands import options
-from livesmith.foreground_run import require_host
-from livesmith.session import DEFAULT_WORKDIR, Session, execute, open_session
+from livesmith.session import (
+    DEFAULT_WORKDIR,
+    Session,
+    execute,
+    open_session,
+    open_unguarded,
+    require_host,
+)
 from livesmith.submit import pin_target
 from livesmith_cases.worker import Worker
 from livesmith_contracts import subjects
@@ -22,14 +30,18 @@ from livesmith_contracts.codes import Service
 from livesmith_kernel.target import installed
 from livesmith_reporter.api.owner_token import OwnerToken
 from livesmith_reporter.api.settings import DEFAULT_LISTEN, ApiSettings
+from livesmith_reporter.api.tls import Certificate, certificate_of
 from livesmith_reporter.api.tokens import ADD_ONE, Tokens
+from livesmith_reporter.ledger.losses import LossWatch
 from livesmith_reporter.service import ReporterService
 from livesmith_runtime import process
 from livesmith_runtime.bus import unavailable
 from livesmith_runtime.embedded import Home
 from livesmith_runtime.errors import InputError
+from livesmith_runtime.interruption import interrupted_by
 from livesmith_runtime.observe import logs
-from livesmith_runtime.settings import load_settings
+from livesmith_runtime.questions import Answering
+from livesmith_runtime.settings import Settings, load_settings
 
 Work = list[Coroutine[Any, Any, None]]
 
@@ -61,6 +73,25 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help=f"For HTTP and MCP. Default: {DEFAULT_LISTEN}"),
     ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also watch the CVE records, by this policy."),
+    ] = None,
+    wait_for_recovery: Annotated[
+        bool,
+        typer.Option(
+            "--wait-for-recovery",
+            help="If the log has lost messages, do not exit: answer only `recover --server`, "
+            "until the loss is accepted.",
+        ),
+    ] = False,
+    tls_certificate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate and its chain."),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The certificate's private key.")
+    ] = None,
 ) -> None:
     """Run one service, or all of them, until it is stopped."""
     settings = load_settings(nats_url)
@@ -68,8 +99,13 @@ def serve(
     workers = [worker for worker in services.WORKERS if service in (worker.value, Served.ALL)]
     listens = service in (Served.REPORTER, Served.API, Served.ALL)
     folders = workdir if service in (Served.REPORTER, Served.ALL) else None
-    if listen and not listens:
-        raise InputError(f"The {service} has no API.", hint="--listen is for the reporter.")
+    if policy and Service.RESOLVER not in workers:
+        raise InputError(f"The {service} does not watch.", hint="--policy is for the resolver.")
+    rules = watching.checked_policy(policy, settings) if policy else None
+    if (listen or tls_certificate or tls_key or wait_for_recovery) and not listens:
+        hint = "Only the reporter takes --listen, --wait-for-recovery and the options for TLS."
+        raise InputError(f"The {service} has no API.", hint=hint)
+    certificate = _certificate(tls_certificate, tls_key) if listens else None
     for worker in workers:
         if worker in subjects.NEEDS_TARGET and not installed(settings.cache):
             raise InputError(
@@ -80,21 +116,55 @@ def serve(
         require_host(settings)
 
     async def work() -> None:
+        if wait_for_recovery:
+            await _until_recovered(settings, listen, folders, certificate)
         async with open_session(settings, folders, serving=True) as session:
             if session.embedded and service is not Served.ALL:
                 url_file = Home(settings.home).url_file
                 console.say(f"To submit to this service, set LIVESMITH_NATS_URL=$(cat {url_file})")
             handlers = [services.handler(worker, settings) for worker in workers]
             crew = [Worker(session.bus, h, settings, subjects.SHARED_POOL) for h in handlers]
-            reporting = await _reporter(session, listen, folders) if listens else []
+            reporting = await _reporter(session, listen, folders, certificate) if listens else []
             await process.together(
                 _while_connected(session),
                 *_watched(session, crew),
                 *reporting,
+                *([watching.service(session, rules).serve()] if rules else []),
                 *(worker.serve() for worker in crew),
+                *(
+                    h.answer_questions(session.bus.client)
+                    for h in handlers
+                    if isinstance(h, Answering)
+                ),
             )
 
     execute(work(), interrupted=0)
+
+
+async def _until_recovered(
+    settings: Settings, listen: str | None, workdir: Path | None, certificate: Certificate | None
+) -> None:
+    async with open_unguarded(settings, workdir) as session:
+        bus, author = session.bus, session.author
+        watch = LossWatch(bus, session.workdirs, author, console.warn, announces=bool(workdir))
+        if (loss := await watch.refusal_for(await watch.survey())) is None:
+            return
+        console.error(str(loss), loss.hint)
+        work = [
+            _while_connected(session),
+            *await _reporter(session, listen, None, certificate, loss),
+        ]
+        if settings.probe_address:  # or no request would be sent here
+            from livesmith_cases.probes import Probes
+
+            work.append(Probes(bus, []).serve(settings.probe_address))
+        async with interrupted_by(process.together(*work)):
+            await watch.until_accepted()
+
+
+def _certificate(chain: Path | None, key: Path | None) -> Certificate | None:
+    limits = ApiSettings.load()
+    return certificate_of(chain or limits.api_tls_certificate, key or limits.api_tls_key)
 
 
 async def _while_connected(session: Session) -> None:
@@ -132,30 +202,56 @@ def _watched(session: Session, crew: list[Worker]) -> Work:
     return work
 
 
-async def _reporter(session: Session, listen: str | None, workdir: Path | None) -> Work:
+async def _reporter(
+    session: Session,
+    listen: str | None,
+    workdir: Path | None,
+    certificate: Certificate | None,
+    loss: InputError | None = None,
+) -> Work:
     """Without a workdir, it only answers requests."""
     # The web frameworks take longer to load than most commands take to run.
+    from livesmith_advisor.memory.archived import as_archived
+    from livesmith_advisor.memory.reader import Reader
     from livesmith_reporter.api import server
     from livesmith_reporter.api.context import ApiContext
+    from livesmith_reporter.fleet.rollout import Rollout
+    from livesmith_reporter.notifications.service import notifiers
+    from livesmith_reporter.notifications.settings import NotifySettings
+    from livesmith_reporter.repositories.service import RepositoryService
 
     bus, settings, limits = session.bus, session.settings, ApiSettings.load()
+    notifying = await notifiers(bus, NotifySettings.load()) if workdir else []
     owner = OwnerToken(settings.home)
     await owner.make_if_first(limits)
     api_context = ApiContext.open(
-        bus, settings, limits, lambda name, served: pin_target(name, settings, served), workdir
+        bus,
+        settings,
+        limits,
+        lambda name, served: pin_target(name, settings, served),
+        partial(as_archived, bus, Reader(settings.home)),
+        workdir,
     )
+    api_context = replace(api_context, loss=loss)
     listener = server.bind(listen or limits.api_listen)
     work: Work = [
         _announce(
             owner,
             api_context.authenticator.tokens,
-            server.url_of(listener),
+            server.url_of(listener, https=certificate is not None),
             server.address_of(listener),
         ),
-        server.serve_http(api_context, limits, listener),
+        server.serve_http(
+            api_context, limits, listener, certificate.context if certificate else None
+        ),
     ]
+    if certificate:
+        work.append(certificate.keep_renewed())
     if workdir:
         work.append(ReporterService(bus, settings, workdir, api_context.projection).serve())
+        work += (notifier.serve() for notifier in notifying)
+        work.append(Rollout(api_context.fleet).serve())
+        work.append(RepositoryService(bus, settings).serve())
     return work
 
 

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from livesmith import console
+from livesmith.call import call
 from livesmith.commands import options
-from livesmith.session import execute, open_session
-from livesmith_reporter.ledger.find_timelines import Timeline, tell
+from livesmith.commands.hosts import tally
+from livesmith_contracts.fleet import Delivery
+from livesmith_reporter.ledger.find_timelines import get_timeline, request_fields
 from livesmith_reporter.timeline import BuiltModule, CaseStory, Moment
-from livesmith_runtime.settings import load_settings
 from livesmith_runtime.text import one_line
 
 
@@ -23,19 +24,16 @@ def timeline(
     ],
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
+    server: options.Server = None,
 ) -> None:
     """Tell the story of a CVE across runs, or of a module that you found on a host."""
-
-    async def work() -> Timeline:
-        async with open_session(load_settings(nats_url)) as session:
-            return await tell(session.bus, what)
-
-    told = execute(work())
+    told = call(get_timeline, server, nats_url, **request_fields(what))
     if as_json:
         console.print_json(told.model_dump(mode="json"))
     else:
         for case in told.cases:
             _show(case)
+        _show_delivery(told.delivery)
         for warning in told.warnings:
             print(f"Warning: {one_line(warning, 4000)}")
     raise typer.Exit(bool(told.warnings))
@@ -57,6 +55,19 @@ def _show(case: CaseStory) -> None:
         *([f"The story stops here: {case.damage}."] if case.damage else []),
     ]
     print("".join(f"\n{one_line(note, 4000)}" for note in notes) + "\n")
+
+
+def _show_delivery(delivery: Delivery) -> None:
+    if delivery.milestones:
+        print("From the record to the hosts\n")
+        rows = (
+            (f"{m.time:%Y-%m-%d %H:%M:%S}", m.kernel or "", m.type, one_line(m.summary, 600))
+            for m in delivery.milestones
+        )
+        console.print_table(("Time (UTC)", "Kernel", "What", "Detail"), rows)
+        print()
+    for each in delivery.rings:
+        print(f"Hosts now on {each.kernel} in {each.ring}: {tally(each.coverage)}.")
 
 
 def _row(moment: Moment) -> tuple[str, ...]:

@@ -22,7 +22,6 @@ from livesmith_runtime.errors import Fault, InputError
 
 _NEEDED = ("CONFIG_X86_64", "CONFIG_LIVEPATCH", "CONFIG_DEBUG_INFO", "CONFIG_MODULE_UNLOAD")
 REFUSED = (
-    "CONFIG_X86_KERNEL_IBT",
     "CONFIG_DEBUG_INFO_SPLIT",
     "CONFIG_DEBUG_INFO_REDUCED",
     "CONFIG_GCC_PLUGIN_LATENT_ENTROPY",
@@ -30,7 +29,7 @@ REFUSED = (
     "CONFIG_CC_IS_CLANG",
 )
 _ABOUT_TOOLS = re.compile(
-    r"CONFIG_((CC|RUSTC|BINDGEN)_VERSION_TEXT|(AS|LD|PAHOLE)_VERSION|RUST_IS_AVAILABLE|PAHOLE_HAS_\w+)"
+    r"CONFIG_((CC|BINDGEN)_VERSION_TEXT|(AS|LD|PAHOLE)_VERSION|RUST_IS_AVAILABLE|(RUSTC|PAHOLE_HAS)_\w+)"
 )
 # The verifier needs a static C library, which a vendor's build machine may not have had.
 _ABOUT_LIBC = {"CONFIG_CC_CAN_LINK_STATIC"}
@@ -84,7 +83,7 @@ async def refuse_other_compiler(staging: StagingFolder) -> None:
         raise Fault(
             ReasonCode.COMPILER_MISMATCH,
             f"The kernel was built by {theirs}, but gcc here is {ours}.",
-            hint="Put that very compiler first on PATH as `gcc`, and prepare the target again.",
+            hint="Put that very gcc first on PATH, or name its image in LIVESMITH_BUILDER_IMAGE.",
         )
 
 
@@ -130,7 +129,7 @@ async def finish(
         staging.stage("record Kbuild's settings", record),
     )
     build_id = elf.build_id_of(staging.vmlinux)
-    banner = _banner(staging.vmlinux)
+    banner = banner_of(staging.vmlinux)
     if build_id is None or banner.split()[2:3] != [release]:
         raise Fault(
             ReasonCode.KERNEL_MISMATCH,
@@ -153,7 +152,7 @@ async def finish(
     return staging.deliver(release)
 
 
-def _banner(vmlinux: Path) -> str:
+def banner_of(vmlinux: Path) -> str:
     with vmlinux.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
         match = re.search(rb"Linux version \d[ -~]+", image)
         return match[0].decode() if match else ""

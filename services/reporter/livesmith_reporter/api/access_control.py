@@ -1,5 +1,6 @@
 """What every request passes before its body is read: its origin, its token and its role."""
 
+import base64
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,8 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from livesmith_contracts.api import Role
 from livesmith_reporter.api import bodies
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.api.registry import OPERATIONS
 from livesmith_reporter.api.sessions import COOKIE, Sessions, take_base_off
 from livesmith_reporter.api.tokens import Identity, Tokens
+from livesmith_runtime.errors import InputError
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -28,6 +31,10 @@ _HEADERS = {
 }
 _PUBLIC = re.compile(r"/login|/logout|/static/[a-z]+\.[a-z]+")
 _SUBMITTING = re.compile(r"/v1/tasks(?:/[^/]+/(?:cancel|retry))?")
+_OPERATIONS = {(each.method, f"/v1{each.path}"): each for each in OPERATIONS}
+CHECK_IN = "/v1/hosts/check-in"
+_LOSSES = "/v1/losses"
+REPOSITORY = "/repo/"
 _SAFE = ("GET", "HEAD")
 
 
@@ -47,15 +54,32 @@ class Authenticator:
                 hint="Send it as `Authorization: Bearer TOKEN`, or set LIVESMITH_TOKEN. "
                 "On the server, `livesmith token show` prints its owner's.",
             )
+        if identity and not _PUBLIC.fullmatch(request.scope["path"]):
+            identity.require(_least_role(request.scope["path"]))
         return identity
 
     def _identify(self, request: Request) -> Identity | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "basic" and request.scope["path"].startswith(REPOSITORY):
+            return self.tokens.identify(_password(token))  # apt and dnf know no other way
         if scheme:
             return self.tokens.identify(token.strip()) if scheme.lower() == "bearer" else None
         # A browser sends its cookie unasked, so it acts only where it also says who is asking.
         vouched = request.method in _SAFE or "origin" in request.headers
         return self.sessions.identify(request.cookies.get(COOKIE, "")) if vouched else None
+
+
+def _least_role(path: str) -> Role:
+    if path.startswith(REPOSITORY):
+        return Role.DOWNLOAD
+    return Role.HOST if path == CHECK_IN else Role.READ
+
+
+def _password(credentials: str) -> str:
+    try:
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    except ValueError:
+        return ""
 
 
 def _require_same_origin(request: Request) -> None:
@@ -84,7 +108,9 @@ class Guard:
         authenticator: Authenticator,
         for_tasks: bodies.Allowance,
         refuse: Callable[[Request, Exception], Response],
+        loss: InputError | None,
     ) -> None:
+        self._loss = loss
         self._app, self._authenticator, self._for_tasks, self._refuse = (
             app,
             authenticator,
@@ -105,6 +131,9 @@ class Guard:
         request = Request(scope, receive)
         try:
             scope["auth"] = self._authenticator.admit(request)
+            if self._loss and scope["path"] != _LOSSES:
+                said = str(self._loss) if scope["auth"] else "The server is waiting for its owner."
+                raise Refusal(503, said, hint=self._loss.hint)
             waiting = [await self._body(request, scope["auth"])]
         except Refusal as refusal:
             return await self._refuse(request, refusal)(scope, receive, with_headers)
@@ -119,6 +148,12 @@ class Guard:
         path = request.scope["path"]
         if who is None or _PUBLIC.fullmatch(path):
             return await bodies.read(request, bodies.SIGN_IN)
+        if operation := _OPERATIONS.get((request.method, path)):
+            who.require(operation.role)
+            is_large = operation.uploads and who.may(Role.SUBMIT)
+            return await bodies.read(request, self._for_tasks if is_large else bodies.SMALL)
+        if path == CHECK_IN:
+            return await bodies.read(request, bodies.CHECK_IN)
         if request.method in _SAFE:
             return await bodies.read(request, bodies.SMALL)
         if path == "/mcp" and not who.may(Role.SUBMIT):

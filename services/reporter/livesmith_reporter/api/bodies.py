@@ -18,7 +18,7 @@ from livesmith_reporter.api.settings import ApiSettings
 class Allowance:
     size: int
     values: int
-    hint: str = "Only a task, a retry or a cancellation may be that large."
+    hint: str = "Only a list of CVEs or an upload may be that large, with the role submit."
 
     @classmethod
     def for_tasks(cls, limits: ApiSettings) -> Self:
@@ -42,6 +42,7 @@ class Allowance:
 SIGN_IN = Allowance(4096, 1000)
 # A verdict with the longest reason fits, however that is escaped.
 SMALL = Allowance(64 * 1024, 1000)
+CHECK_IN = Allowance(64 * 1024, 1100, "Send the output of `livesmith-host status --json`.")
 
 
 def has_more_values(text: bytes, most: int) -> bool:

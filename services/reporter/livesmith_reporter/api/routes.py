@@ -7,21 +7,24 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 
+from livesmith_cases.runs import Run
 from livesmith_contracts import api
 from livesmith_contracts.base import CaseName, Release, RunId, digest
 from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_contracts.report import Report, Summary
-from livesmith_reporter.api import artifacts
+from livesmith_reporter.api import artifacts, tar_stream
 from livesmith_reporter.api.context import Caller, CurrentContext
 from livesmith_reporter.api.refusals import Refusal
+from livesmith_reporter.ledger.export import archive_files
 from livesmith_reporter.summary import progress_by_folder
+from livesmith_reporter.web.export import page_files
 from livesmith_runtime.live_workers import Presence, roll_call
 
 _LAST = 2**53
 Offset = Annotated[int, Query(ge=0, le=_LAST)]
 Limit = Annotated[int, Query(ge=1, le=api.MAX_PAGE)]
 Kernel = Annotated[Release | None, Query(description="Needed where a task is for several.")]
-_REFUSALS = {
+_MEANINGS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
     403: "The role is too low, or the request comes from another site.",
@@ -53,10 +56,14 @@ def _stream_of(media_type: str, of: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {"schema": {"type": of}}}}}
 
 
+KNOWN_PARAMETERS = Depends(_known_parameters)
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    code: {"model": api.Problem, "description": why} for code, why in _MEANINGS.items()
+}
 router = APIRouter(
     prefix="/v1",
-    dependencies=[Depends(_known_parameters)],
-    responses={code: {"model": api.Problem, "description": why} for code, why in _REFUSALS.items()},
+    dependencies=[KNOWN_PARAMETERS],
+    responses=REFUSALS,
     generate_unique_id_function=lambda route: route.name,
 )
 
@@ -160,6 +167,33 @@ async def stream_events(
     )
     unbuffered = {"X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
+
+
+@router.get(
+    "/tasks/{task_id}/archive",
+    response_class=Response,
+    responses=_stream_of(tar_stream.MEDIA_TYPE, "string"),
+    dependencies=[Depends(_place_for_a_stream, scope="request")],
+)
+async def get_archive(task_id: RunId, api_context: CurrentContext) -> Response:
+    """What `livesmith export` writes, as a tar archive. The manifest comes last."""
+    await api_context.queries.tally(task_id)
+    run = await Run.load(api_context.bus, task_id)
+    taught = await api_context.lessons_of(run)
+    return tar_stream.tar_response(archive_files(api_context.bus, run, taught))
+
+
+@router.get(
+    "/tasks/{task_id}/pages",
+    response_class=Response,
+    responses=_stream_of(tar_stream.MEDIA_TYPE, "string"),
+    dependencies=[Depends(_place_for_a_stream, scope="request")],
+)
+async def get_pages(task_id: RunId, api_context: CurrentContext) -> Response:
+    """What `livesmith page` writes, as a tar archive. index.html comes last."""
+    await api_context.queries.tally(task_id)
+    run = await Run.load(api_context.bus, task_id)
+    return tar_stream.tar_response(page_files(api_context.bus, run))
 
 
 @router.post("/tasks/{task_id}/cancel")
