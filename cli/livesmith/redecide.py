@@ -59,7 +59,7 @@ class _NoLog:
         for stored in list[Stored]():
             yield stored
 
-    def scan(self, after: int, until: int) -> AsyncIterator[Stored]:
+    def scan(self, after: int, until: int, *only: str) -> AsyncIterator[Stored]:
         return self.read("")
 
 
