@@ -23,7 +23,15 @@ from livesmith_contracts.codes import (
     Status,
     StepName,
 )
-from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
+from livesmith_contracts.decisions import (
+    Decision,
+    Failure,
+    Outcome,
+    Revocation,
+    Ruling,
+    Skip,
+    in_a_sentence,
+)
 from livesmith_contracts.evidence import Module, Verification
 from livesmith_contracts.exercise import Exercise
 from livesmith_contracts.inputs import MAX_ATTEMPTS, MAX_PLANS, CaseInputs
@@ -384,7 +392,7 @@ def _reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
     page = f"{layout.generation(case.generation - 1)}/{layout.REVIEW_PAGE}"
     if fact.verdict == "approved":
         return _approved(case, event, page)
-    summary = f"The candidate was rejected by {ruling.reviewer}: {fact.reason}"
+    summary = f"The candidate was rejected by {ruling.reviewer}: {in_a_sentence(fact.reason)}"
     return _rejected(case, event, ruling, summary, _own_patch(case), page)
 
 
@@ -404,7 +412,8 @@ def _claim_reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
     if fact.verdict == "approved":
         skip = Skip(
             reason=SkipReason.NOT_AFFECTED,
-            summary=f"{who} confirmed a model's claim that the kernel lacks the bug: {fact.reason}",
+            summary=f"{who} confirmed a model's claim that the kernel lacks the bug: "
+            f"{in_a_sentence(fact.reason)}",
             next_step=f"No module is needed for this kernel. If that is wrong, run {retry}.",
         )
         case = _enter(case, event, Stage.APPROVED, f"confirmed by {who}", layout.CLAIM_PAGE)
@@ -413,7 +422,8 @@ def _claim_reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
         stage=StepName.APPLY,
         category=FailureCategory.REVIEW,
         reason_code=ReasonCode.REVIEW_REJECTED,
-        summary=f"{who} rejected a model's claim that the kernel lacks the bug: {fact.reason}",
+        summary=f"{who} rejected a model's claim that the kernel lacks the bug: "
+        f"{in_a_sentence(fact.reason)}",
         next_step=f"{retry} tells the model so, and asks it for a patch. With `--fixes DIR` it "
         "takes your own.",
         evidence=(layout.CLAIM_PAGE,),

@@ -4,6 +4,7 @@ from livesmith_contracts import layout
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.case import Case
 from livesmith_contracts.codes import Status
+from livesmith_contracts.decisions import in_a_sentence
 from livesmith_contracts.events import BuildSucceeded, Verified
 from livesmith_contracts.exercise import Exercise
 from livesmith_contracts.resolution import Resolution
@@ -73,7 +74,7 @@ def _rests_on(case: Case) -> list[str]:
     if (review := case.review) and review.run_id:
         found.append(
             f"{review.reviewer} approved this very module in run {review.run_id} on "
-            f"{review.time:%Y-%m-%d %H:%M} UTC: {review.reason}"
+            f"{review.time:%Y-%m-%d %H:%M} UTC: {in_a_sentence(review.reason)}"
         )
     return found
 

@@ -16,6 +16,11 @@ from livesmith_contracts.codes import (
 )
 
 
+def in_a_sentence(reason: str) -> str:
+    """A person's reason keeps its line breaks only where it stands alone."""
+    return " ".join(reason.split())
+
+
 class Decision(Model):
     facts: tuple[str, ...]
     options: tuple[str, ...]
@@ -86,7 +91,7 @@ class Revocation(Model):
     def __str__(self) -> str:
         return (
             f"{self.reviewer} revoked {self.cve_id} of run {self.run_id} on "
-            f"{self.time:%Y-%m-%d %H:%M} UTC: {self.reason}"
+            f"{self.time:%Y-%m-%d %H:%M} UTC: {in_a_sentence(self.reason)}"
         )
 
 
@@ -116,7 +121,7 @@ class Ruling(Model):
     def __str__(self) -> str:
         return (
             f"{self.reviewer} {self.kind} {self.cve_id} of run {self.run_id} on "
-            f"{self.time:%Y-%m-%d %H:%M} UTC: {self.reason}"
+            f"{self.time:%Y-%m-%d %H:%M} UTC: {in_a_sentence(self.reason)}"
         )
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+import string
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "g
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w$./])/(?:[^\s/'\"]+/)+")
 _SPECIAL = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK)
+_OF_A_WORD = string.ascii_letters + string.digits + "_"
 _PIECE = 2**16
 
 
@@ -50,7 +52,21 @@ def one_line(text: str, limit: int = 300) -> str:
     """Untrusted text, made safe for a terminal, a table cell or an event."""
     is_tidy = text.isprintable() and "  " not in text
     line = text.strip() if is_tidy else printable(" ".join(text.split()))
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return shortened(line, limit)
+
+
+def shortened(line: str, limit: int) -> str:
+    """Cut between words or tokens, unless one word fills most of the limit."""
+    if len(line) <= limit:
+        return line
+    whole_words = line[:limit].rstrip(_OF_A_WORD)[: limit - 1]
+    return (whole_words if len(whole_words) > limit // 2 else line[: limit - 1]) + "…"
+
+
+def several_lines(text: str) -> str:
+    """Untrusted text that keeps its line breaks and its indentation, and is otherwise made safe."""
+    lines = _with_lf(text).replace("\t", " ").split("\n")
+    return "\n".join(printable(line).rstrip() for line in lines).strip()
 
 
 def printable(line: str) -> str:

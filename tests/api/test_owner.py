@@ -39,7 +39,7 @@ async def test_only_the_owner_is_let_in_and_the_token_stays_private(cli, nats_ur
             assert (await http.post(path, json=body)).status_code == 401
         assert (await http.get("/v1/tasks")).status_code == 401
         assert (await http.get("/login", params={"token": token[:-1]})).status_code == 401
-        assert (await http.get("/login", params={"token": token})).status_code == 200
+        assert (await http.get("/login", params={"token": token})).status_code == 303
     approve = ("approve", story.run.id, CVE, "--digest", sha256, "--reason", "Read.")
     assert "approved by owner" in cli(*approve, "--server", url).stdout
 

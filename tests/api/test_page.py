@@ -60,8 +60,8 @@ async def shows_it_all_as_text(page):
     assert await page.locator("tr.cited td").all_inner_texts() == ["50", MARKUP]
     assert "line 47" in (text := await page.inner_text("#attempt-1")) and "line 46" not in text
     assert MARKUP in await page.inner_text(".findings")
-    assert await page.inner_text("#review ol") == MARKUP
-    assert "fits_new(len)" in await page.inner_text("tr.differs")
+    assert await page.inner_text(".question li") == MARKUP
+    assert "fits_new(len)" in await page.inner_text(".comparison")
     assert await page.locator("#timeline .service").count() == 9
     assert " ms" in await page.inner_text("#timeline")
     assert await page.locator("main img, main script").count() == 0
@@ -86,9 +86,8 @@ async def test_the_page_leads_with_the_headline_and_marks_lines_in_words(bus, pa
 
     seen = differing(MARKUP, headline=MARKUP, generated_not_run=(MARKUP,))
     await show(await exercised(bus, seen, (MARKUP,)))
-    assert await page.inner_text(".headline") == MARKUP
-    assert f"not seen to run: {MARKUP}" in await page.inner_text("#review h2 + p")
-    assert await page.inner_text("#review .difference tr.added") == f"+{MARKUP}"
+    assert f"not seen to run: {MARKUP}" in await page.inner_text("#what-ran-in-the-vm h2 + p")
+    assert await page.inner_text("#what-ran-in-the-vm tr.added") == f"+{MARKUP}"
     assert "rewrite" not in await page.inner_text("#review")
     assert await page.locator("main img, main script").count() == 0 and page.trouble == []
 
@@ -174,7 +173,7 @@ async def test_a_success_whose_evidence_is_lost_is_not_shown_as_one(api, bus):
 async def test_signing_in_leads_nowhere_else(api, then):
     answer = await api.http.post("/login", data={"token": TOKENS["read"], "then": then})
     assert re.fullmatch(r"/s/\w+/", answer.headers["location"])
-    assert "SameSite=strict" in answer.headers["set-cookie"]
+    assert "SameSite=lax" in answer.headers["set-cookie"]
 
 
 @pytest.mark.slow

@@ -113,9 +113,9 @@ async def test_look_ups_and_mistakes_spend_no_attempt(decide, model, bus, tmp_pa
     assert "answer is unproven" in dry_run and "+\tif (len > limit)" in dry_run
     assert len(case.attempts) == 2 and case.candidate
     page = (await folder_of(decide, bus, tmp_path) / "candidate/review.md").read_text()
-    assert "In the model's words, unchecked" in page and "By the checker" not in page
+    assert "In the model's words, unchecked" in page and "Comparing the source" not in page
     assert "| 1 | net/gone.c | adapted | Hunk 1 is adapted for a reason. |" in page
-    assert "<td>Hunk 1 is adapted for a reason.</td>" in await web_page(decide, bus, tmp_path)
+    assert ">Hunk 1 is adapted for a reason.</td>" in await web_page(decide, bus, tmp_path)
 
 
 async def test_a_proven_patch_is_a_success_whatever_it_replaces(decide, model):

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from livesmith_contracts.advice import Consultation, ModelCall
 from livesmith_contracts.events import RewriteRefused
-from livesmith_reporter import markup, side_by_side
+from livesmith_reporter import markup
 from livesmith_reporter.folder import RunFolder
 from tests.support.processes import snapshot
 from tests.support.stories import CVE, DOUBT, GUESS, Story, candidate, failure, fix, rewrite
@@ -108,7 +108,7 @@ async def test_a_doubt_about_the_fix_itself_makes_a_candidate_and_is_given_as_th
     folder, report = await written(await (await story.prepared()).verified(), tmp_path)
     assert (report["reason_code"], report["artifact"]) == ("review_required", None)
     page = (folder / "candidate/review.md").read_text()
-    assert "may not be the whole fix" in page and "1. The patch is a mail." in page
+    assert "may not be the whole fix" in page and "- The patch is a mail." in page
 
 
 async def test_a_candidate_is_kept_apart_until_it_is_approved(bus, tmp_path):
@@ -119,9 +119,9 @@ async def test_a_candidate_is_kept_apart_until_it_is_approved(bus, tmp_path):
     module = (folder / report["candidate"]["module"]["path"]).read_bytes()
     assert (folder / report["candidate"]["patch"]).read_bytes() == fix("fits")
     page = (folder / "candidate/review.md").read_text()
-    assert re.search(r"^\+ +if \(!fits_new\(len\)\) +\| \+ +if \(!fits\(len\)\)$", page, re.M)
+    assert re.search(r"^fix .*!fits_new\(len\)\)\nrewrite .*!fits\(len\)\)$", page, re.M)
     assert markup.text(DOUBT) in page and f"--digest {story.case.candidate.blob.sha256}" in page
-    assert all((folder / "candidate" / to).is_file() for to in re.findall(r"\]\((.+?)\)", page))
+    assert all((folder / "candidate" / to).is_file() for to in re.findall(r"\]\((\..+?)\)", page))
     summary = (folder.parent / "summary.md").read_text()
     assert "(1 to review)" in summary and f"({CVE}/candidate/review.md)" in summary
 
@@ -149,7 +149,8 @@ async def test_whatever_was_said_stays_text_on_every_page(bus, tmp_path):
         pages = [path.read_text() for path in sorted(folder.parent.rglob("*.md"))]
         assert len(pages) == 4 and not re.search("[\x1b\u202e]", "".join(pages))
         assert sum("A model wrote this plan." in page for page in pages) == 3
-        return [re.findall(r"<\w+", MARKDOWN.render(page)) for page in pages]
+        # A span of code is text too.
+        return [re.findall(r"<(?!code)\w+", MARKDOWN.render(page)) for page in pages]
 
     assert await shapes(ODD) == await shapes("plain")
 
@@ -157,18 +158,12 @@ async def test_whatever_was_said_stays_text_on_every_page(bus, tmp_path):
 PIECES = [*"a1.)-+=#>`*_[]<|&~\\: \n", "`a`", "`<b>`", "a_a", "](a)", "&lt;"]
 
 
+@pytest.mark.parametrize("escaped", [markup.text, markup.prose])
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=9).map("".join).filter(str.strip))
-def test_escaped_text_reads_as_itself(words):
-    _, inline, _ = MARKDOWN.parse(markup.text(words))
+def test_escaped_text_reads_as_itself(escaped, words):
+    _, inline, _ = MARKDOWN.parse(escaped(words))
     assert {part.type for part in inline.children} <= {"text", "code_inline"}
     read = (
         part.content if part.type == "text" else f"`{part.content}`" for part in inline.children
     )
     assert "".join(read) == " ".join(words.split())
-
-
-def test_the_columns_hide_no_part_of_a_line_and_follow_a_moved_file():
-    moved = fix("z" * 200).replace(b"net/core.c", b"lib/core.c")
-    (pair,) = side_by_side.pairs(fix("fits"), moved)
-    assert (pair.upstream_path, pair.rewrite_path) == ("net/core.c", "lib/core.c")
-    assert "".join(pair.columns()).count("z") == 200

@@ -95,7 +95,7 @@ def test_a_doubt_that_nobody_judged_asks_again(rewritten, command, report, tmp_p
     story = rewritten(doubts=(DOUBT, "It came from a mail."))
     assert report(story.run.id)["reason_code"] == "review_required"
     page = (tmp_path / "runs" / story.run.id / CVE / "candidate/review.md").read_text()
-    assert "Ana approved" in page and "were not put to them: 2" in page
+    assert "Ana approved" in page and "were not shown all of question 2." in page
 
 
 def test_another_rewrite_of_a_revoked_fix_needs_a_review(rewritten, command, report):

@@ -122,9 +122,9 @@ def test_a_review_page_leads_with_unrun_generated_code_and_the_difference(on_bus
     folder, report = written(story.run)
     assert report["candidate"]["to_judge"] == [CHANGE] and seen.headline in report["summary"]
     page = (folder / "candidate/review.md").read_text()
-    lead = page.partition("\n## ")[0]
-    places = [lead.index(said) for said in ("livesmith_undo", "-read 9", seen.headline)]
-    assert places == sorted(places) and MARKED.search(page)
+    lead = page.partition("\n## Questions")[0]
+    places = [lead.index(said) for said in ("livesmith_undo", "-read 9", "with a difference")]
+    assert places == sorted(places) and re.search(r"ran under gadgets +\d+ \| \+ +if", page)
     assert "behaves differently" in lead and not re.search("rewrite|took effect|verified", page)
     assert "verified" not in report["summary"]
 
@@ -149,7 +149,7 @@ def test_an_approval_from_another_run_covers_only_the_difference_that_was_shown(
     assert written(on_bus(lambda bus: again(bus, CHANGE)))[1]["status"] == "success"
     folder, report = written(on_bus(lambda bus: again(bus, "Every read fails.")))
     assert (report["reason_code"], report["review"]) == ("review_required", None)
-    assert "were not put to them: 1" in (folder / "candidate/review.md").read_text()
+    assert "were not shown all of question 1." in (folder / "candidate/review.md").read_text()
 
 
 def test_a_bundle_has_its_own_headline_and_each_fixs_with_what_was_accepted(

@@ -106,9 +106,10 @@ void klp_shadow_free_all(size_t id, void (*destruct)(void *, void *)) {
 static int users;
 const unsigned long livesmith_own_id = 1;
 void livesmith_undo_if_replaced(struct klp_object *obj) {}
-int livesmith_join(const void *thing, unsigned long use, size_t size) { return !++users; }
-bool livesmith_is_last(const void *thing) { return users == 1; }
-void livesmith_leave(const void *thing) { users--; }
+int livesmith_share_with_successor(const void *thing, unsigned long use, size_t size)
+{ return !++users; }
+bool livesmith_is_last_sharer(const void *thing) { return users == 1; }
+void livesmith_end_sharing(const void *thing) { users--; }
 static struct klp_patch patch;
 static struct klp_object object = { { &patch.kobj } };
 #define load() expect(!livesmith_pre_patch_all(&object))

@@ -70,13 +70,14 @@ class Story:
         title="A title",
         name=CVE,
         doubts=(),
+        metadata=None,
         **more,
     ):
         manifest = Manifest(entries=(ListEntry(name=name, line=1),))
         settings = RunSettings(targets=(pin(release),), **more)
         run = await create_run(bus, settings, manifest, b"", TESTER)
         await run.sweep(SHARED_POOL, TESTER)
-        return await cls(bus, run).analysed(role, title, doubts)
+        return await cls(bus, run).analysed(role, title, doubts, metadata)
 
     @property
     def member(self):
@@ -93,7 +94,9 @@ class Story:
             )
         return self
 
-    async def analysed(self, role="security_boundary_check", title="A title", doubts=()):
+    async def analysed(
+        self, role="security_boundary_check", title="A title", doubts=(), metadata=None
+    ):
         put = self.bus.blobs.put_model
         unit = ChangeUnit(
             change_id="CU-001",
@@ -112,7 +115,9 @@ class Story:
         ir = PatchIR(
             files=(), functions=(), risk_tags=(), target_status="applies", semantic_summary=""
         )
-        resolution = await put(Resolution(metadata=CveMetadata(cve_id=CVE, title=title)))
+        resolution = await put(
+            Resolution(metadata=metadata or CveMetadata(cve_id=CVE, title=title))
+        )
         return await self.record(
             ev.FixResolved(
                 resolution=resolution,

@@ -18,7 +18,7 @@ from livesmith_reporter.folder import RunFolder
 from livesmith_reporter.verdicts import record_verdict
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import load_settings
-from livesmith_runtime.text import one_line
+from livesmith_runtime.text import one_line, several_lines
 
 MAX_REVIEWER = 200
 Cve = Annotated[str, typer.Argument(metavar="CVE", help="The case whose candidate you read.")]
@@ -77,7 +77,7 @@ def _review(
     as_json: bool,
     server: str | None,
 ) -> None:
-    prefix, why = digest_prefix(digest), words(reason, "--reason", MAX_REASON)
+    prefix, why = digest_prefix(digest), _bounded(several_lines(reason), "--reason", MAX_REASON)
     who = None if reviewer is None else words(reviewer, "--reviewer", MAX_REVIEWER)
 
     async def work() -> tuple[CaseSummary, Path]:
@@ -115,15 +115,19 @@ def digest_prefix(digest: str) -> str:
     if not re.fullmatch(f"[0-9a-f]{{{MIN_DIGEST},64}}", prefix):
         raise InputError(
             f"--digest takes from {MIN_DIGEST} to 64 hexadecimal digits.",
-            hint=f"Copy it from the end of the case's {layout.REVIEW_PAGE}.",
+            hint=f'Copy it from "Your verdict" in the case\'s {layout.REVIEW_PAGE}.',
         )
     return prefix
 
 
 def words(given: str, option: str, limit: int) -> str:
+    return one_line(_bounded(given, option, limit), limit)
+
+
+def _bounded(given: str, option: str, limit: int) -> str:
     if not given.strip() or len(given) > limit:
         raise InputError(
             f"{option} is empty, or longer than {limit} characters.",
             hint="Write what a later reader of the report needs to know.",
         )
-    return one_line(given, limit)
+    return given

@@ -18,6 +18,7 @@ from livesmith_kernel.c.tokens import is_name, tokenize, without_comments
 from livesmith_kernel.patched_tree import PatchedTree
 from livesmith_kernel.target import VMLINUX, Target, UnitKind
 from livesmith_kernel.target_facts import survey_of
+from livesmith_runtime.text import shortened
 
 DEFINITIONS = (Kind.FUNCTION, Kind.MACRO, Kind.VARIABLE)
 # A function with one of these shares a section only for the sake of stack traces or of modpost.
@@ -55,7 +56,7 @@ class Site:
         return self.path, self.item.name
 
     def __str__(self) -> str:
-        return f"{self.item.name[:60] or 'a declaration'} in {self.path}"
+        return f"{shortened(self.item.name, 60) or 'a declaration'} in {self.path}"
 
 
 def words(item: Item) -> tuple[str, ...]:

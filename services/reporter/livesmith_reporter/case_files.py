@@ -4,6 +4,7 @@ import json
 
 from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
+from livesmith_contracts.advice import Briefing
 from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.base import Blob
@@ -13,10 +14,12 @@ from livesmith_contracts.exercise import LineEvidence
 from livesmith_contracts.resolution import Resolution
 from livesmith_reporter import advice, report, rounds
 from livesmith_reporter.bundle_manifest import bundle_manifest
-from livesmith_reporter.claim_page import claim_page
 from livesmith_reporter.exercise_page import exercise_page
 from livesmith_reporter.reason_page import reason_page
-from livesmith_reporter.review_page import review_page
+from livesmith_reporter.review.candidate import candidate_review
+from livesmith_reporter.review.claim import claim_review
+from livesmith_reporter.review.document import Section
+from livesmith_reporter.review.markdown import as_markdown
 from livesmith_runtime.blobs import Blobs
 
 Files = dict[str, bytes | Blob]
@@ -52,20 +55,51 @@ async def generation_files(run: Run, member: Member, case: Case, blobs: Blobs) -
     if case.outcome:
         if case.outcome.failure:
             files[layout.FAILURE] = case.outcome.failure.to_json()
-        audit = files.get(layout.AUDIT)
-        documents = report.Documents(
-            resolution,
-            await blobs.get_model(analysis.patch_ir, PatchIR) if analysis else None,
-            await blobs.get_model(analysis.change_units, ChangeUnits) if analysis else None,
-            await blobs.get_model(audit, Audit) if isinstance(audit, Blob) else None,
-            rewritings,
-            lines,
-        )
-        files |= await _candidate(case, documents, blobs)
-        if case.claim:
-            files[layout.CLAIM_PAGE] = claim_page(case)
+        documents = await _documents(case, resolution, rewritings, lines, blobs)
+        files |= _candidate(case)
+        if review := await _review(case, documents, blobs):
+            files[layout.CLAIM_PAGE if case.claim else layout.REVIEW_PAGE] = as_markdown(review)
         files[layout.REPORT] = report.full_report(run, member, case, documents).to_json()
     return files
+
+
+async def review_of(case: Case, resolution: Resolution | None, blobs: Blobs) -> Section | None:
+    """What the folder has as Markdown, for the web page."""
+    if not (case.candidate or case.claim):
+        return None
+    rewritings, lines = (
+        await rounds.read(case, blobs),
+        await line_evidence(case.attempts[-1], blobs),
+    )
+    return await _review(case, await _documents(case, resolution, rewritings, lines, blobs), blobs)
+
+
+async def _review(case: Case, documents: report.Documents, blobs: Blobs) -> Section | None:
+    if not (case.candidate and case.patch):
+        return claim_review(case) if case.claim else None
+    upstream = await blobs.get(case.original_patch) if case.original_patch else b""
+    return candidate_review(case, documents, upstream, await blobs.get(case.patch))
+
+
+async def _documents(
+    case: Case,
+    resolution: Resolution | None,
+    rewritings: tuple[rounds.Rewriting, ...],
+    lines: LineEvidence | None,
+    blobs: Blobs,
+) -> report.Documents:
+    analysis, last = case.analysis, case.attempts[-1] if case.attempts else None
+    audit = last.build.audit if last and last.build else None
+    briefing = last.prepared.briefing if last and case.candidate else None
+    return report.Documents(
+        resolution,
+        await blobs.get_model(analysis.patch_ir, PatchIR) if analysis else None,
+        await blobs.get_model(analysis.change_units, ChangeUnits) if analysis else None,
+        await blobs.get_model(audit, Audit) if audit else None,
+        rewritings,
+        lines,
+        (await blobs.get_model(briefing, Briefing)).excerpts if briefing else (),
+    )
 
 
 async def line_evidence(attempt: Attempt, blobs: Blobs) -> LineEvidence | None:
@@ -88,19 +122,16 @@ def _rounds(rewritings: tuple[rounds.Rewriting, ...]) -> Files:
     return files
 
 
-async def _candidate(case: Case, documents: report.Documents, blobs: Blobs) -> Files:
+def _candidate(case: Case) -> Files:
     if case.candidate is None:
         return {}
     last = case.attempts[-1]
     assert last.prepared.patch and last.build and last.verify
-    upstream = await blobs.get(case.original_patch) if case.original_patch else b""
-    page = review_page(case, documents, upstream, await blobs.get(last.prepared.patch))
     audit: Files = {layout.CANDIDATE_AUDIT: last.build.audit} if last.build.audit else {}
     return audit | {
         layout.CANDIDATE_PATCH: last.prepared.patch,
         layout.CANDIDATE_MODULE: case.candidate.blob,
         layout.CANDIDATE_VERIFICATION: last.verify.verification.to_json(),
-        layout.REVIEW_PAGE: page,
     }
 
 

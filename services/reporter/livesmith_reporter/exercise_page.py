@@ -1,4 +1,4 @@
-"""line_evidence.md, and the parts of it that a candidate's review page has too."""
+"""line_evidence.md, and the sentences about the VM that the other pages have too."""
 
 from livesmith_contracts.case import Case
 from livesmith_contracts.caveats import never_ran

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from livesmith_contracts.exercise import CheckOutcome, LineEvidence, LineSeen, LineState
 from livesmith_runtime.text import one_line
 
-_HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+HUNK_HEADER = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _STATES = {
     LineState.RAN: "ran",
     LineState.NOT_RUN: "did not run",
@@ -73,7 +73,7 @@ def _of_the_patched_files(lines: Sequence[str]) -> Iterator[tuple[int, str, int]
                 new_left, number = new_left - 1, number + 1
         elif line.startswith("+++ "):
             file = line[4:].partition("\t")[0].removeprefix("b/")
-        elif hunk := _HUNK.match(line):
+        elif hunk := HUNK_HEADER.match(line):
             old_left, number, new_left = (int(count or 1) for count in hunk.groups())
 
 

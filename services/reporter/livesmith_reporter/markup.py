@@ -8,23 +8,30 @@ from livesmith_runtime.text import one_line, printable
 # Inline markup, the starts of links that some viewers make unasked, and the starts of blocks.
 # People read these pages unrendered too, so what is inert stays as it is: a plain code span, and
 # an underscore inside a word.
-_MARKUP = re.compile(
-    r"(?P<code>(?<!`)`(?! )[^`|\\]+`(?!`))"
-    r"|[\\`*\[\]<>|&~#!$@]|(?<![a-z0-9])_|_(?![a-z0-9])|:(?=//)|(?<=www)\.|^[-+=]",
-    re.IGNORECASE,
-)
+_ACTIVE = r"[\\`*\[\]<>|&~#!$@]|(?<![a-z0-9])_|_(?![a-z0-9])|:(?=//)|(?<=www)\.|^[-+=]"
+_MARKUP = re.compile(rf"(?P<code>(?<!`)`(?! )[^`|\\]+`(?!`))|{_ACTIVE}", re.IGNORECASE)
+_MARKUP_IN_PROSE = re.compile(rf"(?P<code>(?<!`)`(?! )[^`]+`(?!`))|{_ACTIVE}", re.IGNORECASE)
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 # For what a reviewer must read whole. No event is longer.
 WHOLE = 2**20
 
 
 def text(words: str, limit: int = 1200) -> str:
-    escaped = _MARKUP.sub(lambda found: found["code"] or f"\\{found[0]}", one_line(words, limit))
+    return _escaped(one_line(words, limit), _MARKUP)
+
+
+def prose(words: str) -> str:
+    """Whole, and not for a table, so that code with `||` in it stays readable."""
+    return _escaped(one_line(words, WHOLE), _MARKUP_IN_PROSE)
+
+
+def _escaped(line: str, markup: re.Pattern[str]) -> str:
+    escaped = markup.sub(lambda found: found["code"] or f"\\{found[0]}", line)
     return _LIST_NUMBER.sub(r"\1\\\2", escaped)
 
 
 def bullets(items: Iterable[str]) -> list[str]:
-    return [f"- {text(item, WHOLE)}" for item in items]
+    return [f"- {prose(item)}" for item in items]
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

@@ -19,7 +19,7 @@ def reason_page(rewriting: Rewriting) -> bytes:
         {
             "The failure": _failure(rewriting),
             "The plan": _plan(rewriting),
-            "What must be kept": bullets(plan.semantic_must_keep),
+            "What the fix does, and any rewrite must achieve": bullets(plan.semantic_must_keep),
             "Edits": edits(made.edits) if made else [],
             "Substitutions": substitutions(made.substitutions) if made else [],
             "What the checker proved": bullets(made.proven) if made else [],

@@ -5,6 +5,7 @@ from typing import Any
 
 from livesmith_cases.runs import Member, Run
 from livesmith_contracts import layout
+from livesmith_contracts.advice import Excerpt
 from livesmith_contracts.analysis import ChangeUnits, PatchIR
 from livesmith_contracts.audit import Audit
 from livesmith_contracts.case import Attempt, Case, Transition
@@ -41,6 +42,8 @@ class Documents:
     audit: Audit | None = None
     rounds: tuple[Rewriting, ...] = ()
     line_evidence: LineEvidence | None = None
+    # Of a candidate: the unpatched source of what its patch changes.
+    excerpts: tuple[Excerpt, ...] = ()
 
 
 def title_of(resolution: Resolution | None) -> str | None:

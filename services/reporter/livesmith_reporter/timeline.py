@@ -8,7 +8,7 @@ from livesmith_contracts import events as ev
 from livesmith_contracts.base import Model
 from livesmith_contracts.case import Case, evolve
 from livesmith_contracts.codes import ReasonCode, SkipReason, Status
-from livesmith_contracts.decisions import Decision, Revocation
+from livesmith_contracts.decisions import Decision, Revocation, in_a_sentence
 from livesmith_contracts.history import History
 from livesmith_contracts.report import BundleMember
 
@@ -143,7 +143,7 @@ def _summary(fact: ev.Fact, before: Case | None, after: Case) -> str:
         case ev.RulingApplied():
             return str(fact.ruling)
         case ev.CaseReviewed() if after.review:
-            return f"{fact.verdict} by {after.review.reviewer}: {fact.reason}"
+            return f"{fact.verdict} by {after.review.reviewer}: {in_a_sentence(fact.reason)}"
         case ev.BuildSucceeded():
             return f"built {fact.module.name}"
         case ev.BuildFailed(finding=finding) if finding:

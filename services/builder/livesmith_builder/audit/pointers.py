@@ -23,6 +23,7 @@ from livesmith_kernel.binary.gimple import STRING, Statement
 from livesmith_kernel.binary.kpatch_tables import ANY_TABLE
 from livesmith_kernel.binary.symbols import Symbols, source_name
 from livesmith_kernel.target import VMLINUX
+from livesmith_runtime.text import shortened
 
 _POINTERS = Findings(AuditCheck.POINTERS)
 _MAX_DEPTH = 8
@@ -354,7 +355,9 @@ def _findings(
         if not found:
             continue
         first = max(found, key=lambda escape: (escape.certain, "unregister" not in escape.how))
-        what = f"The string {label[:60]}" if label[0] == '"' else f"The address of {label}"
+        what = (
+            f"The string {shortened(label, 60)}" if label[0] == '"' else f"The address of {label}"
+        )
         evidence = [f"{escape.where}: it {escape.how}" for escape in found]
         symbol = re.findall(r"in (\w+)", first.where)[-1] if kind is _Kind.STRING else label
         ways = {e: _drained(drains, label, kind, e) for e in found if e.certain}

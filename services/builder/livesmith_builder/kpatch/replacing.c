@@ -14,10 +14,10 @@
 const unsigned long livesmith_own_id = (unsigned long)THIS_MODULE;
 
 void livesmith_undo_if_replaced(struct klp_object *obj);
-int livesmith_join(const void *thing, unsigned long use, size_t size);
-bool livesmith_is_last(const void *thing);
-const void *livesmith_former(const void *thing);
-void livesmith_leave(const void *thing);
+int livesmith_share_with_successor(const void *thing, unsigned long use, size_t size);
+bool livesmith_is_last_sharer(const void *thing);
+const void *livesmith_bytes_to_restore(const void *thing);
+void livesmith_end_sharing(const void *thing);
 
 #define LIVESMITH_MAX_OBJECTS 4096
 static DECLARE_BITMAP(livesmith_marked, LIVESMITH_MAX_OBJECTS);
@@ -83,7 +83,7 @@ struct livesmith_shared {
 };
 
 /* They must agree on the use, and cannot on 0. `size` bytes at `thing` are remembered. */
-int livesmith_join(const void *thing, unsigned long use, size_t size)
+int livesmith_share_with_successor(const void *thing, unsigned long use, size_t size)
 {
 	struct livesmith_shared *shared = klp_shadow_get_or_alloc((void *)thing, LIVESMITH_SHARED,
 					sizeof(*shared) + 2 * size, GFP_KERNEL, NULL, NULL);
@@ -103,7 +103,7 @@ int livesmith_join(const void *thing, unsigned long use, size_t size)
 	return 0;
 }
 
-bool livesmith_is_last(const void *thing)
+bool livesmith_is_last_sharer(const void *thing)
 {
 	struct livesmith_shared *shared = klp_shadow_get((void *)thing, LIVESMITH_SHARED);
 
@@ -111,7 +111,7 @@ bool livesmith_is_last(const void *thing)
 }
 
 /* What it is to hold once this livepatch has left. NULL if a successor has taken it over. */
-const void *livesmith_former(const void *thing)
+const void *livesmith_bytes_to_restore(const void *thing)
 {
 	struct livesmith_shared *shared = klp_shadow_get((void *)thing, LIVESMITH_SHARED);
 
@@ -120,7 +120,7 @@ const void *livesmith_former(const void *thing)
 	return shared->newest == THIS_MODULE ? shared->before + shared->size : NULL;
 }
 
-void livesmith_leave(const void *thing)
+void livesmith_end_sharing(const void *thing)
 {
 	struct livesmith_shared *shared = klp_shadow_get((void *)thing, LIVESMITH_SHARED);
 

@@ -36,6 +36,9 @@ CHECK_IN = "/v1/hosts/check-in"
 _LOSSES = "/v1/losses"
 REPOSITORY = "/repo/"
 _SAFE = ("GET", "HEAD")
+_CASE_PAGE = re.compile(r"/runs/[^/]+/[^/]+")
+# The scope's key for what the form of a verdict sent.
+VERDICT_FORM = "verdict_form"
 
 
 class Authenticator:
@@ -95,6 +98,16 @@ def _require_same_origin(request: Request) -> None:
         raise Refusal(403, "The request comes from another site.", hint="Use this server's page.")
 
 
+async def _verdict_form(request: Request) -> Message | None:
+    """Read before its token is, so that no refusal loses the reason. Its route checks the role."""
+    if request.method != "POST" or not _CASE_PAGE.fullmatch(request.scope["path"]):
+        return None
+    _require_same_origin(request)
+    message = await bodies.read(request, bodies.VERDICT_FORM)
+    request.scope[VERDICT_FORM] = message.get("body", b"")
+    return message
+
+
 def caller(request: Request) -> Identity:
     identity = request.scope["auth"]
     assert isinstance(identity, Identity)
@@ -130,11 +143,12 @@ class Guard:
         take_base_off(scope)
         request = Request(scope, receive)
         try:
+            form = await _verdict_form(request)
             scope["auth"] = self._authenticator.admit(request)
             if self._loss and scope["path"] != _LOSSES:
                 said = str(self._loss) if scope["auth"] else "The server is waiting for its owner."
                 raise Refusal(503, said, hint=self._loss.hint)
-            waiting = [await self._body(request, scope["auth"])]
+            waiting = [form or await self._body(request, scope["auth"])]
         except Refusal as refusal:
             return await self._refuse(request, refusal)(scope, receive, with_headers)
 

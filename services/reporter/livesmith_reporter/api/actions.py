@@ -16,7 +16,7 @@ from livesmith_reporter.run_status import RunStatus
 from livesmith_reporter.summary import case_folder, case_summary
 from livesmith_reporter.verdicts import record_verdict
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.text import first_few, one_line
+from livesmith_runtime.text import first_few, several_lines
 
 
 class Actions:
@@ -64,7 +64,7 @@ class Actions:
         tally = await self._queries.tally(task_id)
         _require_cases(tally, [cve])
         run = await tally.excerpt([cve])
-        if not (reason := one_line(asked.reason, api.MAX_REASON)):
+        if not (reason := several_lines(asked.reason)):
             raise Refusal(422, "The reason is empty.", hint="Say why, for a later reader.")
         try:
             member, note, _ = await record_verdict(

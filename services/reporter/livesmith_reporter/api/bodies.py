@@ -42,6 +42,7 @@ class Allowance:
 SIGN_IN = Allowance(4096, 1000)
 # A verdict with the longest reason fits, however that is escaped.
 SMALL = Allowance(64 * 1024, 1000)
+VERDICT_FORM = Allowance(SMALL.size, SMALL.values, "Go back, and shorten the reason.")
 CHECK_IN = Allowance(64 * 1024, 1100, "Send the output of `livesmith-host status --json`.")
 
 

@@ -13,12 +13,12 @@ from livesmith_contracts.case import Attempt, Case
 from livesmith_contracts.caveats import caveats
 from livesmith_contracts.report import AttemptRecord, CaseSummary, ManifestFix
 from livesmith_contracts.resolution import Resolution
-from livesmith_reporter import report, rounds, side_by_side
+from livesmith_reporter import report
 from livesmith_reporter.api.artifacts import name_of
 from livesmith_reporter.bundle_manifest import manifest_fixes
 from livesmith_reporter.bundle_records import Shipment, shipment
-from livesmith_reporter.case_files import Files, generation_files, line_evidence
-from livesmith_reporter.review_page import proven_of
+from livesmith_reporter.case_files import Files, generation_files, line_evidence, review_of
+from livesmith_reporter.review.document import Section
 from livesmith_reporter.summary import case_summary
 from livesmith_reporter.timeline import CaseStory, Moment, story
 from livesmith_reporter.web import excerpts
@@ -59,9 +59,7 @@ class CaseView:
     caveats: Sequence[str] = ()
     original: Excerpt | None = None
     attempts: Sequence[AttemptView] = ()
-    pairs: Sequence[side_by_side.Pair] = ()
-    must_keep: Sequence[str] = ()
-    proven: Sequence[str] = ()
+    review: Section | None = None
     fixes: Sequence[ManifestFix] = ()
     shipment: Shipment | None = None
     files: Files = field(default_factory=dict)
@@ -99,12 +97,8 @@ async def _fill(view: CaseView, run: Run, member: Member, case: Case, blobs: Blo
     view.original = excerpts.diff(upstream) if upstream else None
     view.attempts = [await _attempt(attempt, case, view, blobs) for attempt in case.attempts]
     audit = view.attempts[-1].audit if view.attempts else None
-    view.caveats = caveats(case, audit, resolution, of_the_rewrite=not case.candidate)
-    if case.candidate and case.patch:
-        view.pairs = side_by_side.pairs(upstream, await blobs.get(case.patch))
-        plans = (each.plan for each in await rounds.read(case, blobs) if each.rewrite)
-        view.proven = proven_of(case)
-        view.must_keep = list(dict.fromkeys(line for p in plans for line in p.semantic_must_keep))
+    view.caveats = caveats(case, audit, resolution)
+    view.review = await review_of(case, resolution, blobs)
 
 
 async def _attempt(attempt: Attempt, case: Case, view: CaseView, blobs: Blobs) -> AttemptView:

@@ -28,6 +28,7 @@ class _Links:
     """Notes the files that a page links to. No module is among them: it may be revoked later."""
 
     served = False
+    server: str | None = None
 
     def __init__(self) -> None:
         self.linked: Files = {}

@@ -5,22 +5,29 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic import ValidationError
 
-from livesmith_contracts.api import CaseFilter, Problem, ReviewRequest
+from livesmith_contracts.api import MAX_REASON, CaseFilter, Problem, ReviewRequest
 from livesmith_contracts.base import CaseName, Release, RunId
 from livesmith_contracts.fleet import HostsRequest
 from livesmith_contracts.report import CaseSummary
+from livesmith_reporter.api.access_control import VERDICT_FORM
 from livesmith_reporter.api.context import Caller, CurrentContext
-from livesmith_reporter.api.refusals import Refusal, invalid, validated
+from livesmith_reporter.api.refusals import Refusal, validated
 from livesmith_reporter.api.sessions import COOKIE, Session
 from livesmith_reporter.fleet.listing import list_hosts
 from livesmith_reporter.web.case_view import CaseView, case_view
 from livesmith_reporter.web.render import ASSETS, asset, render
+from livesmith_runtime.text import several_lines
 
 _PAGE = 100
 Offset = Annotated[int, Query(ge=0)]
 router = APIRouter(include_in_schema=False)
+
+
+def _is_https(request: Request) -> bool:
+    """As the browser sees it, perhaps through a proxy. No other site can set these headers."""
+    schemes = (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    return "https" in schemes or request.headers.get("origin", "").startswith("https:")
 
 
 class _Links:
@@ -28,6 +35,10 @@ class _Links:
 
     def __init__(self, request: Request) -> None:
         self.base: str = request.scope["base"]
+        host = request.headers.get("x-forwarded-host") or request.url.netloc
+        # Only a session over HTTPS has no base.
+        is_https = _is_https(request) or (COOKIE in request.cookies and not self.base)
+        self.server: str | None = f"{'https' if is_https else 'http'}://{host}"
 
     def asset(self, name: str) -> str:
         return f"/static/{name}"
@@ -59,9 +70,16 @@ def is_for_a_page(request: Request) -> bool:
 
 
 def problem_page(request: Request, status: int, problem: Problem) -> Response:
+    """A verdict's reason is always given back."""
+    typed = _fields(request.scope.get(VERDICT_FORM, b""))
+    query = request.scope["query_string"].decode(errors="replace")
+    wanted = _own_path(request.scope["path"] + (f"?{query}" if query else ""))
     if status == 401:
-        wanted = _own_path(request.scope["path"])
-        return _page(request, "login", status, wrong=False, then=wanted, wanted=wanted)
+        return _page(request, "login", status, wrong=False, then=wanted, wanted=wanted, typed=typed)
+    if typed:
+        again = status in (422, 429, 503)
+        values = {"problem": problem, "typed": typed, "case": wanted, "again": again}
+        return _page(request, "verdict_refused", status, **values)
     return _page(request, "problem", status, problem=problem)
 
 
@@ -69,13 +87,17 @@ def _own_path(path: str) -> str:
     """Signing in leads to a page of ours, and nowhere else."""
     return (
         path
-        if path.startswith(("/runs/", "/hosts")) and path.isascii() and path.isprintable()
+        if path.startswith(("/runs/", "/hosts", "/?")) and path.isascii() and path.isprintable()
         else "/"
     )
 
 
 async def _form(request: Request) -> dict[str, str]:
-    return dict(parse_qsl((await request.body()).decode(errors="replace")))
+    return _fields(await request.body())
+
+
+def _fields(body: bytes) -> dict[str, str]:
+    return dict(parse_qsl(body.decode(errors="replace")))
 
 
 @router.get("/")
@@ -131,11 +153,21 @@ async def case(
 async def review(
     request: Request, api_context: CurrentContext, who: Caller, run_id: RunId, cve: CaseName
 ) -> Response:
-    try:
-        asked = ReviewRequest.model_validate(await _form(request))
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
+    form = await _form(request)
+    # A browser sends each line break as two characters.
+    reason = several_lines(form.get("reason", ""))
+    if not reason:
+        raise Refusal(422, "The reason is empty.", hint="Say why, for a later reader.")
+    if len(reason) > MAX_REASON:
+        said = f"The reason has {len(reason):,} characters, and the limit is {MAX_REASON:,}."
+        raise Refusal(422, said, hint=f"Shorten it by {len(reason) - MAX_REASON:,}.")
+    asked = validated(ReviewRequest, **form | {"reason": reason})
     reviewed = await api_context.actions.review(run_id, cve, asked, who)
+    review = reviewed.case.review
+    is_own = review and (review.reviewer, review.reason) == (who.name, reason)
+    if reviewed.note and not is_own:  # which it is after a second click
+        hint = "That verdict is the same as yours, and stands with its own reason."
+        raise Refusal(409, reviewed.note, hint=hint)
     return RedirectResponse(_Links(request).case(run_id, reviewed.case), 303)
 
 
@@ -148,9 +180,8 @@ async def ask_for_a_token(
         return _page(request, "login", wrong=False, then="/")
     if api_context.authenticator.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then="/")
-    session = api_context.authenticator.sessions.begin(token, https=request.url.scheme == "https")
-    # Not a redirect: a browser that came from elsewhere would follow it without the cookie.
-    return _with_cookie(_page(request, "signed_in", then=f"{session.base}/"), session)
+    session = api_context.authenticator.sessions.begin(token, https=_is_https(request))
+    return _with_cookie(RedirectResponse(f"{session.base}/", 303), session)
 
 
 @router.post("/login")
@@ -159,15 +190,15 @@ async def sign_in(request: Request, api_context: CurrentContext) -> Response:
     token, then = form.get("token", "").strip(), _own_path(form.get("then", ""))
     if api_context.authenticator.tokens.identify(token) is None:
         return _page(request, "login", 401, wrong=True, then=then)
-    https = request.headers.get("origin", "").startswith("https:")
-    session = api_context.authenticator.sessions.begin(token, https=https)
+    session = api_context.authenticator.sessions.begin(token, https=_is_https(request))
     return _with_cookie(RedirectResponse(session.base + then, 303), session)
 
 
 def _with_cookie(answer: Response, session: Session) -> Response:
     path, https = f"{session.base}/", not session.base
+    # Lax, so that a link from a mail finds the session. The guard refuses all else from elsewhere.
     answer.set_cookie(
-        COOKIE, session.cookie, path=path, secure=https, httponly=True, samesite="strict"
+        COOKIE, session.cookie, path=path, secure=https, httponly=True, samesite="lax"
     )
     return answer
 

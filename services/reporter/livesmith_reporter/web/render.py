@@ -7,11 +7,13 @@ from typing import Any, Protocol
 
 import jinja2
 
+from livesmith_contracts.api import MAX_REASON
 from livesmith_contracts.caveats import never_ran
 from livesmith_contracts.report import CaseSummary
-from livesmith_reporter import exercise_page, side_by_side, summary
+from livesmith_reporter import exercise_page, summary
 from livesmith_reporter.bundle_manifest import origin_in_words
 from livesmith_reporter.web.case_view import CaseView
+from livesmith_reporter.web.commands import through
 from livesmith_reporter.web.excerpts import diff_kind
 from livesmith_runtime.text import printable
 
@@ -19,6 +21,8 @@ ASSETS = {
     "style.css": "text/css",
     "live.js": "text/javascript",
     "session.js": "text/javascript",
+    "draft.js": "text/javascript",
+    "review.css": "text/css",
     "icon.svg": "image/svg+xml",
 }
 STATES = {
@@ -36,6 +40,8 @@ class Links(Protocol):
     """Where things are, on a server or in an export."""
 
     served: bool
+    # The address that a command on the reader's machine gives as --server.
+    server: str | None
 
     def asset(self, name: str) -> str: ...
 
@@ -77,6 +83,11 @@ def _shares(counts: dict[str, int], candidates: int) -> list[tuple[str, int]]:
     return [(state, count) for state in STATES if (count := (counts | apart)[state])]
 
 
+def _code_spans(text: str) -> list[str]:
+    """Every second one stood between backticks."""
+    return re.split(r"`([^`]+)`", text)
+
+
 def _finalize(value: object) -> object:
     """Escaping leaves the characters that reorder or hide text. A macro's output is markup."""
     if type(value) is str:
@@ -101,6 +112,9 @@ _TEMPLATES.filters.update(
     detail=summary.detail,
     diff_kind=diff_kind,
     headline=summary.headline,
+    code_spans=_code_spans,
+    kind=lambda block: type(block).__name__,
+    through=through,
     counted=exercise_page.counted,
     never_ran=never_ran,
     origin=origin_in_words,
@@ -111,12 +125,12 @@ _TEMPLATES.filters.update(
 _TEMPLATES.globals.update(
     shares=_shares,
     STATES=STATES,
-    MAX_BESIDE=side_by_side.MAX_LINES,
+    MAX_REASON=MAX_REASON,
     RESULTS=exercise_page.RESULTS,
     SIGNS=_SIGNS,
 )
 
 
 def render(template: str, links: Links, **values: Any) -> str:
-    values = {"who": None, "live": False, "policy": None, "wanted": None} | values
+    values = {"who": None, "live": False, "policy": None, "wanted": None, "typed": {}} | values
     return _TEMPLATES.get_template(f"{template}.html").render(links=links, **values)

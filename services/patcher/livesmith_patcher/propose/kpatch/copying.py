@@ -93,7 +93,7 @@ class _Copier:
         }
         edits = [
             PlannedEdit(
-                file=site.path, function=site.name, description="Left as the target has it."
+                file=site.path, function=site.name, description="It stays as the target has it."
             )
             for site in self._chain.retired
         ]

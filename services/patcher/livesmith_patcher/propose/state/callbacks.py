@@ -38,10 +38,10 @@ _RANKS = {_HOLD: -1, EMPTY: 1, BARRIER: 2, DRAIN: 3, REGISTER: 4, SWITCH: 5}
 _REPLACING = """\
 /* livesmith links these into each module, for the time when one livepatch replaces another. */
 void livesmith_undo_if_replaced(struct klp_object *obj);
-int livesmith_join(const void *thing, unsigned long use, size_t size);
-bool livesmith_is_last(const void *thing);
-const void *livesmith_former(const void *thing);
-void livesmith_leave(const void *thing);
+int livesmith_share_with_successor(const void *thing, unsigned long use, size_t size);
+bool livesmith_is_last_sharer(const void *thing);
+const void *livesmith_bytes_to_restore(const void *thing);
+void livesmith_end_sharing(const void *thing);
 """
 _SUCCESSORS = (
     "A module of livesmith's that replaces this one calls its unloading callbacks. The kernel "
@@ -94,7 +94,8 @@ def on(
 
 def joining(thing: str, use: str, size: str = "0") -> str:
     """The start of a pre_patch step whose `undo` must heed a successor that has the step too."""
-    return f"int err = livesmith_join({thing}, {use}, {size});\n\nif (err)\n\treturn err;"
+    call = f"livesmith_share_with_successor({thing}, {use}, {size})"
+    return f"int err = {call};\n\nif (err)\n\treturn err;"
 
 
 def hold(candidate: Candidate, path: str) -> None:

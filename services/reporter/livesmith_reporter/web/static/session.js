@@ -6,5 +6,5 @@
   const { base, wanted } = document.currentScript.dataset;
   const own = localStorage.getItem("base");
   if (wanted === undefined) localStorage.setItem("base", base);
-  else if (own && own !== base) location.replace(own + wanted + location.search);
+  else if (own && own !== base) location.replace(own + wanted + location.hash);
 }

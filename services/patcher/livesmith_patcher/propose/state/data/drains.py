@@ -171,9 +171,8 @@ def _count(candidate: Candidate, path: str, name: str, on_entry: str) -> bool:
     function = candidate.function(path, name)
     if function is None or leave in function.tokens:
         return False
-    guard = (
-        f"int livesmith_inside __attribute__((__cleanup__({leave}))) = {on_entry.format(count)};"
-    )
+    cleanup = f"__attribute__((__cleanup__({leave})))"
+    guard = f"int livesmith_count_on_entry {cleanup} = {on_entry.format(count)};"
     text = re.sub(r"\{", lambda _: f"{{ {guard}", candidate.text_of(path, function), count=1)
     candidate.replace(path, function, text)
     declarations = f"extern atomic_t {count}; static void {leave}(int *unused);\n"

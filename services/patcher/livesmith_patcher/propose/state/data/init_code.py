@@ -24,6 +24,7 @@ from livesmith_patcher.propose.state.data import variables
 from livesmith_patcher.propose.state.data.init_steps import Step, Steps, steps_of
 from livesmith_patcher.propose.state.data.switching import is_switched
 from livesmith_patcher.propose.state.data.tables import COPY
+from livesmith_runtime.text import shortened
 
 _MARKERS = ("__init", "__exit", "__init_or_module")
 _ENTRY = re.compile(r"(module_init|\w+_initcall\w*|module_exit|__exitcall)\((\w+)")
@@ -303,7 +304,7 @@ def _key(step: Step, steps: Steps) -> tuple[str, ...]:
 
 
 def _short(step: Step) -> str:
-    return code_of(step.effect or step.failure)[:80]
+    return shortened(code_of(step.effect or step.failure), 80)
 
 
 def _statements(name: str, steps: Steps, step: Step) -> str:

@@ -9,9 +9,11 @@ from livesmith_kernel.c.tokens import spans
 from livesmith_kernel.c.users import static_locals
 from livesmith_patcher.propose.state import callbacks
 from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_runtime.text import shortened
 
 # The audit shows only the start of a long one.
-_KEPT = re.compile(r'The string (".*?) is inside the module')
+_KEPT = re.compile(r'The string (".*?)…? is inside the module')
+_MAX_QUOTE = 60
 
 
 def copy_kept_strings(candidate: Candidate) -> None:
@@ -37,7 +39,7 @@ def _copy(candidate: Candidate, path: str, name: str, start: str, callees: Colle
     copies: dict[str, str] = {}
     for at, token in reversed(list(enumerate(tokens))):
         if token.startswith(start) and token not in constants and _is_pointer(tokens, at, callees):
-            copy = f"livesmith_string_{digest(f'{path} {name} {token}'.encode())[:6]}"
+            copy = _name_of(token, f"{path} {name}")
             copies[copy] = token
             text = text[: places[at][0]] + copy + text[places[at][1] :]
     if not copies:
@@ -53,16 +55,25 @@ def _copy(candidate: Candidate, path: str, name: str, start: str, callees: Colle
         candidate.append(path, f"{remark}\nchar *{copy};\n")
         making = f"if (!{copy})\n\t{copy} = kstrdup({literal}, GFP_KERNEL);\n"
         callbacks.on(
-            candidate, path, "pre_patch", f"{making}if (!{copy})\n\treturn -ENOMEM;", name="copy"
+            candidate,
+            path,
+            "pre_patch",
+            f"{making}if (!{copy})\n\treturn -ENOMEM;",
+            name="copy_string",
         )
-        candidate.note_edit(
-            path, name, f"Hands out a copy of {literal[:60]} that outlives the module."
-        )
+        quoted = shortened(literal, _MAX_QUOTE)
+        candidate.note_edit(path, name, f"Hands out a copy of {quoted} that outlives the module.")
         candidate.review.append(
-            f"The kernel keeps the string {literal[:60]} that {name} hands out, so loading makes "
+            f"The kernel keeps the string {quoted} that {name} hands out, so loading makes "
             f"a copy that is never freed. Each loading leaks about {len(literal) - 1} bytes. Code "
             "that compares its address, or gives it to kfree_const(), would go wrong."
         )
+
+
+def _name_of(literal: str, place: str) -> str:
+    """As in livesmith_string_active_pen_3fa1c2. The digest sets it apart within a bundle."""
+    words = re.findall("[a-z0-9]+", literal.lower())[:3]
+    return "_".join(["livesmith_string", *words, digest(f"{place} {literal}".encode())[:6]])
 
 
 def _is_pointer(tokens: Sequence[str], at: int, callees: Collection[str]) -> bool:

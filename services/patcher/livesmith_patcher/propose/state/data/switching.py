@@ -71,7 +71,7 @@ def switch(
     forward = f"{callbacks.joining(f'&{name}', use, f'sizeof({name})')}\n{limit}"
     forward += call.format(writer)
     back = (
-        f"const void *former = livesmith_former(&{name});\n\n"
+        f"const void *former = livesmith_bytes_to_restore(&{name});\n\n"
         f"if (former) {{\n\t__builtin_memcpy({saved}, former, sizeof({name}));\n"
         f"\t{call.format(restorer)}\n}}\nlivesmith_leave(&{name});"
     )

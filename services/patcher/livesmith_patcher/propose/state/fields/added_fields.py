@@ -13,6 +13,7 @@ from livesmith_kernel.c.types.model import Access, Form, Member, Record
 from livesmith_kernel.c.types.program import Program
 from livesmith_kernel.c.types.written import Written, WrittenCall, written
 from livesmith_patcher.propose.state.candidate import Candidate
+from livesmith_runtime.text import shortened
 
 _MAX_QUOTE = 90
 
@@ -82,7 +83,7 @@ class Mention:
     @property
     def quote(self) -> str:
         code = " ".join(self.text.text.split("\n")[self.line - 1].split()).rstrip(" {\\")
-        return f"`{code[:_MAX_QUOTE]}{'…' * (len(code) > _MAX_QUOTE)}` in {self.function}"
+        return f"`{shortened(code, _MAX_QUOTE)}` in {self.function}"
 
 
 @dataclass(frozen=True)

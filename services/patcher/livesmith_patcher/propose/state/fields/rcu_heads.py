@@ -22,7 +22,7 @@ _HEADER = """\
 }};
 
 /* Only for where code may sleep. It waits for memory, and so cannot fail. */
-static inline void {name}_call({type} *obj, rcu_callback_t callback)
+static inline void {name}_defer({type} *obj, rcu_callback_t callback)
 {{
 	struct {name} *carrier;
 
@@ -34,7 +34,7 @@ static inline void {name}_call({type} *obj, rcu_callback_t callback)
 }}
 
 /* A callback does this once, in place of container_of(). */
-static inline {type} *{name}_take(struct rcu_head *head)
+static inline {type} *{name}_unwrap(struct rcu_head *head)
 {{
 	struct {name} *carrier = container_of(head, struct {name}, head);
 	{type} *obj = carrier->obj;
@@ -46,7 +46,7 @@ static inline {type} *{name}_take(struct rcu_head *head)
 _FREE = """
 static inline void {name}_free(struct rcu_head *head)
 {{
-	kvfree({name}_take(head));
+	kvfree({name}_unwrap(head));
 }}
 """
 
@@ -89,18 +89,18 @@ def carry(accessors: Accessors, added: AddedFields) -> None:
         assert call is not None
         start, first, editor = call.span[0], call.spans[0], accessors.editor(path)
         if role == "take":
-            editor.splice((start, first[0]), f"{name}_take(")
+            editor.splice((start, first[0]), f"{name}_unwrap(")
             editor.splice((first[1], call.span[1]), ")")
             candidate.declare(
-                f"container_of($1, {', '.join(call.arguments[1:])})", f"{name}_take($1)"
+                f"container_of($1, {', '.join(call.arguments[1:])})", f"{name}_unwrap($1)"
             )
         elif role == "free":
-            editor.splice((start, first[0]), f"{name}_call(")
+            editor.splice((start, first[0]), f"{name}_defer(")
             editor.splice(call.spans[1], f"{name}_free")
-            candidate.declare(f"{call.name}($1, {field.name})", f"{name}_call($1, {name}_free)")
+            candidate.declare(f"{call.name}($1, {field.name})", f"{name}_defer($1, {name}_free)")
         else:
-            editor.splice((start, first[1]), f"{name}_call({mention.pointer}")
-            candidate.declare(f"{call.name}(&$1->{field.name}, $2)", f"{name}_call($1, $2)")
+            editor.splice((start, first[1]), f"{name}_defer({mention.pointer}")
+            candidate.declare(f"{call.name}(&$1->{field.name}, $2)", f"{name}_defer($1, $2)")
         accessors.include(path, start, name)
     for path in sorted({accessors.home([mention.path]) for mention in deferring}):
         accessors.step(path, "post_unpatch", "rcu_barrier();", callbacks.BARRIER)

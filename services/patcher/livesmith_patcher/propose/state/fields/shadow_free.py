@@ -25,10 +25,10 @@ static inline void {name}_free(const void *obj)
 
 /* Each gives back the pointer: to the object, or to one that has it as a member. */
 #define {name}_forget(pointer) \\
-	({{ typeof(pointer) livesmith_it = (pointer); {name}_free(livesmith_it); livesmith_it; }})
+	({{ typeof(pointer) livesmith_obj = (pointer); {name}_free(livesmith_obj); livesmith_obj; }})
 #define {name}_forget_in(pointer, type, member) \\
-	({{ typeof(pointer) livesmith_it = (pointer); \\
-		{name}_free(livesmith_it ? &((type *)livesmith_it)->member : NULL); livesmith_it; }})
+	({{ typeof(pointer) livesmith_obj = (pointer); \\
+		{name}_free(livesmith_obj ? &((type *)livesmith_obj)->member : NULL); livesmith_obj; }})
 """
 
 

@@ -74,7 +74,7 @@ _DRAIN = """\
 struct {name} *spare = klp_shadow_get(NULL, {id}), *shadow;
 bool busy = spare;
 
-if (!livesmith_is_last((void *){id}))
+if (!livesmith_is_last_sharer((void *){id}))
 	return 0;
 
 /* A handler may free its own shadow variable, so do not sleep on one while any is busy. */
@@ -257,8 +257,8 @@ class Shadow:
         key = f"(void *){name.upper()}"
         join = callbacks.joining(key, "1")
         sweep = (
-            f"if (livesmith_is_last({key}))\n\tklp_shadow_free_all({name.upper()}, NULL);\n"
-            f"livesmith_leave({key});"
+            f"if (livesmith_is_last_sharer({key}))\n\tklp_shadow_free_all({name.upper()}, NULL);\n"
+            f"livesmith_end_sharing({key});"
         )
         checks = "".join(f"\t\tif ({check})\n\t\t\tbusy = true;\n" for check, _ in self._busy)
         waits = "".join(f"\t{wait}\n" for _, wait in self._busy)

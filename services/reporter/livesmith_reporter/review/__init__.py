@@ -1,0 +1,1 @@
+"""What a reviewer reads: one document, shown as Markdown and on the web page."""
