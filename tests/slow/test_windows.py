@@ -17,7 +17,7 @@ def test_what_a_person_accepts_in_a_candidate_stands_in_its_bundle(real_cli, deb
     summary = real_cli.json(*run, status=1)
     assert outcomes(summary) == {CVE: ("manual_required", "review_required")}
     page = (real_cli.folder / "runs/latest" / summary["cases"][0]["candidate"]).read_text()
-    assert "The window is the life of the state" in page and "only new code uses it" in page
+    assert "The window is the life of the state" in page and "is only in the new code" in page
     (printed,) = (line for line in page.splitlines() if line.startswith("livesmith approve"))
     assert real_cli.json(*printed.split()[1:])["status"] == "success"
 

@@ -82,8 +82,8 @@ def differences(
     before, after = _changed(fix), _changed(rewrite)
     for path in dict.fromkeys([*before, *after]):
         ours, theirs = before.get(path, []), after.get(path, [])
-        keys = ([line.squeezed for line in side] for side in (ours, theirs))
-        matcher = difflib.SequenceMatcher(None, *keys, autojunk=False)
+        old, new = ([line.squeezed for line in side] for side in (ours, theirs))
+        matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
         for tag, a, b, c, d in matcher.get_opcodes():
             if tag != "equal":
                 yield ours[a:b], theirs[c:d]

@@ -74,7 +74,7 @@ _GENERATED = {
     r"write_\w+": "Writes the fix's values into the kernel's table",
     r"restore_\w+": "Writes the table's old values back",
     r"edit_\w+": "Makes a read-only table writable for the time of a write",
-    r"busy_\w+|count_on_entry|leave_\w+": "Counts the tasks in a function, so that unloading can wait",
+    r"busy_\w+|count_on_entry|leave_\w+": "Counts the tasks in a function, for unloading to wait",
     r"fixed_\w+": "A copy of a table, with the fix's values",
     r"endbr_\w+": "Only calls the function of that name, and is a valid indirect branch target",
 }
