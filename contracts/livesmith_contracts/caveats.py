@@ -110,5 +110,5 @@ def _judged(case: Case) -> list[str]:
 def never_ran(exercise: Exercise | None) -> str | None:
     if not (exercise and exercise.generated_not_run):
         return None
-    names = ", ".join(exercise.generated_not_run)
+    names = ", ".join(dict.fromkeys(exercise.generated_not_run))
     return f"Code that livesmith generated was not seen to run: {names}."

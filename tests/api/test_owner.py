@@ -75,7 +75,10 @@ def test_a_terminal_is_shown_the_link_itself(cli, nats_url):
     ):
         try:
             found = wait_until(link, 300)[1].decode()
-            assert "You are signed in" in httpx.get(found, trust_env=False, timeout=60).text
+            assert (
+                "Sign out"
+                in httpx.get(found, trust_env=False, timeout=60, follow_redirects=True).text
+            )
         finally:
             server.kill()
     assert not (cli.folder / "home/sign-in.html").exists()

@@ -120,3 +120,13 @@ def test_a_reason_keeps_its_lines_and_nothing_that_a_terminal_acts_on():
 def test_a_command_that_a_page_sends_to_its_server_can_go_there(name, capsys):
     app([name, "--help"], standalone_mode=False)
     assert "--server" in capsys.readouterr().out
+
+
+def test_each_helper_that_generated_code_calls_by_name_is_linked_in_and_explained():
+    def called(folder, pattern):
+        texts = (path.read_text() for path in (ROOT / folder).rglob(pattern))
+        return {name for text in texts for name in re.findall(r"(livesmith_[a-z_]+)\(", text)}
+
+    helpers = called("services/patcher/livesmith_patcher/propose/state", "*.py")
+    assert len(helpers) == 5 and helpers <= called("services/builder", "replacing.c")
+    assert all(map(wording.purpose_of, helpers))

@@ -361,7 +361,7 @@
     with. A mistake in it can lose the fix or crash the host.
   doubts:
     - match: "The patch adds code of its own, which the checker does not judge: {names}."
-      say: "That code is: {names}."
+      say: "The helpers are: {names}."
     - match: "The patch has {upstream} through {names}. Nothing proves them the same."
       say: "Where the fix uses {upstream}, the patch uses {names}."
     - "The patch also calls {_}, and the fix does not."

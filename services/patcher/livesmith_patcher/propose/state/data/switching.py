@@ -73,7 +73,7 @@ def switch(
     back = (
         f"const void *former = livesmith_bytes_to_restore(&{name});\n\n"
         f"if (former) {{\n\t__builtin_memcpy({saved}, former, sizeof({name}));\n"
-        f"\t{call.format(restorer)}\n}}\nlivesmith_leave(&{name});"
+        f"\t{call.format(restorer)}\n}}\nlivesmith_end_sharing(&{name});"
     )
     callbacks.on(
         candidate, path, "pre_patch", forward, undo=back, name=f"{callbacks.SWITCH}_{name}"
