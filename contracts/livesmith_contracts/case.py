@@ -206,6 +206,21 @@ class Case:
         return bool(self.rewrites)
 
     @property
+    def replaced_fix(self) -> Blob | None:
+        """The first sound fix, where an operator has since given another patch on a retry.
+
+        One that was skipped, doubted or revoked is no standard.
+        """
+        fix = None
+        for earlier in self.earlier:
+            is_skipped = earlier.outcome and earlier.outcome.status is Status.SKIPPED
+            if earlier.revocation:
+                fix = None
+            elif earlier.analysis and not (fix or is_skipped or earlier.source_doubts):
+                fix = earlier.original_patch
+        return fix if self.inputs.fixes and fix != self.original_patch else None
+
+    @property
     def has_rewritten_statements(self) -> bool:
         """Such a rewrite may have lost the fix. add_include only makes it compile as it stands."""
         return any(rewrite.strategy is not Strategy.ADD_INCLUDE for rewrite in self.rewrites)
@@ -223,8 +238,9 @@ class Case:
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites_in_force for doubt in rewrite.review)
+        own = self.analysis.review if self.analysis else ()
         return tuple(
-            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *made))
+            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *own, *made))
         )
 
     @property

@@ -77,7 +77,8 @@ async def review_of(case: Case, resolution: Resolution | None, blobs: Blobs) -> 
 async def _review(case: Case, documents: report.Documents, blobs: Blobs) -> Section | None:
     if not (case.candidate and case.patch):
         return claim_review(case) if case.claim else None
-    upstream = await blobs.get(case.original_patch) if case.original_patch else b""
+    fix = case.replaced_fix or case.original_patch
+    upstream = await blobs.get(fix) if fix else b""
     return candidate_review(case, documents, upstream, await blobs.get(case.patch))
 
 

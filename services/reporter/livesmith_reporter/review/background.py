@@ -16,15 +16,18 @@ from livesmith_reporter.review.document import (
     Block,
     Bullets,
     FileLink,
+    Link,
     Paragraph,
     Section,
     Table,
     Verbatim,
+    anchor_of,
     present,
 )
 from livesmith_reporter.review.hunks import Hunk, differences
+from livesmith_reporter.review.listings import COMPARISON
 from livesmith_reporter.review.wording import OBSTACLES, STRATEGIES, plain
-from livesmith_reporter.rounds import Rewriting
+from livesmith_reporter.rounds import Rewriting, failure_of
 from livesmith_runtime.text import first_few
 
 _PREAMBLE = "In the Linux kernel, the following vulnerability has been resolved:"
@@ -84,7 +87,7 @@ def _in_force(case: Case, documents: Documents) -> list[Rewriting]:
 
 
 def why_it_waits(case: Case, documents: Documents) -> Section:
-    if not case.is_rewritten:
+    if not (case.is_rewritten or case.replaced_fix):
         why = (
             "But the patch may not be the whole fix."
             if case.source_doubts
@@ -96,6 +99,10 @@ def why_it_waits(case: Case, documents: Documents) -> Section:
         said = f"The fix was built as it is, with no change. {why}"
         return Section("Why it needs a review", [Paragraph(said)])
     failures = [each.failure for each in documents.rounds if each.rewrite and each.failure]
+    if case.replaced_fix:
+        tried = next(each for each in case.earlier if each.original_patch == case.replaced_fix)
+        first = failure_of(tried.attempts[0]) if tried.attempts else None
+        failures[:0] = filter(None, [first or (tried.outcome and tried.outcome.failure)])
     said_of = (f"{OBSTACLES.get(f.reason_code, '')} {plain(f.summary)}".strip() for f in failures)
     obstacles = Bullets(list(dict.fromkeys(said_of)))
     return Section("Why the fix could not be built as it is", present(obstacles))
@@ -103,7 +110,14 @@ def why_it_waits(case: Case, documents: Documents) -> Section:
 
 def the_rewrite(case: Case, documents: Documents) -> Section:
     blocks = [block for each in _in_force(case, documents) for block in _round(each)]
-    return Section("What the rewrite does instead", present(*blocks))
+    own = Paragraph(
+        "livesmith does not know what it is meant to do, and has only compared it with the fix.",
+        "A person gave this patch in place of the fix.",
+        [Link("Where they differ", anchor_of(COMPARISON))],
+    )
+    return Section(
+        "What the rewrite does instead", present(own if case.replaced_fix else None, *blocks)
+    )
 
 
 def _round(rewriting: Rewriting) -> Iterator[Block]:
@@ -211,7 +225,7 @@ def in_the_vm(case: Case, fix: Sequence[Hunk], built: Sequence[Hunk]) -> Section
             Paragraph(lead=never_ran(exercise) or "", warns=True),
             *differing,
             Paragraph(plain(exercise.headline)) if exercise else None,
-            _of_the_fix_itself(fix, built) if case.is_rewritten else None,
+            _of_the_fix_itself(fix, built),
             Paragraph(
                 plain(f"The module was loaded and {ended}.{replaces} {checked}"), links=[record]
             ),

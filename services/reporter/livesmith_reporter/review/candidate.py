@@ -46,6 +46,7 @@ _QUESTIONS, _VERDICT, _EVIDENCE = "Questions for you", "Your verdict", "Evidence
 def candidate_review(case: Case, documents: Documents, upstream: bytes, patch: bytes) -> Section:
     questions, fix = questions_of(case), hunks_of(upstream)
     built = hunks_of(patch, documents.line_evidence)
+    differs = case.is_rewritten or case.replaced_fix
     known = caveats(case, documents.audit, documents.resolution, of_the_rewrite=False)
     asked = (_question(n, each, documents, built) for n, each in enumerate(questions, 1))
     return Section(
@@ -58,11 +59,11 @@ def candidate_review(case: Case, documents: Documents, upstream: bytes, patch: b
             background.in_the_vm(case, fix, built),
             Section(_QUESTIONS, list(asked)),
             Section("Earlier verdicts on this case", present(_earlier(case, questions))),
-            listings.comparison(fix, built, documents) if case.is_rewritten else None,
+            listings.comparison(fix, built, documents) if differs else None,
             listings.the_patch(case, built),
             _verdict(case),
             Section("Before you load it", present(Bullets([plain(each) for each in known]))),
-            listings.the_fix(fix) if case.is_rewritten else None,
+            listings.the_fix(case, fix) if differs else None,
             listings.unpatched_source(documents, questions),
             _evidence(case, questions, documents.audit),
         ),

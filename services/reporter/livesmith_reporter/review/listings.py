@@ -27,6 +27,7 @@ from livesmith_reporter.review.wording import purpose_of
 from livesmith_runtime.text import printable
 
 PATCH = "The patch that was built"
+COMPARISON = "Where the rewrite differs from the fix"
 SOURCE = "The code in this kernel, unpatched"
 MAX_LINES = 3000  # of each patch
 # A longer run of new lines is read in the patch, and not shown twice.
@@ -75,9 +76,10 @@ def the_patch(case: Case, hunks: Sequence[Hunk]) -> Section:
     )
 
 
-def the_fix(hunks: Sequence[Hunk]) -> Section:
+def the_fix(case: Case, hunks: Sequence[Hunk]) -> Section:
     file = FileLink("original.patch", f"../{layout.ORIGINAL_PATCH}", Kind.ORIGINAL_PATCH)
-    said = Paragraph("The numbers are those of the kernel that it was written for.", links=[file])
+    links = [] if case.replaced_fix else [file]  # which then is the operator's patch
+    said = Paragraph("The numbers are those of the kernel that it was written for.", links=links)
     listed = (block for hunk in _shown(hunks) for block in _hunk(hunk))
     return Section("The upstream fix", present(said, _cut(hunks), *listed), folded=True)
 
@@ -101,7 +103,7 @@ def comparison(fix: Sequence[Hunk], built: Sequence[Hunk], documents: Documents)
     )
     omitted = f"This kernel does not compile {', '.join(left_out)}, so that part is left out."
     return Section(
-        "Where the rewrite differs from the fix",
+        COMPARISON,
         present(Paragraph(said), _cut(fix, built), Paragraph(omitted * bool(left_out)), *blocks),
     )
 

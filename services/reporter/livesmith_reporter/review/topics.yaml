@@ -160,6 +160,7 @@
     - "The patch does not add and remove the same lines of {_}"
     - "The fix changes {_}, which the target does not have."
     - "The checker cannot {_}"
+    - "The patch that was given on the retry does not apply as it stands, {_}"
     - "{definition} is nested too deeply for the checker."
     - "There are {count} more: read the whole patch."
     - {match: "The fix was restructured for a running kernel. Judge whether that means the same.", say: "The fix was changed so that it can be loaded into a running kernel."}
