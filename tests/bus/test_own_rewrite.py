@@ -1,10 +1,14 @@
 """An operator's patch on a retry, with the real patcher and made-up builds and VMs."""
 
+import re
+
 import pytest
 
 from livesmith_contracts import events as ev
 from livesmith_contracts.inputs import CaseInputs, InputFile
 from livesmith_kernel.patch import unified_diff
+from livesmith_reporter.case_files import review_of
+from livesmith_reporter.review.markdown import as_markdown
 from tests.support import ledger
 from tests.support.facts import WHERE
 from tests.support.model import CHECK, USE
@@ -41,9 +45,12 @@ async def test_the_same_change_in_other_words_is_a_success(retried):
     assert (await retried(f"\t/* Ours. */\n{CHECK}")).succeeded
 
 
-async def test_a_rewrite_that_does_more_is_a_candidate(retried):
+async def test_a_rewrite_that_does_more_is_a_candidate(retried, bus):
     case = await retried(f"{CHECK}\tlimit = 0;\n")
     assert case.candidate and any("limit = 0" in doubt for doubt in case.doubts)
+    page = as_markdown(await review_of(case, None, bus.blobs)).decode()
+    assert "A person gave this patch" in page and "with no change" not in page
+    assert re.findall(r"(?m)^(fix|rewrite) +\d+ \| \+ +(.*)", page) == [("rewrite", "limit = 0;")]
 
 
 async def test_an_inverted_check_is_not_built_and_sets_no_new_standard(retried):

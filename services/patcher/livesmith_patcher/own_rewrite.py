@@ -1,9 +1,7 @@
 """Has the checker judge the patch that an operator gives on a retry, against the earlier fix."""
 
 from livesmith_contracts import layout
-from livesmith_contracts.base import Blob
-from livesmith_contracts.case import Case
-from livesmith_contracts.codes import FailureCategory, ReasonCode, Status, StepName
+from livesmith_contracts.codes import FailureCategory, ReasonCode, StepName
 from livesmith_contracts.decisions import Decision, Failure
 from livesmith_contracts.events import CaseHeld
 from livesmith_kernel.target import Target
@@ -16,18 +14,6 @@ _NOT_COMPARED = (
     "The patch that was given on the retry does not apply as it stands, so it was not compared "
     "with the fix that the case had before."
 )
-
-
-def replaced_fix(case: Case) -> Blob | None:
-    """The case's first sound fix. One that was skipped, doubted or revoked is no standard."""
-    fix = None
-    for earlier in case.earlier:
-        is_skipped = earlier.outcome and earlier.outcome.status is Status.SKIPPED
-        if earlier.revocation:
-            fix = None
-        elif earlier.analysis and not (fix or is_skipped or earlier.source_doubts):
-            fix = earlier.original_patch
-    return fix if case.inputs.fixes and fix != case.original_patch else None
 
 
 def compared(fix: str, patch: str, target: Target) -> Verdict:

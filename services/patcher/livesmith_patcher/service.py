@@ -140,7 +140,7 @@ class PatcherService:
         )
 
     async def _against_the_replaced_fix(self, job: Job) -> Verdict:
-        blobs = own_rewrite.replaced_fix(job.case), job.case.original_patch
+        blobs = job.case.replaced_fix, job.case.original_patch
         if not all(blobs):
             return Verdict()
         fix, patch = [to_text(await job.blobs.get(blob)) for blob in blobs if blob]
