@@ -102,7 +102,8 @@ def why_it_waits(case: Case, documents: Documents) -> Section:
     if case.replaced_fix:
         tried = next(each for each in case.earlier if each.original_patch == case.replaced_fix)
         first = failure_of(tried.attempts[0]) if tried.attempts else None
-        failures[:0] = filter(None, [first or (tried.outcome and tried.outcome.failure)])
+        last = tried.outcome.failure if tried.outcome else None
+        failures[:0] = filter(None, [first or last])
     said_of = (f"{OBSTACLES.get(f.reason_code, '')} {plain(f.summary)}".strip() for f in failures)
     obstacles = Bullets(list(dict.fromkeys(said_of)))
     return Section("Why the fix could not be built as it is", present(obstacles))
