@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from livesmith_contracts.base import CaseName, LineName, Model, RunId, Sha256
+from livesmith_contracts.base import Blob, CaseName, LineName, Model, RunId, Sha256
 from livesmith_contracts.inputs import BundledFix, TargetPin
 
 RING_PATTERN = r"^[a-z][a-z0-9-]{0,31}$"
@@ -82,8 +82,11 @@ class FixWithdrawn(Model):
     patches_sha256: tuple[Sha256, ...] = ()
 
     def covers(self, target: TargetPin, fix: BundledFix) -> bool:
-        is_for_it = (self.target.fingerprint, self.cve_id) == (target.fingerprint, fix.cve_id)
-        return is_for_it and (not self.patches_sha256 or fix.patch.sha256 in self.patches_sha256)
+        return self.covers_patch(target, fix.cve_id, fix.patch)
+
+    def covers_patch(self, target: TargetPin, cve_id: str, patch: Blob) -> bool:
+        is_for_it = (self.target.fingerprint, self.cve_id) == (target.fingerprint, cve_id)
+        return is_for_it and (not self.patches_sha256 or patch.sha256 in self.patches_sha256)
 
 
 class WithdrawalUndone(Model):

@@ -63,8 +63,9 @@ class Shipping:
     def session(self):
         return Session(self.settings, self.bus, TESTER)
 
-    async def succeed(self, *cves, header=b""):
-        run = await decided(self.bus, self.settings, {cve: header + PATCHES[cve] for cve in cves})
+    async def succeed(self, *cves, header=b"", **more):
+        fixes = {cve: header + PATCHES[cve] for cve in cves}
+        run = await decided(self.bus, self.settings, fixes, **more)
         assert all(member.history.case.succeeded for member in run.members)
         return run
 

@@ -31,8 +31,9 @@ async def tls_proxy(urls, folder):
             length = re.search(rb"(?im)^content-length: (\d+)", head)
             body = await reader.readexactly(int(length[1]) if length else 0)
             method, path, _ = head.decode().split(" ", 2)
-            port = ports[0] if path.startswith("/static/") else next(turns)
-            proxy.passed += [(port, method, path)] * (not path.startswith("/static/"))
+            is_a_page = b"sec-fetch-dest: document" in head.lower()
+            port = next(turns) if is_a_page else ports[0]
+            proxy.passed += [(port, method, path)] * is_a_page
             answer, request = await asyncio.open_connection("127.0.0.1", port)
             with contextlib.closing(request):
                 request.write(re.sub(rb"(?im)^connection:.*\n", b"", head)[:-2] + _ADDED + body)

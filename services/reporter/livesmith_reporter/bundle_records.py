@@ -4,7 +4,7 @@ A run's folder follows from that run's events alone, so its manifest cannot say 
 bundle. The record adds that from the rings.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -92,19 +92,28 @@ class BundleRecordRequest(Asked):
 @operation("/bundles", Role.READ, reads=True)
 async def list_bundles(context: Context, asked: BundlesRequest) -> BundleList:
     """Every bundle, oldest first, with its state, its CVEs and the rings that have it."""
-    bus, rows, lines = context.bus, [], dict[tuple[str, str], Line]()
-    rings = await Rings.load(bus)
-    for event, each in await all_requested(bus):
-        target, bundle = each.target, each.bundle
-        is_named = asked.kernel_version in (None, target.release) and asked.line in (
-            None,
-            bundle.line,
+
+    def is_wanted(each: BundleRequested) -> bool:
+        return (
+            asked.kernel_version in (None, each.target.release)
+            and asked.line in (None, each.bundle.line)
+            and asked.cve in (None, *(fix.cve_id for fix in each.bundle.fixes))
         )
-        if is_named and asked.cve in (None, *(fix.cve_id for fix in bundle.fixes)):
-            key = (target.fingerprint, bundle.line)
-            line = lines[key] = lines.get(key) or await Line.load(bus, target, bundle.line)
-            rows.append(_row(event, target, _request(line, event), rings))
-    return BundleList(bundles=tuple(rows))
+
+    return BundleList(bundles=tuple(await bundle_rows(context.bus, is_wanted)))
+
+
+async def bundle_rows(bus: Bus, is_wanted: Callable[[BundleRequested], bool]) -> list[BundleRow]:
+    """Oldest first."""
+    wanted = [(event, each) for event, each in await all_requested(bus) if is_wanted(each)]
+    if not wanted:
+        return []
+    rows, lines, rings = [], dict[tuple[str, str], Line](), await Rings.load(bus)
+    for event, each in wanted:
+        key = (each.target.fingerprint, each.bundle.line)
+        line = lines[key] = lines.get(key) or await Line.load(bus, each.target, each.bundle.line)
+        rows.append(_row(event, each.target, _request(line, event), rings))
+    return rows
 
 
 @operation("/bundles/record", Role.READ, reads=True)

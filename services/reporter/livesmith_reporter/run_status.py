@@ -2,23 +2,26 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Self
 
 from livesmith_cases.runs import Member, Run
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
 from livesmith_contracts.api import CaseFilter, Task, TaskStatus
-from livesmith_contracts.codes import Status
+from livesmith_contracts.codes import Stage, Status
 from livesmith_contracts.history import History, Stored
 from livesmith_contracts.inputs import Manifest
 from livesmith_contracts.report import CaseSummary, Summary
 from livesmith_reporter.latest_link import is_bundle
-from livesmith_reporter.summary import OPEN, case_summary, summary_of
+from livesmith_reporter.summary import OPEN, case_summary, state_of, summary_of
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.live_workers import Presence, lack
 from livesmith_runtime.log import Author
+
+_ENDINGS = (Stage.VERIFIED, Stage.SKIPPED, Stage.CANCELLED, Stage.MANUAL_REQUIRED, Stage.FAILED)
 
 
 class RunStatus:
@@ -36,9 +39,10 @@ class RunStatus:
         self.position = outline.sequence
         self.rows = [case_summary(outline, member) for member in outline.members]
         self.newer: ev.NewerEvent | None = None
-        self._updated_at = outline.event.time
+        self.updated_at = self._first_endings_at = outline.event.time
+        self._never_ended = set(range(len(self.rows)))
         self._counts: Counter[str] = Counter({OPEN: len(self.rows)})
-        self._candidates = 0
+        self.states = self._counts.copy()  # by `state_of`
         self._seen = [0] * len(self.rows)
         self._open: dict[int, list[Stored]] = {}
         self._work: dict[int, tuple[subjects.Queue, subjects.WorkItem]] = {}
@@ -60,6 +64,11 @@ class RunStatus:
     @property
     def finished(self) -> bool:
         return not self._counts[OPEN]
+
+    @property
+    def first_finished_at(self) -> datetime | None:
+        """When each case had ended once. No later verdict, revocation or retry moves it."""
+        return None if self._never_ended else self._first_endings_at
 
     def note(self, stored: Stored) -> int | None:
         """The row that is now out of date, if any."""
@@ -111,9 +120,13 @@ class RunStatus:
         self.rows[index], self._seen[index] = new, history.sequence
         self._counts[old.status or OPEN] -= 1
         self._counts[new.status or OPEN] += 1
-        self._candidates += bool(new.candidate) - bool(old.candidate)
+        self.states[state_of(old)] -= 1
+        self.states[state_of(new)] += 1
         if history.last:
-            self._updated_at = max(self._updated_at, history.last.time)
+            self.updated_at = max(self.updated_at, history.last.time)
+        if index in self._never_ended and (ended_at := _first_ending(history)):
+            self._never_ended.remove(index)
+            self._first_endings_at = max(self._first_endings_at, ended_at)
         if history.ended:
             self._open.pop(index, None)
         else:
@@ -132,9 +145,16 @@ class RunStatus:
         waiting = ((self.rows[index], queue) for index, (queue, _) in self._work.items())
         return {row.folder: w for row, queue in waiting if (w := why(queue, row.kernel_version))}
 
+    def indexes_of(self, name: str) -> Sequence[int]:
+        return self._by_name.get(name.upper(), ())
+
     def named(self, name: str) -> list[CaseSummary]:
         """One row for each target."""
-        return [self.rows[index] for index in self._by_name.get(name.upper(), ())]
+        return [self.rows[index] for index in self.indexes_of(name)]
+
+    def holding(self, part: str) -> Iterator[CaseSummary]:
+        """The rows that have these capitals, digits and dashes in their name."""
+        return (row for name in self._by_name if part in name for row in self.named(name))
 
     def task(self) -> Task:
         return Task(
@@ -144,10 +164,10 @@ class RunStatus:
             priority=self.settings.priority,
             submitted_by=self.outline.event.actor,
             created_at=self.outline.event.time,
-            finished_at=self._updated_at if self.finished else None,
+            finished_at=self.updated_at if self.finished else None,
             total=len(self.rows),
             counts={str(status): self._counts[status] for status in (*Status, OPEN)},
-            candidates=self._candidates,
+            candidates=self.states["candidate"],
             position=self.position,
             bundle=self.is_bundle,
         )
@@ -179,3 +199,10 @@ class RunStatus:
         for member in run.members:
             await self._bus.log.refresh(member.history)
         return run
+
+
+def _first_ending(history: History) -> datetime | None:
+    case = history.case
+    transitions = (*case.earlier, case)[0].transitions if case else ()
+    endings = (each.timestamp for each in transitions if each.stage in _ENDINGS)
+    return next(endings, history.last.time if history.last and history.ended else None)

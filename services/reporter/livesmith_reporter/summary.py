@@ -142,6 +142,13 @@ def _lines_link(case: CaseSummary) -> str:
     return f" [What ran]({case.line_evidence})" if case.line_evidence else ""
 
 
+def state_of(case: CaseSummary) -> str:
+    """Its status, with candidates and what was revoked set apart."""
+    if case.revocation or case.revoked_fixes:
+        return "revoked"
+    return "candidate" if case.candidate else str(case.status or OPEN)
+
+
 def detail(case: CaseSummary) -> str:
     if case.status is Status.SUCCESS:
         how = ", approved" if case.review else ", rewritten" if case.rewrites else ""

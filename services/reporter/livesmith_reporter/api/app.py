@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
@@ -15,10 +15,10 @@ from livesmith_reporter.api import host_routes, operation_routes, repository_fil
 from livesmith_reporter.api.access_control import REPOSITORY, Guard
 from livesmith_reporter.api.bodies import Allowance
 from livesmith_reporter.api.context import ApiContext
-from livesmith_reporter.api.refusals import EXPECTED, Refusal, explain, invalid
+from livesmith_reporter.api.refusals import EXPECTED, Invalid, Refusal, explain
 from livesmith_reporter.api.settings import ApiSettings
 from livesmith_reporter.api.tools import mcp_server
-from livesmith_reporter.web import pages
+from livesmith_reporter.web import pages, problems
 from livesmith_runtime.settings import VERSION
 
 _ABOUT = "Turns Linux kernel CVE ids into livepatch modules that are verified in a VM."
@@ -38,8 +38,10 @@ def openapi() -> dict[str, Any]:
 def _refuse(request: Request, error: Exception) -> Response:
     headers = {}
     if isinstance(error, RequestValidationError):
-        error = invalid(error.errors())
-    elif isinstance(error, HTTPException):
+        error = Invalid(error.errors())
+    if pages.is_for_a_page(request):
+        error = problems.for_a_person(error)
+    if isinstance(error, HTTPException):
         headers = dict(error.headers or {})
         error = Refusal(error.status_code, f"{error.detail}.", hint="/openapi.json has the API.")
     status, problem = explain(error)
@@ -55,6 +57,13 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 async def _handle(request: Request, error: Exception) -> Response:
     return _refuse(request, error)
+
+
+async def _crashed(request: Request, error: Exception) -> Response:
+    """Starlette raises the error again afterwards, so it is logged."""
+    if pages.is_for_a_page(request):
+        return pages.problem_page(request, 500, problems.INTERNAL)
+    return PlainTextResponse("Internal Server Error", 500)
 
 
 def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
@@ -84,6 +93,7 @@ def create_app(api_context: ApiContext, limits: ApiSettings) -> FastAPI:
     app.router.routes.append(Route("/mcp", over_mcp, methods=["POST"]))
     for kind in (*EXPECTED, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
+    app.add_exception_handler(Exception, _crashed)
     app.add_middleware(
         Guard,
         authenticator=api_context.authenticator,

@@ -26,17 +26,20 @@ class Refusal(InputError):
         self.status = status
 
 
-def invalid(errors: Sequence[Mapping[str, Any]]) -> Refusal:
+class Invalid(Refusal):
     """From pydantic's errors, without the input that they quote."""
-    said = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:3])
-    return Refusal(422, f"{said}.", hint="/openapi.json has each parameter and its limits.")
+
+    def __init__(self, errors: Sequence[Mapping[str, Any]]) -> None:
+        said = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:3])
+        super().__init__(422, f"{said}.", hint="/openapi.json has each parameter and its limits.")
+        self.fields = [str(error["loc"][-1]) for error in errors[:3] if error["loc"]]
 
 
 def validated(kind: type[A], /, **fields: Any) -> A:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise invalid(error.errors()) from None
+        raise Invalid(error.errors()) from None
 
 
 def explain(error: Exception) -> tuple[int, Problem]:

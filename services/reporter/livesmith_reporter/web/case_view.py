@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from livesmith_cases.rings import Rings
 from livesmith_cases.runs import Member, Run
 from livesmith_contracts import events as ev
 from livesmith_contracts.api import ArtifactKind as Kind
@@ -18,24 +17,17 @@ from livesmith_reporter.api.artifacts import name_of
 from livesmith_reporter.bundle_manifest import manifest_fixes
 from livesmith_reporter.bundle_records import Shipment, shipment
 from livesmith_reporter.case_files import Files, generation_files, line_evidence, review_of
+from livesmith_reporter.repositories.ring_status import WithdrawnFix
 from livesmith_reporter.review.document import Section
-from livesmith_reporter.summary import case_summary
-from livesmith_reporter.timeline import CaseStory, Moment, story
-from livesmith_reporter.web import excerpts
+from livesmith_reporter.summary import case_summary, state_of
+from livesmith_reporter.timeline import CaseStory, story
+from livesmith_reporter.web import excerpts, terms
 from livesmith_reporter.web.excerpts import Excerpt
+from livesmith_reporter.web.situation import WITHDRAWN, Situation
+from livesmith_reporter.web.timeline_rows import Span, spans
 from livesmith_runtime.blobs import Blobs
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import Fault
-
-
-@dataclass(frozen=True)
-class Span:
-    """A moment, with its place on the timeline in percent."""
-
-    moment: Moment
-    start: float
-    waited: float
-    took: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +38,18 @@ class AttemptView:
     failed_log: Kind | None
     failing: Excerpt | None
     audit: Audit | None
+
+    @property
+    def result(self) -> tuple[str, str]:
+        """The state whose colour it has, and its words."""
+        match last := self.attempt.verify or self.attempt.build or self.attempt.prepared:
+            case ev.ApplyFailed(finding=finding):
+                return "failed", terms.not_built(finding)
+            case ev.BuildFailed() | ev.VerifyFailed():
+                state = "failed"
+            case _:
+                state = "success" if self.attempt.verify else "skipped"
+        return state, terms.EVENTS.get(last.type, terms.words(last.type))
 
 
 @dataclass
@@ -62,28 +66,33 @@ class CaseView:
     review: Section | None = None
     fixes: Sequence[ManifestFix] = ()
     shipment: Shipment | None = None
+    withdrawals: Sequence[WithdrawnFix] = ()
     files: Files = field(default_factory=dict)
+
+    @property
+    def state(self) -> str:
+        state = state_of(self.row)
+        return WITHDRAWN if self.withdrawals and state == "success" else state
 
     def file(self, kind: str, attempt: int = 0) -> str | None:
         return name_of(Kind(kind), attempt, self.files)
 
 
-async def case_view(run: Run, member: Member, bus: Bus) -> CaseView:
+async def case_view(run: Run, member: Member, bus: Bus, situation: Situation) -> CaseView:
     history, blobs = member.history, bus.blobs
     view = CaseView(run.id, case_summary(run, member))
     if history.case is None:
         return view
     view.story = story(history)
-    view.spans = _spans(view.story.moments)
+    view.spans = spans(history, view.story)
     if history.damage:
         return view
     try:
         await _fill(view, run, member, history.case, blobs)
+        view.withdrawals = situation.withdrawals(member)
         if bundle := history.case.inputs.bundle:
             view.fixes = await manifest_fixes(history.case, blobs)
-            view.shipment = await shipment(
-                bus, await Rings.load(bus), member.target, bundle, run.id
-            )
+            view.shipment = await shipment(bus, situation.rings, member.target, bundle, run.id)
     except Fault as fault:
         return CaseView(run.id, case_summary(run, member, str(fault)), None, view.story, view.spans)
     return view
@@ -110,7 +119,7 @@ async def _attempt(attempt: Attempt, case: Case, view: CaseView, blobs: Blobs) -
         if any(signal.source == dmesg for signal in signals):
             kind, log = Kind.DMESG, attempt.verify.dmesg
     name = view.file(kind, attempt.index) if kind else None
-    spans = [(signal.line_start, signal.line_end) for signal in signals if signal.source == name]
+    cited = [(signal.line_start, signal.line_end) for signal in signals if signal.source == name]
     audit = attempt.build.audit if attempt.build else None
     lines = await line_evidence(attempt, blobs)
     return AttemptView(
@@ -118,33 +127,17 @@ async def _attempt(attempt: Attempt, case: Case, view: CaseView, blobs: Blobs) -
         record=record,
         diff=excerpts.diff(await blobs.get(patch), lines) if patch else None,
         failed_log=kind,
-        failing=excerpts.failing_lines(await blobs.get(log), spans) if log else None,
+        failing=excerpts.failing_lines(await blobs.get(log), cited) if log else None,
         audit=await blobs.get_model(audit, Audit) if audit else None,
     )
 
 
 def _failed_log(attempt: Attempt) -> tuple[Kind | None, Blob | None]:
     match attempt.verify or attempt.build or attempt.prepared:
-        case ev.ApplyFailed(log=log):
+        case ev.ApplyFailed(log=log, finding=finding) if terms.hunks_failed(finding):
             return Kind.APPLY_LOG, log
         case ev.BuildFailed(log=log):
             return Kind.BUILD_LOG, log
         case ev.VerifyFailed(log=log):
             return Kind.VERIFY_LOG, log
     return None, None
-
-
-def _spans(moments: Sequence[Moment]) -> list[Span]:
-    """End to end, so that the days before a review do not squeeze the steps out of sight."""
-    merged: list[Moment] = []
-    for moment in moments:
-        if merged and merged[-1].type == "StepStarted" and moment.took_seconds is not None:
-            moment = moment.model_copy(update={"waited_seconds": merged.pop().waited_seconds})
-        merged.append(moment)
-    lengths = [(moment.waited_seconds or 0, moment.took_seconds or 0) for moment in merged]
-    scale = 100 / (sum(map(sum, lengths)) or 1)
-    spans, start = [], 0.0
-    for moment, (waited, took) in zip(merged, lengths, strict=True):
-        spans.append(Span(moment, start * scale, waited * scale, took * scale))
-        start += waited + took
-    return spans

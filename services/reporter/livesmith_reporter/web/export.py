@@ -11,6 +11,7 @@ from livesmith_reporter.case_files import Files
 from livesmith_reporter.run_status import RunStatus
 from livesmith_reporter.web.case_view import CaseView, case_view
 from livesmith_reporter.web.render import asset, render
+from livesmith_reporter.web.situation import Situation
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.files import write_atomically
 
@@ -62,18 +63,21 @@ async def export_pages(bus: Bus, run: Run, folder: Path) -> Path:
 async def page_files(bus: Bus, run: Run) -> AsyncIterator[tuple[str, bytes]]:
     """Each once, with its path. The index comes last."""
     given: set[str] = set()
+    situation, tally = await Situation.load(bus), await RunStatus.of(bus, run)
+    common = {"policy": _POLICY, "situation": situation, "copied_at": tally.updated_at}
 
     def new_files(name: str, template: str, **values: object) -> Files:
         links = _Links()
-        page = render(template, links, policy=_POLICY, **values).encode()
+        page = render(template, links, **common, **values).encode()
         files = {path: file for path, file in links.linked.items() if path not in given}
         given.update(files)
         return files | {name: page}
 
     for member in run.members:
-        view = await case_view(run, member, bus)
+        view = await case_view(run, member, bus, situation)
         for path, file in new_files(_Links().case(run.id, view.row), "case", view=view).items():
             yield path, await content_of(file, bus.blobs)
-    task = (await RunStatus.of(bus, run)).status(0, len(run.members))
-    for path, file in new_files(PAGE_INDEX, "run", task=task, only=None, offset=0, size=0).items():
+    whole = await situation.of_run(tally)
+    rows, _ = whole.rows(None, 0, len(run.members))
+    for path, file in new_files(PAGE_INDEX, "run", run=whole, rows=rows, only=None).items():
         yield path, await content_of(file, bus.blobs)

@@ -1,26 +1,46 @@
 """The pages that the reporter serves. They work without script, and act through the API's code."""
 
-from typing import Annotated, Any
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
-from livesmith_contracts.api import MAX_REASON, CaseFilter, Problem, ReviewRequest
+from livesmith_contracts.api import MAX_REASON, ArtifactKind, Problem, ReviewRequest
 from livesmith_contracts.base import CaseName, Release, RunId
 from livesmith_contracts.fleet import HostsRequest
+from livesmith_contracts.inputs import MAX_ATTEMPTS
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter.api.access_control import VERDICT_FORM
 from livesmith_reporter.api.context import Caller, CurrentContext
 from livesmith_reporter.api.refusals import Refusal, validated
 from livesmith_reporter.api.sessions import COOKIE, Session
+from livesmith_reporter.bundle_records import BundlesRequest, list_bundles
 from livesmith_reporter.fleet.listing import list_hosts
+from livesmith_reporter.repositories.ring_status import RingsRequest, list_rings
+from livesmith_reporter.web import problems
 from livesmith_reporter.web.case_view import CaseView, case_view
-from livesmith_reporter.web.render import ASSETS, asset, render
+from livesmith_reporter.web.downloads import file_response
+from livesmith_reporter.web.render import ASSETS, asset, is_cve_id, render
+from livesmith_reporter.web.search import normalised, search
+from livesmith_reporter.web.situation import Situation
 from livesmith_runtime.text import several_lines
 
 _PAGE = 100
-Offset = Annotated[int, Query(ge=0)]
+_FILE = re.compile(r"(/runs/[\w-]+/[\w-]+)/files/\w+", re.ASCII)
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+State = Literal[
+    "success",
+    "candidate",
+    "manual_required",
+    "revoked",
+    "withdrawn",
+    "failed",
+    "skipped",
+    "in_progress",
+]
 router = APIRouter(include_in_schema=False)
 
 
@@ -55,8 +75,13 @@ class _Links:
             return None
         row = view.row
         query = {"kernel_version": row.kernel_version} | ({"attempt": attempt} if attempt else {})
-        case = f"{self.base}/v1/tasks/{view.run_id}/cases/{row.cve_id}"
-        return f"{case}/artifacts/{kind}?{urlencode(query)}"
+        return f"{self.run(view.run_id)}/{row.cve_id}/files/{kind}?{urlencode(query)}"
+
+    def search(self, text: str) -> str:
+        return f"{self.base}/?{urlencode({'cve': text})}"
+
+    def hosts(self, cve_id: str) -> str:
+        return f"{self.base}/hosts?{urlencode({'cve': cve_id})}"
 
 
 def _page(request: Request, template: str, code: int = 200, **values: Any) -> HTMLResponse:
@@ -64,7 +89,18 @@ def _page(request: Request, template: str, code: int = 200, **values: Any) -> HT
     return HTMLResponse(render(template, _Links(request), who=who, **values), code)
 
 
+def _live_page(
+    request: Request, template: str, situation: Situation | None = None, **values: Any
+) -> HTMLResponse:
+    """Its script fetches it again when the log has grown, or always if it shows workers."""
+    live = "always" if situation and situation.workers is not None else "on events"
+    values = {"live": live, "size": _PAGE, "now": datetime.now(UTC)} | values
+    return _page(request, template, situation=situation, **values)
+
+
 def is_for_a_page(request: Request) -> bool:
+    if request.headers.get("sec-fetch-dest") == "document":  # only a browser's address bar or link
+        return True
     for_programs = request.scope["path"].startswith(("/v1", "/mcp", "/openapi"))
     return not for_programs and "text/html" in request.headers.get("accept", "")
 
@@ -80,14 +116,19 @@ def problem_page(request: Request, status: int, problem: Problem) -> Response:
         again = status in (422, 429, 503)
         values = {"problem": problem, "typed": typed, "case": wanted, "again": again}
         return _page(request, "verdict_refused", status, **values)
-    return _page(request, "problem", status, problem=problem)
+    of_a_case = _FILE.fullmatch(request.scope["path"])
+    case = request.scope["base"] + of_a_case[1] if of_a_case else None
+    title = problems.title_of(status)
+    return _page(request, "problem", status, problem=problem, title=title, case=case)
 
 
 def _own_path(path: str) -> str:
     """Signing in leads to a page of ours, and nowhere else."""
     return (
         path
-        if path.startswith(("/runs/", "/hosts", "/?")) and path.isascii() and path.isprintable()
+        if path.startswith(("/runs/", "/hosts", "/bundles", "/?"))
+        and path.isascii()
+        and path.isprintable()
         else "/"
     )
 
@@ -104,21 +145,49 @@ def _fields(body: bytes) -> dict[str, str]:
 async def runs(
     request: Request, api_context: CurrentContext, offset: Offset = 0, cve: str = ""
 ) -> Response:
-    listed = await api_context.queries.tasks(offset, _PAGE, cve.strip())
-    return _page(
-        request, "runs", listed=listed, cve=cve.strip(), offset=offset, size=_PAGE, live=True
+    if sought := cve.strip():
+        found = await search(api_context.queries, sought, offset, _PAGE)
+        return _live_page(
+            request, "search", found.situation, found=found, sought=sought, offset=offset
+        )
+    listed = await api_context.queries.tasks(offset, _PAGE)
+    is_running = any(task.state == "running" for task in listed.tasks)
+    situation = await Situation.load(api_context.bus, ask_workers=is_running)
+    shown = [await situation.of_run(api_context.projection.runs[t.task_id]) for t in listed.tasks]
+    return _live_page(
+        request, "runs", situation, runs=shown, offset=offset, next_offset=listed.next_offset
     )
+
+
+@router.get("/position")
+async def position(api_context: CurrentContext) -> Response:
+    """All that an open page asks for while nothing happens."""
+    return PlainTextResponse(str(await api_context.bus.log.position()))
+
+
+@router.get("/bundles")
+async def bundles(
+    request: Request, api_context: CurrentContext, who: Caller, offset: Offset = 0
+) -> Response:
+    rings = await api_context.perform(list_rings, RingsRequest(), who)
+    rows = (await api_context.perform(list_bundles, BundlesRequest(), who)).bundles[::-1]
+    end = offset + _PAGE
+    paging = {"offset": offset, "next_offset": end if end < len(rows) else None}
+    return _live_page(request, "bundles", None, rings=rings, rows=rows[offset:end], **paging)
 
 
 @router.get("/hosts")
 async def hosts(request: Request, api_context: CurrentContext, who: Caller) -> Response:
     query = {name: value.strip() for name, value in request.query_params.items() if value.strip()}
+    if cve := query.get("cve"):
+        query["cve"] = normalised(cve)
+        if not is_cve_id(query["cve"]):
+            return RedirectResponse(_Links(request).search(cve), 303)
     asked = validated(HostsRequest, **query)
     listed = await api_context.perform(list_hosts, asked, who)
     query.pop("offset", None)
-    return _page(
-        request, "hosts", listed=listed, query=query, offset=asked.offset, size=asked.limit
-    )
+    paging: dict[str, Any] = {"offset": asked.offset, "size": asked.limit}
+    return _live_page(request, "hosts", listed=listed, query=query, live="always", **paging)
 
 
 @router.get("/runs/{run_id}")
@@ -127,11 +196,15 @@ async def run(
     api_context: CurrentContext,
     run_id: RunId,
     offset: Offset = 0,
-    status: CaseFilter | None = None,
+    status: State | None = None,
 ) -> Response:
-    task = (await api_context.queries.tally(run_id)).status(offset, _PAGE, status)
-    live = task.state == "running"
-    return _page(request, "run", task=task, only=status, offset=offset, size=_PAGE, live=live)
+    with problems.if_missing(f"This server has no run {run_id}."):
+        tally = await api_context.queries.tally(run_id)
+    situation = await Situation.load(api_context.bus, ask_workers=not tally.finished)
+    view = await situation.of_run(tally)
+    rows, following = view.rows(status, offset, _PAGE)
+    paging = {"offset": offset, "next_offset": following}
+    return _live_page(request, "run", situation, run=view, rows=rows, only=status, **paging)
 
 
 @router.get("/runs/{run_id}/{cve}")
@@ -142,11 +215,35 @@ async def case(
     cve: CaseName,
     kernel_version: Release | None = None,
 ) -> Response:
-    if kernel_version is None and len((await api_context.queries.tally(run_id)).named(cve)) > 1:
-        return RedirectResponse(_Links(request).run(run_id), 303)
-    found, member = await api_context.queries.case(run_id, cve, kernel_version)
-    view = await case_view(found, member, api_context.bus)
-    return _page(request, "case", view=view, live=view.row.status is None)
+    queries, bus = api_context.queries, api_context.bus
+    with problems.if_missing(_no_case(run_id, cve, kernel_version)):
+        tally = await queries.tally(run_id)
+        cases = [row for row in tally.named(cve) if kernel_version in (None, row.kernel_version)]
+        situation = await Situation.load(bus, ask_workers=not all(row.status for row in cases))
+        rows = list(map((await situation.of_run(tally)).row, cases))
+        if len(rows) > 1:
+            return _live_page(request, "kernels", situation, rows=rows)
+        found, member = await queries.case(run_id, cve, kernel_version)
+    view = await case_view(found, member, bus, situation)
+    return _live_page(request, "case", situation, view=view, doing=rows[0])
+
+
+@router.get("/runs/{run_id}/{cve}/files/{kind}")
+async def file(
+    api_context: CurrentContext,
+    run_id: RunId,
+    cve: CaseName,
+    kind: ArtifactKind,
+    kernel_version: Release | None = None,
+    attempt: Annotated[int | None, Query(ge=1, le=MAX_ATTEMPTS)] = None,
+) -> Response:
+    with problems.if_missing(_no_case(run_id, cve, kernel_version)):
+        found, member = await api_context.queries.case(run_id, cve, kernel_version)
+    return await file_response(found, member, kind, attempt, api_context.bus.blobs)
+
+
+def _no_case(run_id: str, cve: str, release: str | None) -> str:
+    return f"This server has no {cve}{f' for {release}' if release else ''} in a run {run_id}."
 
 
 @router.post("/runs/{run_id}/{cve}")

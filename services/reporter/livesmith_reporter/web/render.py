@@ -1,6 +1,7 @@
 """Fills the templates. Every value is escaped, and none is ever marked as markup."""
 
 import re
+from collections import Counter
 from datetime import datetime
 from importlib import resources
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from livesmith_contracts.caveats import never_ran
 from livesmith_contracts.report import CaseSummary
 from livesmith_reporter import exercise_page, summary
 from livesmith_reporter.bundle_manifest import origin_in_words
+from livesmith_reporter.web import terms
 from livesmith_reporter.web.case_view import CaseView
 from livesmith_reporter.web.commands import through
 from livesmith_reporter.web.excerpts import diff_kind
@@ -25,14 +27,7 @@ ASSETS = {
     "review.css": "text/css",
     "icon.svg": "image/svg+xml",
 }
-STATES = {
-    "success": "success",
-    "candidate": "to review",
-    "manual_required": "manual",
-    "failed": "failed",
-    "skipped": "skipped",
-    summary.OPEN: "in progress",
-}
+_CVE_ID = re.compile(r"CVE-[0-9]{4}-[0-9]{4,19}")
 _SIGNS = {"ran": "✓", "not_run": "✗", "no_code": "·", "unknown": "?"}
 
 
@@ -69,18 +64,12 @@ def _when(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+def is_cve_id(text: str) -> bool:
+    return _CVE_ID.fullmatch(text) is not None
 
 
-def _state(row: CaseSummary) -> str:
-    return "candidate" if row.candidate else row.status or summary.OPEN
-
-
-def _shares(counts: dict[str, int], candidates: int) -> list[tuple[str, int]]:
-    """Candidates count as manual_required, and are shown apart."""
-    apart = {"candidate": candidates, "manual_required": counts["manual_required"] - candidates}
-    return [(state, count) for state in STATES if (count := (counts | apart)[state])]
+def _shares(counts: Counter[str]) -> list[tuple[str, int]]:
+    return [(state, counts[state]) for state in terms.STATES if counts[state]]
 
 
 def _code_spans(text: str) -> list[str]:
@@ -107,9 +96,12 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(
     duration=_duration,
     when=_when,
-    words=_words,
-    state=_state,
-    detail=summary.detail,
+    words=terms.words,
+    detail=terms.detail,
+    terms=terms.used_in,
+    meanings=terms.meanings,
+    case_meanings=terms.case_meanings,
+    shares=_shares,
     diff_kind=diff_kind,
     headline=summary.headline,
     code_spans=_code_spans,
@@ -122,15 +114,25 @@ _TEMPLATES.filters.update(
     sentence=exercise_page.sentence,
     output_diff=exercise_page.output_diff,
 )
+_TEMPLATES.tests.update(cve_id=is_cve_id, holding=lambda text, part: part in text)
 _TEMPLATES.globals.update(
-    shares=_shares,
-    STATES=STATES,
+    STATES={state: name for state, (name, _) in terms.STATES.items()},
+    BUNDLE_STATES=terms.BUNDLE_STATES,
+    HOST_STATES=terms.HOST_STATES,
+    GLOSSARY=terms.GLOSSARY,
+    LEVELS=terms.LEVELS,
     MAX_REASON=MAX_REASON,
     RESULTS=exercise_page.RESULTS,
     SIGNS=_SIGNS,
 )
 
 
+_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(("who", "live", "policy", "wanted", "situation", "copied_at", "next_offset")),
+    **{"typed": {}, "sought": "", "offset": 0, "size": 0, "doing": None},
+}
+
+
 def render(template: str, links: Links, **values: Any) -> str:
-    values = {"who": None, "live": False, "policy": None, "wanted": None, "typed": {}} | values
+    values = _DEFAULTS | values
     return _TEMPLATES.get_template(f"{template}.html").render(links=links, **values)
