@@ -18,7 +18,7 @@ from livesmith_kernel.prepare.progress import Progress
 from livesmith_resolver import batch_queries
 from livesmith_resolver.assessment import RECORDS_FRESH_FOR, Assessor
 from livesmith_resolver.inputs.case_inputs import Sources
-from livesmith_resolver.inputs.cve_list import parse_list, report_in
+from livesmith_resolver.inputs.cve_list import of_the_kernel, parse_list, report_in
 from livesmith_resolver.inputs.known_exploited import Catalog
 from livesmith_resolver.resolve import Answer
 from livesmith_resolver.settings import load_resolver_settings
@@ -148,24 +148,18 @@ def _by_server(
 class _List:
     entries: Sequence[ListEntry]
     notes: list[str]
-    ratings: Mapping[str, str] = field(default_factory=dict)
-    exploited: frozenset[str] = frozenset()
+    ratings: Mapping[str, str]
+    exploited: frozenset[str]
 
 
 def _read(list_file: bytes) -> _List:
-    entries = parse_list(list_file).entries
-    notes = [_not_an_id(entry) for entry in entries if entry.invalid_text is not None]
-    if not (report := report_in(list_file)):
-        return _List(entries, notes)
-    findings = report.findings
-    others = {f.id for f in findings} - {f.id for f in findings if f.may_be_kernel}
-    kept = [entry for entry in entries if entry.name not in others]
-    if passed_over := len(entries) - len(kept):
-        notes.append(f"Passed over, as findings in other packages: {passed_over} CVEs.")
-    if report.unscanned:
-        notes.append(f"The report says that {first_few(report.unscanned, 5)} was not scanned.")
+    report = report_in(list_file)
+    manifest, notes = of_the_kernel(parse_list(list_file), report)
+    notes += (_not_an_id(entry) for entry in manifest.entries if entry.invalid_text is not None)
+    findings = report.findings if report else []
     ratings = {f.id: f.severity for f in findings if f.severity}
-    return _List(kept, notes, ratings, frozenset(f.id for f in findings if f.known_exploited))
+    exploited = frozenset(f.id for f in findings if f.known_exploited)
+    return _List(manifest.entries, notes, ratings, exploited)
 
 
 def _marked(row: Triaged, ratings: Mapping[str, str], exploited: frozenset[str]) -> Triaged:

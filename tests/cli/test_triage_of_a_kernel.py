@@ -111,11 +111,15 @@ def test_a_clusters_summary_gives_only_the_kernels_findings(cli, upstream):
     done = cli(*ON_TOY, "--cves", "k8s.json", "--json", status=1)
     assert [row["cve_id"] for row in json.loads(done.stdout)] == [LOW]
     assert "other packages: 1 CVEs" in done.stderr and "Node/worker" in done.stderr
+    run = ("run", "--kernel-version", TOY, "--cves", "k8s.json", "--offline", "--json")
+    done = cli(*run, status=1)
+    assert LOW in done.stdout and HIGH not in done.stdout and "other packages" in done.stderr
     del found[1:]
     cli.write(
         "k8s.json", json.dumps({"SchemaVersion": 2, "ClusterName": "", "Resources": resources})
     )
     assert cli.json(*ON_TOY, "--cves", "k8s.json") == []
+    assert "no finding in the kernel" in cli(*run, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -103,3 +103,19 @@ async def test_records_do_not_change_under_a_reader(tmp_path, upstream):
         assert not (await asyncio.wait([newer], timeout=1))[0]
         assert (mirror.folder / FIRST).read_bytes() == b"one"
     assert (await newer)[1] == {FIRST: b"changed"}
+
+
+async def test_a_server_is_asked_for_the_newest_commit_alone(tmp_path, upstream):
+    tip, asked = upstream.commit({SECOND: b"two"}), []
+    lines = ("# service=git-upload-pack\n", "", f"{tip} refs/heads/master\0shallow\n", "")
+    listing = "".join(f"{len(line) + 4:04x}{line}" if line else "0000" for line in lines)
+
+    class Advertising(StandIn):
+        def answer(self, request):
+            asked.append(request.body)
+            kind = {"Content-Type": "application/x-git-upload-pack-advertisement"}
+            return Reply(status=503) if request.body else Reply(listing.encode(), headers=kind)
+
+    with serving(Advertising("vulns")) as server, pytest.raises(Fault):
+        await look(tmp_path, server.url, web=True)
+    assert b"deepen 1\n" in asked[-1]

@@ -19,7 +19,7 @@ from livesmith_contracts.codes import Priority
 from livesmith_contracts.report import Summary
 from livesmith_kernel.target import DEFAULT_RELEASE
 from livesmith_resolver.inputs.case_inputs import Sources
-from livesmith_resolver.inputs.cve_list import read_list
+from livesmith_resolver.inputs.cve_list import of_the_kernel, read_list, report_in
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.settings import Settings, load_settings
 
@@ -59,6 +59,13 @@ def run(
             hint="To give an existing run other fixes or checks, use `livesmith retry`.",
         )
     manifest, list_file = read_list(cves)
+    manifest, notes = of_the_kernel(manifest, report_in(list_file))
+    for note in notes:
+        console.warn(note)
+    if not manifest.entries:
+        raise InputError(
+            "The scanner's report has no finding in the kernel.", hint="There is nothing to build."
+        )
     submission = Submission(
         manifest,
         list_file,

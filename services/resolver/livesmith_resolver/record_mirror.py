@@ -33,7 +33,7 @@ _FETCH_SECONDS = 1800
 
 @dataclass(frozen=True)
 class Mirror:
-    folder: Path  # as `--records` takes it. It is also a git repository, with the whole history.
+    folder: Path  # as `--records` takes it. It is also a git repository.
     commit: str
     fetched_at: datetime  # when the source last answered
     stale_because: str | None = None  # why the source was not asked, or did not answer
@@ -158,6 +158,9 @@ def _fetch(folder: Path, source: _Source) -> tuple[str | None, str]:
     pygit2.settings.server_connect_timeout = pygit2.settings.server_timeout = milliseconds
     _remove_leftovers(folder)
     try:
+        # A fetch from a local source makes libgit2 forget where our history is cut off.
+        if tip := _tip(folder):
+            files.write_atomically(folder / ".git/shallow", f"{tip}\n".encode())
         if source.url.startswith("https:") and any(trusted := source.authorities[:2]):
             pygit2.settings.set_ssl_cert_locations(*trusted)
         repository = pygit2.init_repository(folder)
@@ -167,7 +170,9 @@ def _fetch(folder: Path, source: _Source) -> tuple[str | None, str]:
             repository.references.delete(incoming)
         # Anonymous, so that the address and its password are not written to the configuration.
         remote = repository.remotes.create_anonymous(source.url)
-        remote.fetch([f"+refs/heads/{source.branch}:{incoming}"], proxy=source.proxy)
+        # Only the newest tree is needed. libgit2 1.9 refuses a depth for a local source.
+        depth = 1 if is_web_address(source.url) else 0
+        remote.fetch([f"+refs/heads/{source.branch}:{incoming}"], proxy=source.proxy, depth=depth)
         if incoming not in repository.references:
             return None, f"it has no branch {source.branch}; see LIVESMITH_VULNS_BRANCH"
         commit = repository.references[incoming].peel(pygit2.Commit)

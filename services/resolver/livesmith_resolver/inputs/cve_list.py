@@ -11,7 +11,7 @@ from pathlib import Path
 from livesmith_contracts.inputs import Duplicate, ListEntry, Manifest
 from livesmith_resolver.inputs.scanner_reports import Report, read_report
 from livesmith_runtime.errors import InputError
-from livesmith_runtime.text import decode_text, one_line, read_limited
+from livesmith_runtime.text import decode_text, first_few, one_line, read_limited
 
 MAX_LIST_BYTES = 64 * 2**20
 MAX_ENTRIES = 50_000
@@ -120,6 +120,19 @@ def _of_report(data: bytes) -> Manifest:
 def report_in(data: bytes) -> Report | None:
     text = decode_text(data)
     return read_report(text) if _JSON.search(text) else None
+
+
+def of_the_kernel(manifest: Manifest, report: Report | None) -> tuple[Manifest, list[str]]:
+    """Less a report's findings in other packages, and with what its reader must know."""
+    if report is None:
+        return manifest, []
+    others = {f.id for f in report.findings} - {f.id for f in report.findings if f.may_be_kernel}
+    kept, notes = tuple(entry for entry in manifest.entries if entry.name not in others), []
+    if passed_over := len(manifest.entries) - len(kept):
+        notes.append(f"Passed over, as findings in other packages: {passed_over} CVEs.")
+    if report.unscanned:
+        notes.append(f"The report says that {first_few(report.unscanned, 5)} was not scanned.")
+    return manifest.model_copy(update={"entries": kept}), notes
 
 
 def severities(data: bytes) -> dict[str, str]:
