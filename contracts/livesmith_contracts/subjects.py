@@ -31,6 +31,8 @@ _WATCHES = "livesmith.log.watch."
 ALL_WATCHES = f"{_WATCHES}>"
 _CHANNELS = "livesmith.log.channel."
 ALL_CHANNELS = f"{_CHANNELS}>"
+# All that bears on what ships. Hosts' events, which are many, do not.
+SHIPPING = (ALL_CASES, ALL_LINES, ALL_RULINGS, ALL_WATCHES, RINGS)
 ALL_WORK = "livesmith.work.>"
 PRESENCE = "livesmith.presence"
 # Answers to PRESENCE come under here, since no service may write to the inbox of another.

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from livesmith_cases.bundles.line import Line, Request
+from livesmith_cases.bundles.selection import contents
 from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
-from livesmith_contracts.case import Case
+from livesmith_cases.watch.changes import change_of
+from livesmith_cases.watch.state import KernelWatch
 from livesmith_contracts.events import BuildSucceeded, decode
-from livesmith_contracts.inputs import TargetPin
+from livesmith_contracts.inputs import BundledFix, TargetPin
 from livesmith_contracts.rings import (
     BundleReleased,
     RingPaused,
@@ -40,10 +42,12 @@ async def release(
     promoted_from: str | None = None,
     *,
     switch: bool = False,
+    unattended: bool = False,
 ) -> bool:
     """False if the ring has that bundle or a later one already.
 
     With `switch`, the ring may leave another line, or another build of the same kernel release.
+    With `unattended`, it gains no fix that upstream has reverted, unless a person admitted that.
     """
     requests = (await Line.load(bus, target, line)).requests
     request = next((found for found in requests if found.bundle.number == number), None)
@@ -57,15 +61,37 @@ async def release(
         update={"promoted_from": promoted_from}
     )
 
+    reverted = await _reverted(bus, target, request) if unattended else []
+
     def decide(rings: Rings) -> BundleReleased | None:
         _require_open(rings, fact)
         _require_nothing_withdrawn(rings, target, request)
         current = rings.current.get((ring, target.release))
         if current and (current.target, current.line) != (target, line):
             _require_switch(current, fact, switch)
-        return None if current and current.number >= number else fact
+        if current and current.number >= number:
+            return None
+        held = (each for each in requests if current and each.run_id == current.bundle_run)
+        had = contents([fix for each in held for fix in each.bundle.fixes])
+        for fix in (fix for fix in reverted if had.get(fix.cve_id) != fix.patch):
+            raise InputError(
+                f"{fact.bundle} would bring {ring} the fix for {fix.cve_id}, which was reverted.",
+                hint=f"Run `livesmith withdraw {fix.cve_id}`, or `livesmith admit` to keep it.",
+            )
+        return fact
 
     return await Rings().record(bus, author, decide)
+
+
+async def _reverted(bus: Bus, target: TargetPin, request: Request) -> list[BundledFix]:
+    watch = KernelWatch(target)
+    await watch.refresh(bus)
+    return [
+        fix
+        for fix in request.bundle.fixes
+        if fix.cve_id not in watch.admitted
+        if (change := change_of(fix, watch)) and change.change == "reverted"
+    ]
 
 
 def as_released(target: TargetPin, request: Request, ring: str, reason: str) -> BundleReleased:
@@ -78,11 +104,6 @@ def as_released(target: TargetPin, request: Request, ring: str, reason: str) -> 
         cves=tuple(fix.cve_id for fix in request.bundle.fixes),
         reason=reason,
     )
-
-
-def is_revoked(case: Case) -> bool:
-    """The bundle itself, or a fix in it. Release 0.1.0 only flagged such a bundle."""
-    return case.was_delivered and (not case.succeeded or bool(case.flags))
 
 
 async def require_shippable(bus: Bus, target: TargetPin, request: Request) -> None:

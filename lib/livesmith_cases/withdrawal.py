@@ -3,7 +3,7 @@
 Only the withdrawal is recorded. What is left to do follows from the log, so anybody can go on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,14 +12,13 @@ from livesmith_cases.bundles import bundling
 from livesmith_cases.bundles.line import Line, Request, all_requested
 from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
-from livesmith_cases.runs import new_run_id, run_ids
-from livesmith_contracts.base import Model
-from livesmith_contracts.codes import Priority
-from livesmith_contracts.events import BundleRequested
+from livesmith_cases.runs import new_run_id
+from livesmith_contracts.base import Blob, Model
+from livesmith_contracts.events import BundleRequested, NewerEvent, UnreadableEvent
 from livesmith_contracts.inputs import BundledFix, TargetPin
 from livesmith_contracts.rings import BundleReleased, FixWithdrawn, WithdrawalUndone
 from livesmith_runtime.bus import Bus
-from livesmith_runtime.errors import Fault, InputError
+from livesmith_runtime.errors import InputError, LivesmithError
 from livesmith_runtime.log import Author
 from livesmith_runtime.text import one_line
 
@@ -52,24 +51,24 @@ async def withdraw(
     bus: Bus, author: Author, cves: Sequence[str], reason: str, release: str | None = None
 ) -> list[FixWithdrawn]:
     """From every kernel that has a bundle with it. To repeat it tries a failed bundle again."""
-    patches: dict[tuple[str, str], set[str]] = {}
+    patches: dict[str, dict[str, set[Blob]]] = {}  # by target and CVE
     targets: dict[str, TargetPin] = {}
     for _, asked in await all_requested(bus):
-        for fix in asked.bundle.fixes:
-            if fix.cve_id in cves and release in (None, asked.target.release):
-                targets[asked.target.fingerprint] = asked.target
-                place = (asked.target.fingerprint, fix.cve_id)
-                patches.setdefault(place, set()).add(fix.patch.sha256)
-    if unknown := sorted(set(cves) - {cve for _, cve in patches}):
+        if release in (None, asked.target.release):
+            targets[asked.target.fingerprint] = asked.target
+            bundled = patches.setdefault(asked.target.fingerprint, {})
+            for fix in asked.bundle.fixes:
+                bundled.setdefault(fix.cve_id, set()).add(fix.patch)
+    if unknown := sorted(set(cves).difference(*patches.values())):
         raise InputError(
             f"No bundle{f' for {release}' if release else ''} holds {', '.join(unknown)}.",
             hint="`livesmith bundles` lists them. To keep a success out of all bundles, revoke it.",
         )
     facts = [
-        FixWithdrawn(
-            target=targets[on], cve_id=cve, reason=reason, patches_sha256=tuple(sorted(of))
-        )
-        for (on, cve), of in patches.items()
+        fact
+        for on, bundled in patches.items()
+        if bundled.keys() & cves
+        for fact in await _with_twins(bus, targets[on], bundled, cves, reason)
     ]
     rings = Rings()
 
@@ -78,6 +77,24 @@ async def withdraw(
 
     for fact in facts:
         await record(fact)
+    return facts
+
+
+async def _with_twins(
+    bus: Bus, target: TargetPin, bundled: Mapping[str, set[Blob]], cves: Sequence[str], reason: str
+) -> list[FixWithdrawn]:
+    """A bundle makes a change once for all the CVEs that share it, so they must all go."""
+    rulings = Rulings(bus)
+    edits = {p: await rulings.edits_of(p) or p.sha256 for of in bundled.values() for p in of}
+    named = {edits[patch]: cve for cve in cves for patch in bundled.get(cve, ())}
+    facts = []
+    for cve, patches in bundled.items():
+        if found := sorted((p.sha256, named[edits[p]]) for p in patches if edits[p] in named):
+            why = reason if cve in cves else f"It has the same patch as {found[0][1]}. {reason}"
+            digests = tuple(sha256 for sha256, _ in found)
+            facts.append(
+                FixWithdrawn(target=target, cve_id=cve, reason=why, patches_sha256=digests)
+            )
     return facts
 
 
@@ -106,7 +123,8 @@ async def undo(
 
 
 async def pending(bus: Bus, rings: Rings) -> list[Replacement]:
-    return [_state(need) for need in await _needs(bus, rings)]
+    needs, unreadable = await _needs(bus, rings)
+    return [*map(_state, needs), *unreadable]
 
 
 async def advance(bus: Bus, author: Author, rings: Rings | None = None) -> list[Replacement]:
@@ -115,24 +133,30 @@ async def advance(bus: Bus, author: Author, rings: Rings | None = None) -> list[
     rings = rings or Rings()
     while True:
         await rings.refresh(bus)
-        needs = await _needs(bus, rings)
+        needs, unreadable = await _needs(bus, rings, stuck)
         for need in (need for need in needs if _place(need) not in stuck):
             try:
                 if await _step(bus, author, need):
                     break
-            except InputError as error:  # one ring's trouble holds no other up
+            except LivesmithError as error:  # one ring's trouble holds no other up
                 stuck[_place(need)] = one_line(f"{error} {error.hint}", 1000)
+                break
         else:
-            return [_state(need, stuck.get(_place(need))) for need in needs]
+            return [*(_state(need, stuck.get(_place(need))) for need in needs), *unreadable]
 
 
 def _place(need: _Need) -> tuple[str, str]:
     return need.current.ring, need.current.target.release
 
 
-async def _needs(bus: Bus, rings: Rings) -> list[_Need]:
-    """The last ring comes first, and so gets the lowest number: promotion must stay an upgrade."""
-    needs, lines = [], dict[tuple[str, str], Line]()
+async def _needs(
+    bus: Bus, rings: Rings, stuck: Collection[tuple[str, str]] = ()
+) -> tuple[list[_Need], list[Replacement]]:
+    """The last ring comes first, and so gets the lowest number: promotion must stay an upgrade.
+
+    Also gives the rings whose line cannot be read.
+    """
+    needs, unreadable, lines = [], [], dict[tuple[str, str], Line]()
     # For each line, the number and the fixes of the newest replacement in a later ring.
     floors: dict[tuple[str, str], tuple[int, tuple[str, ...]]] = {}
     newest = {
@@ -147,9 +171,18 @@ async def _needs(bus: Bus, rings: Rings) -> list[_Need]:
         withdrawn = rings.to_replace.get(place, [])
         is_overtaken = current.number < floor and bool(set(current.cves) - set(theirs))
         if withdrawn or (is_overtaken and current.ring not in rings.paused):
-            line = lines[key] = lines.get(key) or await Line.load(bus, target, current.line)
-            held = next(each for each in line.requests if each.run_id == current.bundle_run)
-            fixes = await _remaining(bus, rings, target, held)
+            try:
+                line = lines[key] = lines.get(key) or await Line.load(bus, target, current.line)
+                held = next(each for each in line.requests if each.run_id == current.bundle_run)
+                fixes = await _remaining(bus, rings, target, held)
+            except (NewerEvent, UnreadableEvent) as error:
+                detail = one_line(f"Its bundles cannot be read: {error}", 1000)
+                unreadable.append(
+                    Replacement(
+                        ring=place[0], kernel_version=place[1], state="failed", detail=detail
+                    )
+                )
+                continue
             said = {
                 each.cve_id: f"{each.cve_id} was withdrawn: {each.reason}" for each in withdrawn
             }
@@ -157,11 +190,13 @@ async def _needs(bus: Bus, rings: Rings) -> list[_Need]:
             need = _Need(current, line, held, fixes, newest[key[0]], one_line(reason, 2000))
             found = _made_for(need, max(floor, current.number + 1))
             needs.append(replace(need, found=found))
+            if place in stuck and not found:  # to wait for its number would be to wait for ever
+                continue
             number = found.bundle.number if found else line.last_number + 1
             floors[key] = max((floor, theirs), (number, tuple(fix.cve_id for fix in fixes)))
         elif current.is_replacement:
             floors[key] = max((floor, theirs), (current.number, current.cves))
-    return needs
+    return needs, unreadable
 
 
 async def _remaining(
@@ -191,8 +226,7 @@ def _made_for(need: _Need, least_number: int) -> Request | None:
 
 
 def _passed(request: Request) -> bool:
-    case = request.case
-    return not request.bundle.fixes or bool(case and case.succeeded and not case.flags)
+    return request.has_passed and not request.is_revoked
 
 
 def _state(need: _Need, trouble: str | None = None) -> Replacement:
@@ -226,11 +260,7 @@ async def _step(bus: Bus, author: Author, need: _Need) -> bool:
     elif found.case or found.open:
         return False
     else:
-        try:
-            await bundling.start(bus, author, target, found.bundle, Priority.URGENT, found.run_id)
-        except Fault:
-            if found.run_id not in await run_ids(bus):  # or somebody else has just created it
-                raise
+        await bundling.start_if_missing(bus, author, target, found.bundle, found.run_id)
     return True
 
 

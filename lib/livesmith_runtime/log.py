@@ -169,6 +169,28 @@ class Log:
                     yield later
                 return
 
+    async def between(self, after: int, until: int, *only: str) -> AsyncIterator[Stored]:
+        """The messages of a stretch that match these wildcards, no two of which overlap.
+
+        Each is read by itself: one consumer loses messages if a filter has `*` where others have
+        a word.
+        """
+        async with contextlib.AsyncExitStack() as stack:
+            heads: dict[AsyncIterator[Stored], Stored] = {}
+
+            async def pull(messages: AsyncIterator[Stored]) -> None:
+                if (stored := await anext(messages, None)) and stored.sequence <= until:
+                    heads[messages] = stored
+
+            for subject in only if after < until else ():
+                messages = self.read_many(subject, after)
+                await stack.enter_async_context(contextlib.aclosing(messages))  # type: ignore[type-var]
+                await pull(messages)
+            while heads:
+                messages = min(heads, key=lambda each: heads[each].sequence)
+                yield heads.pop(messages)
+                await pull(messages)
+
     async def scan(
         self, after: int, until: int, *only: str, only_newest: bool = False
     ) -> AsyncIterator[Stored]:

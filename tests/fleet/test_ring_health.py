@@ -197,3 +197,12 @@ def test_silence_stops_a_ring_if_a_tenth_falls_silent_soon_after_loading(alive, 
     assert ("went silent after loading" in world.stopped) == stops
     world.resume()
     assert not world.stopped
+
+
+def test_a_ring_that_keeps_a_fix_which_the_first_has_lost_is_said_to_wait():
+    world = World(soak_minutes=0)
+    world.release(1, "production")
+    world.release(2)
+    emptied = world.rings.current["canary", TOY].model_copy(update={"cves": ()})
+    world.rings.current["canary", TOY] = emptied
+    assert "that takes `livesmith promote`" in world.assessed().waiting[0]

@@ -8,9 +8,11 @@ from livesmith_cases import releasing, withdrawal
 from livesmith_cases.bundles import bundling
 from livesmith_cases.bundles.line import Line
 from livesmith_cases.rings import Rings
+from livesmith_contracts import subjects
+from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.events import BuildFailed
 from livesmith_runtime import log
-from livesmith_runtime.errors import InputError
+from livesmith_runtime.errors import Fault, InputError
 from tests.support import ledger
 from tests.support.facts import WHERE
 from tests.support.runs import TESTER
@@ -173,3 +175,36 @@ async def test_a_withdrawn_patch_returns_only_mended_or_when_that_is_undone(ship
         await withdrawal.undo(bus, TESTER, [B], "A mistake.")
     await ship.bundle(A, B, add=True, to=["canary"])
     assert await ship.held() == {"canary": (3, (A, B, C))}
+
+
+@pytest.mark.parametrize(
+    "trouble", [InputError("No.", hint="h"), Fault(ReasonCode.INTERNAL_ERROR, "No.", hint="h")]
+)
+async def test_a_later_ring_that_is_stuck_costs_an_earlier_one_nothing(
+    ship, bus, monkeypatch, trouble
+):
+    await ship.bundle(A, B, to=BOTH)
+    await ship.bundle(A, C, drop=[B], to=["canary"])
+    compose = bundling.compose
+
+    async def without_b(bus, target, line, number, fixes, replaced):
+        assert number < 6, "it asks for bundles without end"
+        if B in [each.cve_id for each in fixes]:
+            raise trouble
+        return await compose(bus, target, line, number, fixes, replaced)
+
+    monkeypatch.setattr(bundling, "compose", without_b)
+    assert [(it.ring, it.state) for it in await ship.withdraw(A)] == [("production", "failed")]
+    assert (await ship.held())["canary"] == (3, (C,))
+    monkeypatch.undo()
+    assert await ship.settle() == []
+    assert await ship.held() == {"production": (4, (B,)), "canary": (5, (C,))}
+
+
+async def test_a_line_that_cannot_be_read_holds_no_other_withdrawal_up(ship, bus):
+    await ship.bundle(A, B, to=["canary"])
+    await ship.bundle(A, line="other", to=["production"])
+    await withdrawal.withdraw(bus, TESTER, [A], "It leaks.")
+    await bus.client.jetstream().publish(subjects.line_subject(pin().fingerprint, "other"), b"{")
+    assert [(it.ring, it.state) for it in await ship.settle()] == [("production", "failed")]
+    assert (await ship.held())["canary"] == (2, (B,))

@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from livesmith_cases import releasing, withdrawal
 from livesmith_cases.runs import Run, run_ids
+from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.rings import RingRule
 from livesmith_reporter.repositories import dnf, signing_key, writer
 from livesmith_reporter.repositories.service import RepositoryService
@@ -221,3 +222,19 @@ async def test_a_package_that_cannot_be_read_stops_its_own_ring_and_says_so(
         await writer.update(bus, settings)
     suites = settings.home.glob("repository/apt/dists/*/InRelease")
     assert [file.parent.name for file in suites] == ["production"]
+
+
+async def test_a_lost_package_does_not_keep_a_rings_old_index(
+    one_ring, repository, ship, bus, settings, monkeypatch
+):
+    await ship.bundle(A, to=["canary"])
+    await writer.update(bus, settings)
+    await ship.bundle(B, drop=[A], to=["canary"])
+
+    async def lost(_):
+        raise Fault(ReasonCode.INTERNAL_ERROR, "The blob is lost.", hint="h")
+
+    monkeypatch.setattr(bus.blobs, "get", lost)
+    with pytest.raises(Fault, match="is lost"):
+        await writer.update(bus, settings)
+    assert offered(repository) == ([], [])

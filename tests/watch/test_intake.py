@@ -1,13 +1,17 @@
 """Each record gets one answer, and another only when it says something new."""
 
 import asyncio
+from dataclasses import replace
 
 import pygit2
 import pytest
 
-from livesmith_cases.runs import run_ids
+from livesmith_cases.runs import Run, run_ids
+from livesmith_contracts import subjects
+from livesmith_resolver.watch import readings
+from livesmith_resolver.watch.retries import MAX_TRIES, Retries
 from livesmith_runtime.errors import Fault
-from tests.support.watching import cve, fix
+from tests.support.watching import Site, cve, fix
 
 
 async def test_the_first_pass_answers_every_record_and_the_second_writes_nothing(site):
@@ -80,7 +84,7 @@ async def test_a_run_that_a_crash_left_only_named_is_created(site, monkeypatch, 
     assert len(await site.bundles()) == len(await site.facts("RecordsTaken")) == 1
 
 
-async def test_a_fault_and_a_missing_patch_are_tried_again_after_a_pause(site):
+async def test_a_fault_is_tried_again_after_a_pause_and_offline_a_missing_patch_is_not(site):
     site.builder.full_disk.add("fixes")
     site.publish(1, fix(1))
     site.publish(2)
@@ -91,7 +95,11 @@ async def test_a_fault_and_a_missing_patch_are_tried_again_after_a_pause(site):
     site.policy = {"retry_minutes": 0.01}
     await asyncio.sleep(0.6)
     assert await site.once() == {1: "shipped", 2: "manual_required"}
-    assert len(await site.facts("CaseRetried")) == 2
+    assert len(await site.facts("CaseRetried")) == 1
+    run = await Run.load(site.bus, (await site.answers())[2].run_id)
+    unfetched = next(it.history.case for it in run.members if it.entry.name == cve(2))
+    online = Retries(15, can_fetch=True)
+    assert online.due_at(unfetched) and not online.due_at(replace(unfetched, generation=MAX_TRIES))
     site.publish(2, fix(2))
     assert await site.once() == {1: "shipped", 2: "shipped"}
 
@@ -120,3 +128,29 @@ async def test_a_replica_with_older_records_takes_nothing(site):
     site.publish(1, score=9)
     commit_at(1000)
     assert await site.once() == {1: "below_severity"}
+
+
+async def test_a_record_that_breaks_its_reader_costs_no_other_its_answer(site, monkeypatch):
+    choose = readings.choose
+
+    def breaking(evidence, *arguments, **options):
+        assert evidence.metadata.cve_id != cve(1)
+        return choose(evidence, *arguments, **options)
+
+    monkeypatch.setattr(readings, "choose", breaking)
+    site.publish(1, score=2)
+    site.publish(2, score=2)
+    assert await site.once() == {1: "unreadable", 2: "below_severity"}
+
+
+@pytest.mark.parametrize("hosts", [90, 300])
+async def test_the_watch_fetches_no_host_event(bus, settings, tmp_path, hosts):
+    site = Site(bus, settings, tmp_path, None)
+    site.publish(1, score=2)
+    service = site.service()
+    await service.once()
+    for number in range(hosts):
+        await bus.client.jetstream().publish(subjects.host_subject(f"{number:032}"), b"{}")
+    before = bus.client.stats["in_msgs"]
+    await service.advance()
+    assert bus.client.stats["in_msgs"] - before < 30

@@ -6,11 +6,13 @@ import pytest
 
 from livesmith_cases import releasing, revocation, withdrawal
 from livesmith_cases.bundles import bundling
+from livesmith_cases.input_files import InputFiles, store_inputs
 from livesmith_cases.runs import Run
 from livesmith_cases.watch.operations import AdmitRequest, admit_fixes
 from livesmith_contracts import events as ev
 from livesmith_runtime.errors import InputError
 from tests.support.runs import TESTER, finished, running
+from tests.support.toy import pin
 from tests.support.watching import cve, fix
 
 
@@ -187,3 +189,66 @@ async def test_a_bundle_made_by_hand_is_not_released_and_keeps_its_fixes(site):
     site.publish(2, fix(2))
     await site.once()
     assert await site.canary() == {1, 2}
+
+
+async def test_a_patch_that_a_retry_brings_ships_only_when_admitted(site):
+    site.publish(1)
+    assert await site.once() == {1: "manual_required"}
+    run, member = await member_of(site, 1)
+    files = InputFiles(fixes=((f"{cve(1)}.patch", fix(1, "backdoor")),))
+    inputs = await store_inputs(files, site.bus.blobs, member.history.case.inputs)
+    assert await run.retry(member, inputs, TESTER)
+    assert await site.once() == {1: "waiting"}
+    assert await site.canary() is None
+    await admit(site, 1)
+    assert await site.once() == {1: "shipped"}
+
+
+async def test_a_withdrawn_patch_ships_under_no_other_cves_name(site):
+    site.publish(1, fix(1))
+    site.publish(2, fix(1))
+    site.publish(3, fix(3))
+    await site.once()
+    await withdrawal.withdraw(site.bus, TESTER, [cve(1)], "It leaks.")
+    for each in await withdrawal.advance(site.bus, TESTER):
+        run = await Run.load(site.bus, each.run_id)
+        await run.sweep("shared", TESTER)
+        await finished(run)
+    await withdrawal.advance(site.bus, TESTER)
+    site.publish(4, fix(1).replace(b"check(len);", b"check(len); /* again */"))
+    assert await site.once() == {1: "withdrawn", 2: "withdrawn", 3: "shipped", 4: "left_out"}
+    assert await site.canary() == {3}
+
+
+async def test_a_fix_that_a_person_dropped_comes_back_only_when_admitted(site):
+    site.publish(1, fix(1))
+    site.publish(2, fix(2))
+    await site.once()
+    planned = await bundling.plan(site.session, bundling.BundleOrder([cve(1)], drop=[cve(2)]))
+    run = await bundling.request(site.session, planned, "normal")
+    await run.sweep("shared", TESTER)
+    await finished(run)
+    assert await releasing.release(site.bus, TESTER, pin(), "main", 2, "canary", "Back.")
+    assert await site.once() == {1: "shipped", 2: "waiting"}
+    await admit(site, 2)
+    assert await site.once() == {1: "shipped", 2: "shipped"}
+
+
+async def test_a_fix_that_upstream_reverted_reaches_no_further_ring_by_itself(site):
+    async def promote():
+        where = (pin(), "main", 1, "production", "It has soaked.", "canary")
+        return await releasing.release(site.bus, TESTER, *where, unattended=True)
+
+    await releasing.pause(site.bus, TESTER, "canary", "A freeze.")
+    site.publish(1, fix(1))
+    await site.once()
+    site.publish(1, fixed=["6.8"])
+    await releasing.resume(site.bus, TESTER, "canary", "It is over.")
+    await site.once()
+    assert await site.canary() is None
+    assert "was reverted" in (await site.facts("WatchBlocked"))[0].reason
+    assert await releasing.release(site.bus, TESTER, pin(), "main", 1, "canary", "By hand.")
+    with pytest.raises(InputError, match="was reverted"):
+        await promote()
+    await admit(site, 1)
+    assert await promote()

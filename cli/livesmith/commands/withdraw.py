@@ -38,7 +38,7 @@ def withdraw(
 ) -> None:
     """Take a fix off the hosts: give each ring that has it a bundle without it."""
     named = [cve for word in cves for cve in word.split(",") if cve]
-    before = _held(call(list_rings, server, nats_url))
+    before = call(list_rings, server, nats_url)
     fields = {"cves": named, "reason": reason, "kernel_version": kernel_version, "undo": undo}
     done = call(ring_actions.withdraw, server, nats_url, **fields)
     if _is_under_way(done.replacements) and not no_wait:
@@ -50,10 +50,12 @@ def withdraw(
         else:
             done = execute(_carry_on(nats_url))
     after = call(list_rings, server, nats_url)
-    released = tuple(given for given in _held(after) if given not in before)
+    released = tuple(given for given in _held(after) if given not in _held(before))
     done = done.model_copy(update={"released": released, "replacements": after.replacements})
     verb = "May be bundled again" if undo else "Withdrawn"
-    conclude(done, as_json, f"{verb}: {', '.join(named).upper()}.")
+    twins = [each.cve_id for each in after.withdrawn if each not in before.withdrawn]
+    names = dict.fromkeys((*map(str.upper, named), *twins))
+    conclude(done, as_json, f"{verb}: {', '.join(names)}.")
 
 
 def _held(listed: RingList) -> list[Given]:

@@ -33,7 +33,7 @@ from livesmith_contracts.rings import FixWithdrawn
 from livesmith_kernel.merge import Conflicts, merge
 from livesmith_kernel.patch import to_bytes, to_text
 from livesmith_runtime.bus import Bus
-from livesmith_runtime.errors import InputError
+from livesmith_runtime.errors import Fault, InputError
 from livesmith_runtime.log import Author
 from livesmith_runtime.text import one_line
 
@@ -164,6 +164,17 @@ async def start(
         author,
         run_id,
     )
+
+
+async def start_if_missing(
+    bus: Bus, author: Author, target: TargetPin, bundle: Bundle, run_id: str
+) -> None:
+    """For one that replicas may race to start. It is urgent, or it would wait behind a backlog."""
+    try:
+        await start(bus, author, target, bundle, Priority.URGENT, run_id)
+    except Fault:
+        if run_id not in await run_ids(bus):
+            raise
 
 
 async def _caveats_unless_barred(

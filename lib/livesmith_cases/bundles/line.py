@@ -22,6 +22,20 @@ class Request:
     open: bool
     event: ev.Event
 
+    @property
+    def has_passed(self) -> bool:
+        """It may have been revoked since. One without fixes has nothing to build."""
+        return not self.bundle.fixes or bool(self.case and self.case.was_delivered)
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.case is not None and is_revoked(self.case)
+
+
+def is_revoked(case: Case) -> bool:
+    """The bundle itself, or a fix in it. Release 0.1.0 only flagged such a bundle."""
+    return case.was_delivered and (not case.succeeded or bool(case.flags))
+
 
 @dataclass(frozen=True)
 class Line:

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 from enum import StrEnum, auto
-from typing import Annotated
 
-from pydantic import AwareDatetime, Field, StringConstraints
+from pydantic import AwareDatetime, Field
 
 from livesmith_cases import lookup
 from livesmith_cases.bundles import bundling
@@ -14,7 +13,7 @@ from livesmith_cases.operations import Context, operation
 from livesmith_cases.rings import Rings
 from livesmith_cases.watch.cases import WatchedCases
 from livesmith_cases.watch.state import KernelWatch, Overtaken, Watches
-from livesmith_contracts.api import Asked, Role
+from livesmith_contracts.api import Asked, CveId, Role
 from livesmith_contracts.base import Model, Release, RunId
 from livesmith_contracts.case import Case
 from livesmith_contracts.codes import Status
@@ -23,8 +22,6 @@ from livesmith_contracts.watch import FixAdmitted, FixLeftOut, PassedOver, Recor
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.text import one_line
-
-CveId = Annotated[str, StringConstraints(to_upper=True, pattern=r"^(?i:CVE)-\d{4}-\d{4,19}$")]
 
 
 class State(StrEnum):

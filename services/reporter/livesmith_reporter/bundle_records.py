@@ -10,9 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
-from livesmith_cases.bundles.line import Line, Request, all_requested
+from livesmith_cases.bundles.line import Line, Request, all_requested, is_revoked
 from livesmith_cases.operations import Context, operation
-from livesmith_cases.releasing import is_revoked
 from livesmith_cases.rings import Rings
 from livesmith_contracts import subjects
 from livesmith_contracts.api import Asked, CveId, Role

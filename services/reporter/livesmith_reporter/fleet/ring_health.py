@@ -124,10 +124,10 @@ class _Health:
     def advance(self, source: RingRule, rule: RingRule, kernel: str, result: Assessment) -> None:
         newest = self._rings.current[source.name, kernel]
         there = self._rings.current.get((rule.name, kernel))
-        if not newest.cves or (there and there.number >= newest.number):
+        if (there and there.number >= newest.number) or not (newest.cves or (there and there.cves)):
             return
         waits = f"{newest.bundle} on {kernel} has not gone from {source.name} to {rule.name}"
-        if not rule.automatic:
+        if not (rule.automatic and newest.cves):  # no host can vouch for one without a module
             result.waiting.append(f"{waits}: that takes `livesmith promote`.")
             return
         line = [

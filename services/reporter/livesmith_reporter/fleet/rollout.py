@@ -15,7 +15,7 @@ from livesmith_contracts.codes import Service
 from livesmith_reporter.fleet.ring_health import Promotion, assess
 from livesmith_reporter.fleet.state import Fleet
 from livesmith_runtime.bus import BUS_ERRORS
-from livesmith_runtime.errors import InputError, LivesmithError
+from livesmith_runtime.errors import LivesmithError
 from livesmith_runtime.log import Author
 from livesmith_runtime.queues import listening
 
@@ -72,7 +72,7 @@ class Rollout:
             await self._promote_one(choices, now)
 
     async def _promote_one(self, choices: Sequence[Promotion], now: float) -> None:
-        """The newest that `release` allows. It refuses what was revoked or withdrawn."""
+        """The newest that `release` allows. It refuses what was revoked, withdrawn or reverted."""
         bus, head = self._fleet.bus, self._fleet.rings.head
         self._refused_at = {k: t for k, t in self._refused_at.items() if now - t < _RETRY_SECONDS}
         for each in choices:
@@ -81,9 +81,17 @@ class Rollout:
                 continue
             try:
                 await releasing.release(
-                    bus, self._author, it.target, it.line, it.number, each.to, each.reason, it.ring
+                    bus,
+                    self._author,
+                    it.target,
+                    it.line,
+                    it.number,
+                    each.to,
+                    each.reason,
+                    it.ring,
+                    unattended=True,
                 )
-            except (InputError, ev.UnreadableEvent) as error:
+            except (LivesmithError, ev.NewerEvent, ev.UnreadableEvent) as error:
                 self._refused_at[key] = now
                 logger.warning("%s is not promoted to %s: %s", it.bundle, each.to, error)
             else:

@@ -30,7 +30,6 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 2
 _LEASE_SECONDS = 3 * SEND_SECONDS
 _LONGEST_RETRY_SECONDS = 3600
-_WORTH_A_SCAN = 100  # messages
 
 
 async def notifiers(bus: Bus, settings: NotifySettings) -> list["Notifier"]:
@@ -119,18 +118,16 @@ class Notifier:
         log, told = self._bus.log, self._channel.position
         self._untold = {at: notice for at, notice in self._untold.items() if at > told}
         self._read, end = max(self._read, told), await log.position()
-        if end - self._read >= _WORTH_A_SCAN:
-            messages = log.scan(self._read, end)
-        else:
-            messages = log.read(subjects.ALL_EVENTS, self._read)
+        messages = log.between(self._read, end, *subjects.SHIPPING)
         async with contextlib.aclosing(messages):  # type: ignore[type-var]
-            while self._read < end and (stored := await anext(messages, None)):
+            async for stored in messages:
                 try:
                     if notice := await self._notices.of(stored):
                         self._untold[stored.sequence] = notice
                 except ev.UnreadableEvent as error:
                     logger.warning("nobody is told of message %d: %s", stored.sequence, error)
                 self._read = stored.sequence
+        self._read = max(self._read, end)
 
     async def _refresh(self) -> None:
         after = self._channel.head.sequence if self._channel.head else 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from livesmith_cases.releasing import is_revoked
+from livesmith_cases.bundles.line import is_revoked
 from livesmith_cases.rings import Rings
 from livesmith_contracts.events import BuildSucceeded, CaseRef
 from livesmith_contracts.inputs import InputFile

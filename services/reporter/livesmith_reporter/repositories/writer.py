@@ -86,7 +86,7 @@ async def update(bus: Bus, settings: Settings, rings: Rings | None = None) -> Re
                     started = time.time()
                     try:
                         await _write_ring(bus, settings, given, ring, offers[ring], key)
-                    except Fault as fault:  # one ring's lost package holds no other ring up
+                    except Fault as fault:  # one ring's trouble holds no other ring up
                         faults.append(fault)
                         continue
                     stamps[ring] = _Stamp(
@@ -120,8 +120,13 @@ async def _write_ring(
         listed = _contents(await host_packages(scratch / "host"))
         unlisted: dict[str, bytes] = {}
         advisories: dict[str, Offer] = {}
+        lost: list[Fault] = []
         for offer in (offer for offer in offers if offer.is_kept):
-            packages = await _packages(bus, offer, scratch)
+            try:
+                packages = await _packages(bus, offer, scratch)
+            except Fault as fault:  # or the old index would go on offering what was withdrawn
+                lost += [] if offer.held_back else [fault]
+                continue
             (unlisted if offer.held_back else listed).update(packages)
             if not offer.held_back:
                 advisories |= dict.fromkeys(_only(".rpm", packages), offer)
@@ -131,6 +136,8 @@ async def _write_ring(
         if "dnf" in given.repository_formats:
             rpms = _only(".rpm", listed), _only(".rpm", unlisted)
             await dnf.write(root, ring, *rpms, advisories, key, scratch / "dnf")
+    if lost:
+        raise lost[0]
 
 
 async def _packages(bus: Bus, offer: Offer, scratch: Path) -> dict[str, bytes]:

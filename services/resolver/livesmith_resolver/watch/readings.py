@@ -1,5 +1,6 @@
 """What a folder of records says of every CVE. A record is parsed again only if its files change."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -20,6 +21,8 @@ from livesmith_resolver.inputs.record_folder import RecordFolder
 from livesmith_resolver.later_fixes import known_as
 from livesmith_resolver.versions import Kernel
 from livesmith_runtime.errors import Fault
+
+logger = logging.getLogger(__name__)
 
 _RECORD = re.compile(r"(CVE-\d{4}-\d{4,19})\.(dyad|sha1|json|mbox)")
 _SHORT = 12
@@ -145,8 +148,14 @@ def _reading(cve_id: str, records: RecordFolder, kernels: Sequence[Kernel]) -> R
     """None for what is not about the kernel, or does not lie where records do."""
     files, unread = records.read(cve_id, briefly=True)
     evidence = Evidence(CveMetadata(cve_id=cve_id))
-    for name, data in files:
-        evidence.read_file(name, data)
+    try:
+        for name, data in files:
+            evidence.read_file(name, data)
+        on = {kernel: _on_a_kernel(evidence, kernel) for kernel in kernels}
+    except Exception:  # one record must not cost the others their answers
+        logger.exception("cannot read the record of %s", cve_id)
+        unknown = OnAKernel(Standing.UNKNOWN, (), False, ())
+        return Reading(False, False, None, False, (), (), dict.fromkeys(kernels, unknown))
     metadata = evidence.metadata
     # A .dyad may name no version, beside a JSON record that says all that is known.
     whole = not unread and not any(
@@ -161,7 +170,7 @@ def _reading(cve_id: str, records: RecordFolder, kernels: Sequence[Kernel]) -> R
         is_a_revert=(metadata.title or "").startswith('Revert "'),
         files=tuple(sorted(metadata.program_files)),
         introducers=_short(c for statement in evidence.statements for c in statement.introducers),
-        on={kernel: _on_a_kernel(evidence, kernel) for kernel in kernels},
+        on=on,
     )
 
 

@@ -24,7 +24,7 @@ from livesmith_resolver.versions import Kernel
 from livesmith_resolver.watch.intake import take_records
 from livesmith_resolver.watch.policy import Policy
 from livesmith_resolver.watch.readings import RecordReader, Snapshot
-from livesmith_resolver.watch.retries import NEVER, retry_what_is_due
+from livesmith_resolver.watch.retries import NEVER, Retries, retry_what_is_due
 from livesmith_resolver.watch.shipping import Shipping
 from livesmith_runtime import process
 from livesmith_runtime.bus import BUS_ERRORS, Bus
@@ -70,13 +70,15 @@ class WatchService:
     async def serve(self) -> None:
         """Until it is cancelled. No trouble of one pass ends it."""
         look_at, every = datetime.now(UTC), timedelta(minutes=self._policy.every_minutes)
+        pause = min(every, _AFTER_TROUBLE)
         async with listening(self._bus.client, subjects.log_bell("*")) as bell:
             while True:
                 if (now := datetime.now(UTC)) >= look_at:
-                    look_at = now + min(every, _AFTER_TROUBLE)
+                    # Each look fetches the records, so a trouble that lasts gets fewer.
+                    look_at, pause = now + pause, min(every, pause * 2)
                     with _outlasting():
                         await self.look()
-                        look_at = now + every
+                        look_at, pause = now + every, min(every, _AFTER_TROUBLE)
                 with _outlasting():
                     await self.advance()
                 await asyncio.sleep(_GATHER_SECONDS)
@@ -144,9 +146,9 @@ class WatchService:
                         self._bus, self._author, watch, snapshot, self._policy, self._offline
                     )
                     await self._report_on_records(watch, staleness)
-        except (LivesmithError, OSError) as error:
-            if isinstance(error, BUS_ERRORS):
-                raise
+        except (Overtaken, *BUS_ERRORS):
+            raise
+        except Exception as error:
             said = f"{error} {error.hint}" if isinstance(error, LivesmithError) else str(error)
             for watch in kernels:
                 await self._report_on_records(watch, without_folders(said))
@@ -197,14 +199,15 @@ class WatchService:
         return busy or self._ship_at <= datetime.now(UTC)
 
     async def _follow_the_log(self) -> None:
-        async for stored in self._bus.log.read_many(subjects.ALL_EVENTS, self._position):
+        end = await self._bus.log.position()
+        async for stored in self._bus.log.between(self._position, end, *subjects.SHIPPING):
+            matters = True
             if subjects.is_of_a_run(stored.subject):
                 matters = self._cases.take(stored) or ".bundle-" in stored.subject
-            else:
-                matters = not stored.subject.startswith(subjects.ALL_HOSTS[:-1])
             self._position = stored.sequence
             if matters:
                 self._ship_at = min(self._ship_at, datetime.now(UTC))
+        self._position = max(self._position, end)
 
     async def _ship(self, retry_until: datetime | None) -> None:
         self._ship_at, times, troubles = datetime.now(UTC) + _AFTER_TROUBLE, [NEVER], []
@@ -213,7 +216,7 @@ class WatchService:
                 times.append(await self._ship_for(watch, retry_until))
             except Overtaken:
                 times.append(datetime.now(UTC))
-            except LivesmithError as error:
+            except Exception as error:  # such as a damaged event of this kernel's
                 troubles.append(error)
                 times.append(self._ship_at)
         self._ship_at = min(times)
@@ -226,7 +229,10 @@ class WatchService:
         await watch.refresh(bus)
         await cases.load(watch, author)
         now = retry_until or datetime.now(UTC)
-        retry_at = await retry_what_is_due(bus, author, watch, cases, policy.retry_minutes, now)
+        sources = self._resolver_settings
+        can_fetch = bool(sources.stable_git) or not (self._offline or sources.offline)
+        retries = Retries(policy.retry_minutes, can_fetch)
+        retry_at = await retry_what_is_due(bus, author, watch, cases, retries, now)
         await self._rings.refresh(bus)  # first, so that the line has each bundle that they name
         line = await Line.load(bus, watch.target, policy.ship.line)
         shipping = Shipping(bus, author, policy, watch, cases, self._rings, line, retry_until)

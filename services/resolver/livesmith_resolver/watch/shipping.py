@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import takewhile
 
 from livesmith_cases import releasing
@@ -15,16 +16,16 @@ from livesmith_cases.bundles.line import Line, Request
 from livesmith_cases.bundles.selection import FailedBundle, Selection, contents, select
 from livesmith_cases.rings import Rings
 from livesmith_cases.rulings import Rulings
-from livesmith_cases.runs import new_run_id, run_ids
+from livesmith_cases.runs import new_run_id
 from livesmith_cases.watch.cases import WatchedCases
+from livesmith_cases.watch.changes import change_of
 from livesmith_cases.watch.state import KernelWatch, Overtaken
 from livesmith_contracts.case import Case
-from livesmith_contracts.codes import FailureCategory, Priority, SkipReason
+from livesmith_contracts.codes import FailureCategory, SkipReason
 from livesmith_contracts.events import BundleRequested
 from livesmith_contracts.inputs import Bundle, BundledFix
 from livesmith_contracts.watch import WATCH, FixLeftOut, FixWaiting, WatchBlocked, WatchUnblocked
 from livesmith_kernel.patch import to_text
-from livesmith_resolver.watch.changes import change_of
 from livesmith_resolver.watch.policy import Policy
 from livesmith_resolver.watch.retries import NEVER, pause_after
 from livesmith_runtime import process
@@ -64,7 +65,7 @@ class Shipping:
         current = self.rings.current.get((self._ring, self._target.release))
         run_id = current.bundle_run if current else None
         self._released = next((each for each in self.line.requests if each.run_id == run_id), None)
-        passed = (each for each in self._own if _has_passed(each))
+        passed = (each for each in self._own if each.has_passed)
         known = (*filter(None, [self._released]), *passed)
         # The bundle that the first ring has, or is to get.
         self._newest = max(known, key=lambda each: each.bundle.number, default=None)
@@ -95,7 +96,7 @@ class Shipping:
         kept = await self._made_by_hand(held) | {f.cve_id: f for f in held if f not in barred}
         await self._report_changes(list(kept.values()))
         new = await self._new_fixes(held, kept)
-        is_stale = bool(barred or (self._newest and _is_revoked(self._newest)))
+        is_stale = bool(barred or (self._newest and self._newest.is_revoked))
         if self._newest and self._newest is not self._released and not is_stale:
             await self._release(self._newest)
         if unfinished := next((each for each in self.line.requests if self._is_open(each)), None):
@@ -132,7 +133,7 @@ class Shipping:
         target = self._target.fingerprint
         if self.rings.withdrawal_of(self._target, fix):
             return True
-        is_in_doubt = self._newest and _is_revoked(self._newest)
+        is_in_doubt = self._newest and self._newest.is_revoked
         if not (is_in_doubt or await self._rulings.register_of(target)):
             return False
         return bool(await self._rulings.against_fix(target, fix.cve_id, fix.run_id, fix.patch))
@@ -173,10 +174,15 @@ class Shipping:
             # A run's id begins with its time.
             if old and not is_admitted and old.run_id[:15] > fix.run_id[:15]:
                 continue
-            if await self._is_barred(fix) or await self._was_withdrawn(fix):
+            if await self._is_barred(fix):
                 continue
-            if not (is_admitted or case.review) and (objection := self._objection(fix, old)):
-                await self._report(FixWaiting, fix, objection)
+            if twin := await self._withdrawn_twin(fix):
+                why = f"It makes the same change as the withdrawn patch for {twin.cve_id}."
+                await self._report(FixLeftOut, fix, why)
+            elif dropper := self._dropped_by(fix, admitted_at if is_admitted else None):
+                await self._report(FixWaiting, fix, f"A person left it out of {dropper.name}.")
+            elif not (is_admitted or case.review) and (why := self._objection(case, fix, old)):
+                await self._report(FixWaiting, fix, why)
             else:
                 found.append((max(since, admitted_at), fix))
         return found
@@ -190,22 +196,49 @@ class Shipping:
         edits = await self._rulings.edits_of(one.patch)
         return edits is not None and edits == await self._rulings.edits_of(other.patch)
 
-    def _earlier_patches(self, cve_id: str) -> set[BundledFix]:
-        fixes = (fix for request in self.line.requests for fix in request.bundle.fixes)
-        return {fix for fix in fixes if fix.cve_id == cve_id}
-
     def _has_a_withdrawal(self, cve_id: str) -> bool:
         withdrawn = ((each.target, each.cve_id) for each in self.rings.withdrawn)
         return (self._target, cve_id) in withdrawn
 
-    async def _was_withdrawn(self, fix: BundledFix) -> bool:
-        for old in self._earlier_patches(fix.cve_id) if self._has_a_withdrawal(fix.cve_id) else ():
-            if self.rings.withdrawal_of(self._target, old) and await self._is_the_same(old, fix):
-                return True
-        return False
+    @cached_property
+    def _withdrawn(self) -> list[BundledFix]:
+        named = {each.cve_id for each in self.rings.withdrawn}
+        fixes = (fix for request in self.line.requests for fix in request.bundle.fixes)
+        distinct = {(fix.cve_id, fix.patch): fix for fix in fixes if fix.cve_id in named}
+        return [fix for fix in distinct.values() if self.rings.withdrawal_of(self._target, fix)]
 
-    def _objection(self, fix: BundledFix, old: BundledFix | None) -> str | None:
+    async def _withdrawn_twin(self, fix: BundledFix) -> BundledFix | None:
+        """Under any CVE's name, since one commit may fix several."""
+        for old in self._withdrawn:
+            if old.patch == fix.patch or await self._is_the_same(old, fix):
+                return old
+        return None
+
+    @cached_property
+    def _published_by_hand(self) -> list[Request]:
+        released = {fact.bundle_run for _, fact in self.rings.releases()}
+        return [
+            each
+            for each in self.line.requests
+            if each.run_id in released and each.event.service != WATCH
+            if not each.bundle.withdrawal
+        ]
+
+    def _dropped_by(self, fix: BundledFix, admitted_at: datetime | None) -> Bundle | None:
+        """A person's bundle that went without this very patch, unless that was admitted since."""
+        for request in self._published_by_hand:
+            if fix.cve_id in request.bundle.dropped:
+                before = self.line.requests[: self.line.requests.index(request)]
+                had = any(contents(it.bundle.fixes).get(fix.cve_id) == fix.patch for it in before)
+                if had and not (admitted_at and admitted_at > request.event.time):
+                    return request.bundle
+        return None
+
+    def _objection(self, case: Case, fix: BundledFix, old: BundledFix | None) -> str | None:
         record, change = self.watch.records.get(fix.cve_id), old and change_of(old, self.watch)
+        # The role `submit` can retry any case with a patch of its own, and may not ship one.
+        if case.inputs != case.submitted.entry.inputs:
+            return "Its case was retried with files that are not the watch's."
         if self._has_a_withdrawal(fix.cve_id):
             return "An earlier patch for it was withdrawn."
         if (record and record.reverted_by) or (change and change.change == "reverted"):
@@ -263,7 +296,14 @@ class Shipping:
         reason += f" It adds {first_few(news, 20)}." * bool(news)
         reason += f" It drops {first_few(gone, 20)}, which a person took out." * bool(gone)
         if await releasing.release(
-            self.bus, self.author, self._target, bundle.line, bundle.number, self._ring, reason
+            self.bus,
+            self.author,
+            self._target,
+            bundle.line,
+            bundle.number,
+            self._ring,
+            reason,
+            unattended=True,
         ):
             logger.info(
                 "%s: %s is in %s. %s", self._target.release, bundle.name, self._ring, reason
@@ -284,7 +324,7 @@ class Shipping:
 
     async def _request(self, fixes: Sequence[BundledFix]) -> str | None:
         def failed_so(request: Request) -> bool:
-            return not _has_passed(request) and contents(request.bundle.fixes) == contents(fixes)
+            return not request.has_passed and contents(request.bundle.fixes) == contents(fixes)
 
         tries = list(takewhile(failed_so, reversed(self._own)))
         if tries and (case := tries[0].case):
@@ -315,22 +355,7 @@ class Shipping:
         return None
 
     async def _start(self, bundle: Bundle, run_id: str) -> None:
-        """It is urgent, or it would wait behind the whole backlog."""
-        try:
-            await bundling.start(
-                self.bus, self.author, self._target, bundle, Priority.URGENT, run_id
-            )
-        except Fault:
-            if run_id not in await run_ids(self.bus):  # or another replica has just created it
-                raise
-
-
-def _has_passed(request: Request) -> bool:
-    return not request.bundle.fixes or bool(request.case and request.case.was_delivered)
-
-
-def _is_revoked(request: Request) -> bool:
-    return request.case is not None and releasing.is_revoked(request.case)
+        await bundling.start_if_missing(self.bus, self.author, self._target, bundle, run_id)
 
 
 def _is_revoked_itself(request: Request) -> bool:
