@@ -296,6 +296,9 @@ async def test_attempts_count_upwards_and_terms_are_explained_where_they_appear(
         "Attempt 2 of generation 2",
     ]
     assert "#" not in await page.inner_text("#timeline")
+    lines = "(cells) => cells.map((it) => { const r = new Range(); r.selectNodeContents(it);"
+    lines += "return r.getClientRects().length; })"
+    assert set(await page.locator(".service").evaluate_all(lines)) == {1}  # no word is broken
     facts = await page.inner_text("#facts")
     assert "3 of 4: it loaded, took effect" in facts and "reopened once by a retry" in facts
     assert "compares a rewrite with the original fix" in await explanations(page, "#attempt-2")

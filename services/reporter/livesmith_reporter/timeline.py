@@ -150,7 +150,7 @@ def _summary(fact: ev.Fact, before: Case | None, after: Case) -> str:
             return finding.summary
     known = len(before.transitions) if before and before.generation == after.generation else 0
     reasons = [transition.reason for transition in after.transitions[known:]]
-    return reasons[-1] if after.outcome else "; ".join(dict.fromkeys(reasons))
+    return reasons[-1] if after.outcome else "; ".join(dict.fromkeys(reasons)).replace(".; ", ". ")
 
 
 def _modules(case: Case, *, sound: bool) -> Iterator[BuiltModule]:

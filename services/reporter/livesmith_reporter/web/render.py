@@ -121,6 +121,7 @@ _TEMPLATES.globals.update(
     HOST_STATES=terms.HOST_STATES,
     GLOSSARY=terms.GLOSSARY,
     LEVELS=terms.LEVELS,
+    MARKS=terms.MARKS,
     MAX_REASON=MAX_REASON,
     RESULTS=exercise_page.RESULTS,
     SIGNS=_SIGNS,

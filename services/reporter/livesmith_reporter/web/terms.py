@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from livesmith_contracts.advice import Strategy
 from livesmith_contracts.codes import ReasonCode, Stage, Status
 from livesmith_contracts.evidence import Finding
 from livesmith_contracts.report import CaseSummary
 
 # In the order in which a run's progress bar has them: each state's name, and its meaning.
 STATES = {
-    "success": ("success", "A module was built, audited, and loaded and unloaded in a VM."),
+    "success": ("success", "A module was built, audited, loaded and unloaded in a VM."),
     "candidate": ("to review", "A module was built and tried in a VM, and a person must judge it."),
     "manual_required": ("manual", "There is no module, and a person must take the next step."),
     "revoked": ("revoked", "A person found the module, or a fix in it, wrong. Do not load it."),
@@ -71,6 +72,8 @@ GLOSSARY = {
     "kernel, or that would have no effect there.",
     "candidate": "A module that was built and tried in a VM, and that a person must judge.",
     "pinned": "The kernel may keep a pointer into the module, so it can never be removed.",
+    "redirected": "In the VM, the kernel sent calls of each patched function to its new code.",
+    "generic load": "Ordinary system calls that keep the VM busy while a module loads and unloads.",
     "workload": "A program that drives the patched code in the VM. Its output is compared with "
     "that on the unpatched kernel.",
     "functional check": "A test for this one bug, given with the run. It must see the bug without "
@@ -86,6 +89,33 @@ GLOSSARY = {
     "builder": "The service that runs kpatch-build and the audit.",
     "verifier": "The service that tries a module in a VM.",
     "advisor": "The service that works out why an attempt failed, and plans the next.",
+}
+# The kinds of rewrite, as a plan names them.
+GLOSSARY |= {
+    Strategy.PLACE_HUNKS: "Puts hunks where they belong, although the lines around them differ.",
+    Strategy.FOLLOW_FILE: "Applies the fix to the file in which this kernel has that code.",
+    Strategy.ADAPT_API: "Adapts a call to the signature that the function has in this kernel.",
+    Strategy.RENAME_HELPER: "Calls this kernel's equivalent of a helper that it lacks.",
+    Strategy.ADD_INCLUDE: "Includes a header that the fix needs here.",
+    Strategy.COPY_PREREQUISITE: "Copies a small definition from the kernel that the fix is from.",
+    Strategy.ADAPT_CONDITIONAL: "Adapts a preprocessor condition to this kernel's options.",
+    Strategy.FOLLOW_FIELD: "Uses the name or place that a structure's field has in this kernel.",
+    Strategy.HOIST: "Copies a function that ftrace cannot hook, and has its callers use the copy.",
+    Strategy.CONFINE_HEADER: "Copies a header's changed code into the files that use it.",
+    Strategy.LOCALISE_EXPORT: "Drops a new EXPORT_SYMBOL, which a livepatch does not need.",
+    Strategy.PLAIN_KEY: "Replaces a jump label or a static call with an ordinary test or call.",
+    Strategy.KEEP_STATIC_LOCAL: "Keeps a static local variable that the fix drops or renames.",
+    Strategy.WRAP_FUNCTION: "Points to a wrapper where the kernel's function has no ENDBR.",
+    Strategy.COPY_TABLE: "Copies a constant table that the fix changes, and replaces its users.",
+    Strategy.COPY_LIB_FUNCTION: "Copies a function of lib/ into the files of its callers.",
+    Strategy.RESTRUCTURE: "Uses shadow variables and callbacks in place of changes to structures, "
+    "data or init code.",
+    Strategy.MODEL_PATCH: "Has a language model write the whole patch.",
+}
+# Of the lines of a diff.
+MARKS = {
+    "no code": "The line compiles to no instruction of its own, like a brace or a declaration.",
+    "not watched": "The VM could not watch all of the line's code, so it may have run or not.",
 }
 EVENTS = {
     "CaseSubmitted": "submitted",
@@ -126,7 +156,7 @@ def words(name: str) -> str:
 
 def used_in(html: str) -> dict[str, str]:
     found = {term.lower() for term in _TERM.findall(_NOT_PROSE.sub(" ", html))}
-    return {term: meaning for term, meaning in GLOSSARY.items() if term in found}
+    return {str(term): meaning for term, meaning in GLOSSARY.items() if term in found}
 
 
 def meanings(states: Iterable[str], table: Mapping[str, str]) -> dict[str, str]:
