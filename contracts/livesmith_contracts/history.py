@@ -15,6 +15,13 @@ class Stored:
     subject: str
     data: bytes
 
+    def following(self, head: "Stored | None") -> Event:
+        """Its event, as the next of a chain that is no case's."""
+        event = decode(self.data)
+        if event.prev_digest != (digest(head.data) if head else None):
+            raise UnreadableEvent(f"message {self.sequence} does not continue its chain")
+        return event
+
 
 @dataclass
 class History:

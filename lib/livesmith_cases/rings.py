@@ -6,7 +6,6 @@ from typing import Self
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
-from livesmith_contracts.base import digest
 from livesmith_contracts.history import Stored
 from livesmith_contracts.inputs import BundledFix, TargetPin
 from livesmith_contracts.rings import (
@@ -75,9 +74,7 @@ class Rings:
             self.add(stored)
 
     def add(self, stored: Stored) -> None:
-        event = ev.decode(stored.data)
-        if event.prev_digest != (digest(self.head.data) if self.head else None):
-            raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its chain")
+        event = stored.following(self.head)
         match fact := event.data:
             case RingsDefined():
                 self.rules = fact.rings

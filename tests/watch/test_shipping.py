@@ -7,17 +7,19 @@ import pytest
 from livesmith_cases import releasing, revocation, withdrawal
 from livesmith_cases.bundles import bundling
 from livesmith_cases.input_files import InputFiles, store_inputs
-from livesmith_cases.runs import Run
+from livesmith_cases.runs import Run, create_run
 from livesmith_cases.watch.operations import AdmitRequest, admit_fixes
 from livesmith_contracts import events as ev
+from livesmith_contracts.inputs import ListEntry, Manifest, RunSettings
 from livesmith_runtime.errors import InputError
 from tests.support.runs import TESTER, finished, running
 from tests.support.toy import pin
 from tests.support.watching import cve, fix
 
 
-async def admit(site, number):
-    await admit_fixes.perform(site.session, AdmitRequest(cves=[cve(number)], reason="I read it."))
+async def admit(site, number, **more):
+    asked = AdmitRequest(cves=[cve(number)], reason="I read it.", **more)
+    await admit_fixes.perform(site.session, asked)
 
 
 async def member_of(site, number):
@@ -252,3 +254,19 @@ async def test_a_fix_that_upstream_reverted_reaches_no_further_ring_by_itself(si
         await promote()
     await admit(site, 1)
     assert await promote()
+
+
+async def test_admit_takes_no_other_patch_than_the_one_that_waits_unless_told(site):
+    site.publish(1, fix(1, "unrun"))
+    assert await site.once() == {1: "waiting"}
+    files = InputFiles(fixes=((f"{cve(1)}.patch", fix(1, "backdoor")),))
+    entry = ListEntry(name=cve(1), line=1, inputs=await store_inputs(files, site.bus.blobs))
+    offline = RunSettings(targets=(pin(),), offline=True)
+    other = await create_run(site.bus, offline, Manifest(entries=(entry,)), b"", TESTER)
+    await other.sweep("shared", TESTER)
+    await finished(other)
+    with pytest.raises(InputError, match=f"another in the newer run {other.id}"):
+        await admit(site, 1)
+    await admit(site, 1, task_id=(own := (await site.answers())[1].run_id))
+    assert await site.once() == {1: "shipped"}
+    assert [each.run_id for each in (await site.bundles())[0].fixes] == [own]

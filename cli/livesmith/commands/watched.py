@@ -81,15 +81,17 @@ def admit(
     ],
     reason: Annotated[str, typer.Option(metavar="WHY", help="It is kept in the log.")],
     kernel_version: _Kernel = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="ID", help="Take the success of this run.")
+    ] = None,
     nats_url: options.NatsUrl = None,
     as_json: options.Json = False,
     server: options.Server = None,
 ) -> None:
     """Let a success that waits into the watch's next bundle."""
     ids = [word for item in cves for word in item.split(",") if word]
-    done = call(
-        admit_fixes, server, nats_url, cves=ids, kernel_version=kernel_version, reason=reason
-    )
+    fields = {"cves": ids, "kernel_version": kernel_version, "reason": reason, "task_id": run}
+    done = call(admit_fixes, server, nats_url, **fields)
     if as_json:
         console.print_json(done.model_dump(mode="json"))
         return

@@ -6,7 +6,6 @@ from typing import Self
 from livesmith_cases.runs import run_ids
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
-from livesmith_contracts.base import digest
 from livesmith_contracts.case import Case
 from livesmith_contracts.history import Stored
 from livesmith_contracts.inputs import Bundle, TargetPin
@@ -47,9 +46,8 @@ class Line:
         requests, head = [], None
         runs = set(await run_ids(bus))
         async for stored in bus.log.read(subjects.line_subject(target.fingerprint, name)):
-            event = ev.decode(stored.data)
-            chained = event.prev_digest == (digest(head.data) if head else None)
-            if not (chained and isinstance(event.data, ev.BundleRequested)):
+            event = stored.following(head)
+            if not isinstance(event.data, ev.BundleRequested):
                 raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its line")
             bundle, head = event.data.bundle, stored
             ref = ev.CaseRef(run_id=event.run_id, target=target.fingerprint, name=bundle.name)

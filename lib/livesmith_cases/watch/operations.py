@@ -1,10 +1,11 @@
 """Showing where each watched CVE stands, and letting a waiting fix in."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
+from typing import Annotated
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, StringConstraints
 
 from livesmith_cases import lookup
 from livesmith_cases.bundles import bundling
@@ -13,7 +14,7 @@ from livesmith_cases.operations import Context, operation
 from livesmith_cases.rings import Rings
 from livesmith_cases.watch.cases import WatchedCases
 from livesmith_cases.watch.state import KernelWatch, Overtaken, Watches
-from livesmith_contracts.api import Asked, CveId, Role
+from livesmith_contracts.api import Asked, Role
 from livesmith_contracts.base import Model, Release, RunId
 from livesmith_contracts.case import Case
 from livesmith_contracts.codes import Status
@@ -22,6 +23,8 @@ from livesmith_contracts.watch import FixAdmitted, FixLeftOut, PassedOver, Recor
 from livesmith_runtime.bus import Bus
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.text import one_line
+
+CveId = Annotated[str, StringConstraints(to_upper=True, pattern=r"^(?i:CVE)-\d{4}-\d{4,19}$")]
 
 
 class State(StrEnum):
@@ -75,6 +78,7 @@ class AdmitRequest(Asked):
     cves: tuple[CveId, ...] = Field(min_length=1, max_length=500)
     kernel_version: Release | None = None
     reason: str = Field(pattern=r"\S", max_length=2000)
+    task_id: RunId | None = Field(None, description="The run whose success is meant.")
 
 
 class Admissions(Model):
@@ -191,16 +195,19 @@ async def admit_fixes(context: Context, asked: AdmitRequest) -> Admissions:
     for cve_id in dict.fromkeys(asked.cves):
         histories = await lookup.cases_named(bus.log, cve_id)
         successes = [h.case for h in histories if h.case and h.case.succeeded and not h.damage]
+        successes = [case for case in successes if asked.task_id in (None, case.ref.run_id)]
         newest = {case.ref.target: bundling.bundled_fix(case) for case in successes}
         watching = [watch for watch in kernels if watch.target.fingerprint in newest]
         if not watching:
+            where = asked.kernel_version or "a watched kernel"
             raise InputError(
-                f"{cve_id} has no success on {asked.kernel_version or 'a watched kernel'}.",
+                f"{cve_id} has no success on {where}{' in that run' * bool(asked.task_id)}.",
                 hint="`livesmith watched` says where it stands. A candidate takes `livesmith "
                 "approve`, and a CVE without a case takes `livesmith run`.",
             )
         for watch in watching:
             fix = newest[watch.target.fingerprint]
+            _require_the_one_shown(watch, fix, successes)
             if withdrawn := rings.withdrawal_of(watch.target, fix):
                 raise InputError(
                     f"This patch for {cve_id} was withdrawn: {one_line(withdrawn.reason, 600)}",
@@ -222,3 +229,16 @@ async def admit_fixes(context: Context, asked: AdmitRequest) -> Admissions:
             except Overtaken:
                 await watch.refresh(bus)
     return Admissions(admitted=tuple(fact for _, fact in found))
+
+
+def _require_the_one_shown(watch: KernelWatch, fix: BundledFix, successes: Sequence[Case]) -> None:
+    """Anybody who may submit can make a newer success than the one that the person has read."""
+    record = watch.records.get(fix.cve_id)
+    own = (watch.target.fingerprint, record and record.run_id)
+    for case in successes:
+        if (case.ref.target, case.ref.run_id) == own and case.patch != fix.patch:
+            raise InputError(
+                f"{fix.cve_id} has one patch for {watch.target.release} in the watch's run "
+                f"{case.ref.run_id}, and another in the newer run {fix.run_id}.",
+                hint="Name the one that you mean with --run.",
+            )

@@ -6,7 +6,6 @@ from typing import Self
 
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
-from livesmith_contracts.base import digest
 from livesmith_contracts.history import Stored
 from livesmith_contracts.inputs import TargetPin
 from livesmith_contracts.watch import (
@@ -49,9 +48,7 @@ class KernelWatch:
     def add(self, stored: Stored) -> None:
         if self.head and stored.sequence <= self.head.sequence:
             return
-        event = ev.decode(stored.data)
-        if event.prev_digest != (digest(self.head.data) if self.head else None):
-            raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its chain")
+        event = stored.following(self.head)
         match fact := event.data:
             case RecordsTaken():
                 self._take(event.run_id, fact)

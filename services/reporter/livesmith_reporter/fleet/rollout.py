@@ -79,18 +79,9 @@ class Rollout:
             it, key = each.bundle, (each.bundle.bundle_run, each.to, head.sequence if head else 0)
             if key in self._refused_at:
                 continue
+            what = (it.target, it.line, it.number, each.to, each.reason, it.ring)
             try:
-                await releasing.release(
-                    bus,
-                    self._author,
-                    it.target,
-                    it.line,
-                    it.number,
-                    each.to,
-                    each.reason,
-                    it.ring,
-                    unattended=True,
-                )
+                await releasing.release(bus, self._author, *what, unattended=True)
             except (LivesmithError, ev.NewerEvent, ev.UnreadableEvent) as error:
                 self._refused_at[key] = now
                 logger.warning("%s is not promoted to %s: %s", it.bundle, each.to, error)

@@ -7,7 +7,7 @@ from livesmith_cases.operations import Context, operation
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
 from livesmith_contracts.api import Asked, Role
-from livesmith_contracts.base import Model, digest
+from livesmith_contracts.base import Model
 from livesmith_contracts.history import Stored
 from livesmith_contracts.notifications import (
     ChannelOpened,
@@ -32,9 +32,7 @@ class Channel:
     head: Stored | None = None
 
     def add(self, stored: Stored) -> None:
-        event = ev.decode(stored.data)
-        if event.prev_digest != (digest(self.head.data) if self.head else None):
-            raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its chain")
+        event = stored.following(self.head)
         match fact := event.data:
             case ChannelOpened():
                 self.position = fact.position

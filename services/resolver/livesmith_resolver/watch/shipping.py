@@ -177,8 +177,8 @@ class Shipping:
             if await self._is_barred(fix):
                 continue
             if twin := await self._withdrawn_twin(fix):
-                why = f"It makes the same change as the withdrawn patch for {twin.cve_id}."
-                await self._report(FixLeftOut, fix, why)
+                said = f"It makes the same change as the withdrawn patch for {twin.cve_id}."
+                await self._report(FixLeftOut, fix, said)
             elif dropper := self._dropped_by(fix, admitted_at if is_admitted else None):
                 await self._report(FixWaiting, fix, f"A person left it out of {dropper.name}.")
             elif not (is_admitted or case.review) and (why := self._objection(case, fix, old)):
