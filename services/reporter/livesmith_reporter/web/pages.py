@@ -94,8 +94,8 @@ def _live_page(
 ) -> HTMLResponse:
     """Its script fetches it again when the log has grown, or always if it shows workers."""
     live = "always" if situation and situation.workers is not None else "on events"
-    values = {"live": live, "size": _PAGE, "now": datetime.now(UTC)} | values
-    return _page(request, template, situation=situation, **values)
+    usual: dict[str, Any] = {"live": live, "size": _PAGE, "now": datetime.now(UTC)}
+    return _page(request, template, situation=situation, **usual | values)
 
 
 def is_for_a_page(request: Request) -> bool:

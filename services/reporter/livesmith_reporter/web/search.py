@@ -52,5 +52,5 @@ async def search(queries: Queries, text: str, offset: int, limit: int) -> Found:
         [views[run].row(row) for run, row in cases[:limit]],
         bundles[:limit],
         [views[run] for run in runs[:limit]],
-        end if max(map(len, (cases, bundles, runs))) > limit else None,
+        end if max(len(cases), len(bundles), len(runs)) > limit else None,
     )
