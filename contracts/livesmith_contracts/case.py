@@ -23,7 +23,15 @@ from livesmith_contracts.codes import (
     Status,
     StepName,
 )
-from livesmith_contracts.decisions import Decision, Failure, Outcome, Revocation, Ruling, Skip
+from livesmith_contracts.decisions import (
+    Decision,
+    Failure,
+    Outcome,
+    Revocation,
+    Ruling,
+    Skip,
+    in_a_sentence,
+)
 from livesmith_contracts.evidence import Module, Verification
 from livesmith_contracts.exercise import Exercise
 from livesmith_contracts.inputs import MAX_ATTEMPTS, MAX_PLANS, CaseInputs
@@ -198,6 +206,21 @@ class Case:
         return bool(self.rewrites)
 
     @property
+    def replaced_fix(self) -> Blob | None:
+        """The first sound fix, where an operator has since given another patch on a retry.
+
+        One that was skipped, doubted or revoked is no standard.
+        """
+        fix = None
+        for earlier in self.earlier:
+            is_skipped = earlier.outcome and earlier.outcome.status is Status.SKIPPED
+            if earlier.revocation:
+                fix = None
+            elif earlier.analysis and not (fix or is_skipped or earlier.source_doubts):
+                fix = earlier.original_patch
+        return fix if self.inputs.fixes and fix != self.original_patch else None
+
+    @property
     def has_rewritten_statements(self) -> bool:
         """Such a rewrite may have lost the fix. add_include only makes it compile as it stands."""
         return any(rewrite.strategy is not Strategy.ADD_INCLUDE for rewrite in self.rewrites)
@@ -215,8 +238,9 @@ class Case:
         audited = build.review if isinstance(build, ev.BuildSucceeded) else ()
         pinned = (_PINNED,) if self.module and self.module.pinned else ()
         made = (doubt for rewrite in self.rewrites_in_force for doubt in rewrite.review)
+        own = self.analysis.review if self.analysis else ()
         return tuple(
-            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *made))
+            dict.fromkeys((*pinned, *self.vm_doubts, *self.source_doubts, *audited, *own, *made))
         )
 
     @property
@@ -384,7 +408,7 @@ def _reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
     page = f"{layout.generation(case.generation - 1)}/{layout.REVIEW_PAGE}"
     if fact.verdict == "approved":
         return _approved(case, event, page)
-    summary = f"The candidate was rejected by {ruling.reviewer}: {fact.reason}"
+    summary = f"The candidate was rejected by {ruling.reviewer}: {in_a_sentence(fact.reason)}"
     return _rejected(case, event, ruling, summary, _own_patch(case), page)
 
 
@@ -404,7 +428,8 @@ def _claim_reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
     if fact.verdict == "approved":
         skip = Skip(
             reason=SkipReason.NOT_AFFECTED,
-            summary=f"{who} confirmed a model's claim that the kernel lacks the bug: {fact.reason}",
+            summary=f"{who} confirmed a model's claim that the kernel lacks the bug: "
+            f"{in_a_sentence(fact.reason)}",
             next_step=f"No module is needed for this kernel. If that is wrong, run {retry}.",
         )
         case = _enter(case, event, Stage.APPROVED, f"confirmed by {who}", layout.CLAIM_PAGE)
@@ -413,7 +438,8 @@ def _claim_reviewed(case: Case, event: ev.Event, fact: ev.CaseReviewed) -> Case:
         stage=StepName.APPLY,
         category=FailureCategory.REVIEW,
         reason_code=ReasonCode.REVIEW_REJECTED,
-        summary=f"{who} rejected a model's claim that the kernel lacks the bug: {fact.reason}",
+        summary=f"{who} rejected a model's claim that the kernel lacks the bug: "
+        f"{in_a_sentence(fact.reason)}",
         next_step=f"{retry} tells the model so, and asks it for a patch. With `--fixes DIR` it "
         "takes your own.",
         evidence=(layout.CLAIM_PAGE,),

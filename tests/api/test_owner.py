@@ -39,7 +39,7 @@ async def test_only_the_owner_is_let_in_and_the_token_stays_private(cli, nats_ur
             assert (await http.post(path, json=body)).status_code == 401
         assert (await http.get("/v1/tasks")).status_code == 401
         assert (await http.get("/login", params={"token": token[:-1]})).status_code == 401
-        assert (await http.get("/login", params={"token": token})).status_code == 200
+        assert (await http.get("/login", params={"token": token})).status_code == 303
     approve = ("approve", story.run.id, CVE, "--digest", sha256, "--reason", "Read.")
     assert "approved by owner" in cli(*approve, "--server", url).stdout
 
@@ -75,7 +75,10 @@ def test_a_terminal_is_shown_the_link_itself(cli, nats_url):
     ):
         try:
             found = wait_until(link, 300)[1].decode()
-            assert "You are signed in" in httpx.get(found, trust_env=False, timeout=60).text
+            assert (
+                "Sign out"
+                in httpx.get(found, trust_env=False, timeout=60, follow_redirects=True).text
+            )
         finally:
             server.kill()
     assert not (cli.folder / "home/sign-in.html").exists()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -15,13 +16,15 @@ from livesmith_kernel.target import VMLINUX
 from livesmith_kernel.x86_64 import objtool
 from livesmith_kernel.x86_64.ibt import SEALS, BranchTargets, Landing
 from livesmith_kernel.x86_64.instructions import ENDBR
+from livesmith_patcher.round import carry_out
 from livesmith_runtime.settings import Settings
 from livesmith_verifier import initramfs, own_vm, qemu
 from livesmith_verifier.verify import verify
 from tests.conftest import WITH_IBT
 from tests.support import same_code
-from tests.support.hazards import FW, before, looking_up, on_top, patch_of
+from tests.support.hazards import FW, before, creating, looking_up, on_top, patch_of
 from tests.support.livepatches import job_of
+from tests.support.workarounds import task_on
 
 pytestmark = pytest.mark.usefixtures("recorded")
 GROUPS, COMPARE = "kernel/groups.c", "net/netfilter/nft_cmp.c"
@@ -103,6 +106,16 @@ async def test_its_look_alike_passes(ibt, name):
     result = await build(ibt, TRAPS[name][2])
     assert result.module is not None, (result.finding, result.log[-2000:])
     assert {"branch_targets", "code_patching"} <= set(result.audit.checks)
+
+
+async def test_a_wrapper_whose_address_is_kept_is_a_pointer_into_the_module(ibt):
+    edits = [creating("f->res.goto_tp = (void *)fw_set_parms;")]
+    blocks = (await build(ibt, edits)).audit.blocks
+    wrapped = carry_out(replace(task_on(ibt, "wrap_function", edits), blocks=blocks))
+    result = await Builder(Settings()).build(BuildJob(ibt, wrapped.patch.encode(), "lp_wrapped"))
+    found = {(block.code, block.symbol) for block in result.audit.blocks}
+    assert ("pointer_into_module", "livesmith_endbr_fw_set_parms") in found
+    assert all(code != "missing_endbr" for code, _ in found)
 
 
 async def test_a_pointer_to_a_replaced_function_is_the_kernels_own(ibt):
@@ -255,12 +268,17 @@ async def test_the_kernel_says_nothing_with_return_thunks_forced_on(ibt, argumen
     module = (await build(ibt, edits)).module
     file, _, state = in_force.partition(":")
     check = f"grep '{state}' /sys/devices/system/cpu/vulnerabilities/{file} || exit 2\n"
+    # The check also runs before the load. A warning that is given only once may be spent by then.
+    check += "mount -t debugfs none /sys/kernel/debug\n"
+    check += "echo 1 >/sys/kernel/debug/clear_warn_once || exit 2\n"
     check += "test -e /sys/kernel/livepatch/livepatch_test"
     with (
         mock.patch.object(qemu, "FOR_EMULATION", f"{qemu.FOR_EMULATION} {arguments}"),
+        # With retbleed=stuff, the kernel does not boot on a CPU that lacks cmpxchg16b.
+        mock.patch.object(qemu, "CPU", qemu.CPU.replace("-cx16", "+cx16")),
         mock.patch.object(own_vm, "_MOST_FAILURES", 0),  # so that it boots, and keeps no snapshot
     ):
         result = await verify(job_of(ibt, module, check), Settings(vm_accelerator="tcg"))
-    assert (result.finding, result.verification.level) == (None, 4), result.log
+    assert result.finding is None and f"-- output\n{state}" in result.log, result.log
     said = result.dmesg.partition("the livepatch is loaded next\n")[2].splitlines()
     assert said and [line for line in said if not re.search(r"\] livepatch(_test)?: ", line)] == []

@@ -6,7 +6,6 @@ from typing import Self
 from livesmith_cases.runs import run_ids
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
-from livesmith_contracts.base import digest
 from livesmith_contracts.case import Case
 from livesmith_contracts.history import Stored
 from livesmith_contracts.inputs import Bundle, TargetPin
@@ -22,6 +21,20 @@ class Request:
     open: bool
     event: ev.Event
 
+    @property
+    def has_passed(self) -> bool:
+        """It may have been revoked since. One without fixes has nothing to build."""
+        return not self.bundle.fixes or bool(self.case and self.case.was_delivered)
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.case is not None and is_revoked(self.case)
+
+
+def is_revoked(case: Case) -> bool:
+    """The bundle itself, or a fix in it. Release 0.1.0 only flagged such a bundle."""
+    return case.was_delivered and (not case.succeeded or bool(case.flags))
+
 
 @dataclass(frozen=True)
 class Line:
@@ -33,9 +46,8 @@ class Line:
         requests, head = [], None
         runs = set(await run_ids(bus))
         async for stored in bus.log.read(subjects.line_subject(target.fingerprint, name)):
-            event = ev.decode(stored.data)
-            chained = event.prev_digest == (digest(head.data) if head else None)
-            if not (chained and isinstance(event.data, ev.BundleRequested)):
+            event = stored.following(head)
+            if not isinstance(event.data, ev.BundleRequested):
                 raise ev.UnreadableEvent(f"message {stored.sequence} does not continue its line")
             bundle, head = event.data.bundle, stored
             ref = ev.CaseRef(run_id=event.run_id, target=target.fingerprint, name=bundle.name)
