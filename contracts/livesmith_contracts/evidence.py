@@ -137,6 +137,9 @@ class Upgrade(Model):
     checks: dict[str, UpgradeCheck] = {}  # by CVE
 
 
+SignatureSeen = Literal["trusted", "untrusted", "refused"]
+
+
 class Verification(Model):
     """verification.json. Levels: 1 built, 2 loaded and in effect, 3 unloaded, 4 check passed."""
 
@@ -149,6 +152,9 @@ class Verification(Model):
     accelerator: str | None = None
     preloaded_modules: tuple[str, ...] = ()
     load_return_code: int | None = None
+    # What the VM's kernel made of the file's signature. After `refused`, the rest is of a copy
+    # with another one. None if an unsigned file loaded, or the kernel checks no signatures.
+    signature: SignatureSeen | None = None
     livepatch_enabled: bool = False
     transition_finished: bool = False
     objects_patched: dict[str, bool] = {}

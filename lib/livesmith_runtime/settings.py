@@ -73,6 +73,8 @@ class Settings(BaseSettings):
     vm_key: Path | None = None
     vm_key_password: SecretStr | None = None
     vm_known_hosts: Path | None = None
+    vm_signing_key: Path | None = None
+    vm_enforce_signatures: bool = False
     workloads: Annotated[tuple[str, ...], NoDecode] = ("*",)  # names or globs, or `none`
     workload_dir: Path | None = None
     workload_seconds: float = Field(default=20, ge=0)
@@ -130,7 +132,7 @@ class Settings(BaseSettings):
     @property
     def key_files(self) -> tuple[Path, ...]:
         """A confined tool cannot read them, even if they lie among the toolchain's files."""
-        return tuple(filter(None, (self.signing_key, self.vm_key)))
+        return tuple(filter(None, (self.signing_key, self.vm_key, self.vm_signing_key)))
 
     def for_builder(self) -> "Settings":
         """Its builds share the cores, all of which the preparation of a target may use."""

@@ -44,7 +44,7 @@ def test_only_the_key_that_was_asked_for_signs(tmp_path):
     both = tmp_path / "signing_key.pem"
     both.write_bytes((key.read_bytes() + certificate.read_bytes()).replace(b"\n", b"\r\n"))
     assert signing.signer_for(Settings(signing_key=both), None).subject == "CN=operator"
-    wanted = signing.fingerprint(signing.read_certificate(other))
+    wanted = signing.fingerprint_in(other)
     for settings in (Settings(signing_key=both), Settings()):
         with pytest.raises(Fault, match="does not have the key"):
             signing.signer_for(settings, wanted)

@@ -124,8 +124,9 @@ async def test_a_signed_bundle_replaces_the_last_and_its_fix_never_lapses(debian
     assert {"hrtimer_nanosleep", "__do_sys_getppid"} <= set(seen.functions_ran)
     assert {"s_show", "__ia32_sys_sethostname"} <= set(seen.functions_not_seen)
     assert "do_sysinfo.isra.0" in (*seen.functions_ran, *seen.functions_not_seen)
-    (caveat,) = seen.caveats
+    caveat, of_the_key = seen.caveats
     assert "s_show" in caveat and "never ran" in caveat
+    assert seen.signature == "untrusted" and "without trusting" in of_the_key
 
     upgrade = seen.upgrade
     assert (upgrade.previous_name, upgrade.passed) == ("lp_hostnames", True)

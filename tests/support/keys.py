@@ -13,3 +13,10 @@ def make_key(folder, name="operator", password=None):
         capture_output=True,
     )
     return key, certificate
+
+
+def key_with_certificate(folder, name="operator"):
+    """In one file, as a kernel's build leaves them."""
+    both = folder / f"{name}.pem"
+    both.write_bytes(b"".join(file.read_bytes() for file in make_key(folder, name)))
+    return both

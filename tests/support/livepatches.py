@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from livesmith_builder.audit.reach import sleepers
 from livesmith_builder.build import Builder, BuildJob
-from livesmith_builder.signing import Signer
 from livesmith_contracts.base import Blob
 from livesmith_contracts.evidence import Module
 from livesmith_kernel.binary import elf, kpatch_tables
+from livesmith_kernel.module_signature import Signer
 from livesmith_runtime.settings import Settings
 from livesmith_verifier.verify import VerifyJob
 from tests.support.hazards import patch_of

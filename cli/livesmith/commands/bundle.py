@@ -19,6 +19,7 @@ from livesmith_builder import signing
 from livesmith_contracts import layout
 from livesmith_contracts.codes import Priority, Status
 from livesmith_contracts.report import Summary
+from livesmith_kernel.module_signature import fingerprint
 from livesmith_reporter.api.refusals import validated
 from livesmith_reporter.bundle_requests import (
     BundleRequest,
@@ -113,7 +114,7 @@ def _split(items: Sequence[str]) -> list[str]:
 def _signer(settings: Settings) -> str | None:
     """In a cluster the builders have the key, and the certificate only says which it must be."""
     if signer := signing.read_signer(settings):
-        return signing.fingerprint(signer.certificate)
+        return fingerprint(signer.certificate)
     if settings.signing_certificate and settings.nats_url is None:
         raise InputError("There is a certificate, and no key.", hint="Give it with --sign-key.")
     return _certified(settings)
@@ -121,7 +122,7 @@ def _signer(settings: Settings) -> str | None:
 
 def _certified(settings: Settings) -> str | None:
     certificate = settings.signing_certificate
-    return signing.fingerprint(signing.read_certificate(certificate)) if certificate else None
+    return signing.fingerprint_in(certificate) if certificate else None
 
 
 async def _make(

@@ -10,7 +10,7 @@ from pathlib import Path
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
 from livesmith_contracts.inputs import TargetPin
-from livesmith_kernel import kbuild
+from livesmith_kernel import kbuild, module_signature
 from livesmith_kernel.binary import elf
 from livesmith_kernel.c import includes
 from livesmith_kernel.prepare import units
@@ -29,6 +29,7 @@ REFUSED = (
     "CONFIG_GCC_PLUGIN_RANDSTRUCT",
     "CONFIG_CC_IS_CLANG",
 )
+_HIDES_TRACING = "CONFIG_LOCK_DOWN_KERNEL_FORCE_CONFIDENTIALITY"
 _ABOUT_TOOLS = re.compile(
     r"CONFIG_((CC|BINDGEN)_VERSION_TEXT|(AS|LD|PAHOLE)_VERSION|RUST_IS_AVAILABLE|(RUSTC|PAHOLE_HAS)_\w+)"
 )
@@ -53,6 +54,13 @@ def refuse_unpatchable(config: dict[str, str]) -> None:
         raise InputError(
             f"kpatch cannot make livepatches for this kernel: {', '.join(problems)}.",
             hint="Use a kernel whose configuration allows them.",
+        )
+    if _HIDES_TRACING in config:
+        raise InputError(
+            f"No livepatch can be verified on this kernel: {_HIDES_TRACING} closes tracefs, "
+            "which shows whether a function is redirected.",
+            hint="Build it with CONFIG_LOCK_DOWN_KERNEL_FORCE_INTEGRITY, and boot your hosts with "
+            "lockdown=confidentiality.",
         )
 
 
@@ -151,7 +159,13 @@ async def finish(
     )
     info = TargetInfo(pin=pin, banner=banner, stage_seconds=staging.stage_seconds())
     files.write_atomically(staging.info_file, info.to_json())
-    return staging.deliver(release)
+    target = staging.deliver(release)
+    if module_signature.is_required(config) and not target.keys:
+        staging.progress.say(
+            "This kernel loads only signed modules. To verify any, set LIVESMITH_VM_SIGNING_KEY "
+            "to a PEM file with a key that it trusts and that key's certificate."
+        )
+    return target
 
 
 def banners_of(vmlinux: Path) -> Iterator[str]:

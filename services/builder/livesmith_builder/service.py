@@ -16,6 +16,7 @@ from livesmith_contracts.evidence import Module
 from livesmith_contracts.inputs import Bundle, InputFile, TargetPin
 from livesmith_contracts.resolution import Resolution
 from livesmith_kernel.binary import elf, kpatch_tables
+from livesmith_kernel.module_signature import Signer
 from livesmith_kernel.target import Target, Targets
 from livesmith_packages import Livepatch, bundle_packages
 from livesmith_runtime import files
@@ -41,7 +42,7 @@ class BuilderService:
     def targets(self) -> Sequence[TargetPin]:
         return self._targets.pins()
 
-    def _signer(self, bundle: Bundle) -> signing.Signer | None:
+    def _signer(self, bundle: Bundle) -> Signer | None:
         return signing.signer_for(self._settings, bundle.signer, required=bundle.must_be_signed)
 
     async def handle(self, job: Job) -> Fact:

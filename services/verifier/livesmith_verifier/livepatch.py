@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cached_property
+from typing import NoReturn
 
 from livesmith_contracts.base import digest
 from livesmith_contracts.codes import ReasonCode
@@ -10,8 +11,10 @@ from livesmith_contracts.evidence import Module
 from livesmith_contracts.exercise import Span
 from livesmith_kernel.binary.elf import ObjectFile
 from livesmith_kernel.binary.kpatch_tables import callback_objects
+from livesmith_kernel.module_signature import without_signature
 from livesmith_kernel.target import Target
-from livesmith_verifier import functions, transition
+from livesmith_runtime.settings import Settings
+from livesmith_verifier import functions, signatures, transition
 from livesmith_verifier.executed import Executed
 from livesmith_verifier.functions import Function, Name
 from livesmith_verifier.guest import Answer, Guest
@@ -22,13 +25,19 @@ from livesmith_verifier.observations import ModuleSeen, Observations, Refuted
 _SECONDS_A_FUNCTION = 4
 _SECONDS_A_RELOCATION = 0.5
 _STEPS_OF_CALLBACKS = 4  # each may wait for a few grace periods
-_NOT_ALLOWED = re.compile(r"Key was rejected by service|Required key not available")
 
 
 class Livepatch:
     def __init__(
-        self, guest: Guest, target: Target, seen: Observations, module: Module, binary: bytes
+        self,
+        guest: Guest,
+        target: Target,
+        seen: Observations,
+        module: Module,
+        binary: bytes,
+        settings: Settings,
     ) -> None:
+        self._settings = settings
         self._guest = guest
         self._target = target
         self._seen = seen
@@ -74,16 +83,29 @@ class Livepatch:
         )
         self.state.load_status = answer.status
         if answer.status != 0:
-            await self._refused(transition.own_words(answer))
+            words = transition.own_words(answer)
+            if not await signatures.refused_for_its_key(self._guest, words):
+                self._refused(words)
+            await self._upload_signed_copy()
+            return await self.load(*checks)
         self.state.transition_finished = True
         return answer
 
-    async def _refused(self, words: str) -> None:
-        if _NOT_ALLOWED.search(words) and await self._enforces_signatures():
-            raise self._guest.fault(
-                "The VM's kernel loads only modules that are signed with a key that it knows.",
-                hint="Turn Secure Boot and module.sig_enforce off in the test VM.",
-            )
+    async def _upload_signed_copy(self) -> None:
+        """The copy is stored nowhere else: nothing has shown yet that the module is sound."""
+        only = "The VM's kernel loads only modules that are signed with a key that it trusts"
+        signer = signatures.vm_signer(self._target, self._settings)
+        if signer is None:
+            raise self._guest.fault(f"{only}, and the verifier has none.", hint=signatures.HINT)
+        if self.state.signature == "refused":
+            raise self._guest.fault(f"{only}, and {signer.subject} is none.", hint=signatures.HINT)
+        self.state.signature = "refused"
+        self._guest.transcript.append(f"{only}, so it gets a copy that {signer.subject} signed.")
+        self._file = f"signed-{self._file}"
+        copy = signer.sign(without_signature(self._binary), self._target)
+        await self._guest.put(self._file, copy)
+
+    def _refused(self, words: str) -> NoReturn:
         blocked = [f.label for f in self.functions if self._foreign_hooks[f.object, f.name]]
         if blocked:
             raise self._guest.fault(
@@ -93,14 +115,11 @@ class Livepatch:
             )
         raise Refuted(ReasonCode.LOAD_FAILED, f"The kernel refused {self.name}: {words}")
 
-    async def _enforces_signatures(self) -> bool:
-        files = ("/sys/module/module/parameters/sig_enforce", "/sys/kernel/security/lockdown")
-        text = (await self._guest.run("cat", *files)).text
-        return text.startswith("Y") or "[integrity]" in text or "[confidentiality]" in text
-
     async def confirm_in_effect(self) -> None:
         report = (await self._guest.step("effect", self.name)).text
         flags = dict(re.findall(r"^(\S+)=(\d)$", report, re.MULTILINE))
+        if self.state.signature != "refused":
+            self.state.signature = signatures.of_loaded(self._binary, self._target, report)
         listed = set(re.findall(r"^function (\S+)$", report, re.MULTILINE))
         hooks = functions.redirected(report) - self._foreign_hooks
         if missing := functions.not_redirected(self.functions, listed, hooks, self._aliases):

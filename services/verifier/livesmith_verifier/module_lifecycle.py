@@ -9,6 +9,7 @@ from livesmith_contracts.evidence import CheckVerdict, Finding
 from livesmith_contracts.exercise import FUNCTIONAL_CHECK, GENERIC_LOAD, LineEvidence
 from livesmith_kernel.target import VMLINUX
 from livesmith_runtime import activity
+from livesmith_runtime.settings import Settings
 from livesmith_runtime.text import first_few
 from livesmith_verifier import functional, functions, line_evidence, provision, transition
 from livesmith_verifier.executed import EmulatorLog, Executed, Kprobes
@@ -29,7 +30,13 @@ CYCLES = 3
 
 class ModuleLifecycle:
     def __init__(
-        self, guest: Guest, job: VerifyJob, checks: Sequence[Check], plan: Plan, log: Path | None
+        self,
+        guest: Guest,
+        job: VerifyJob,
+        checks: Sequence[Check],
+        plan: Plan,
+        log: Path | None,
+        settings: Settings,
     ) -> None:
         """`log` is where QEMU lists the code that runs, if it does."""
         self._guest = guest
@@ -37,9 +44,9 @@ class ModuleLifecycle:
         self._checks = checks
         self.seen = seen = Observations(accelerator=guest.machine.accelerator)
         self._health = Health(guest, seen)
-        self._patch = Livepatch(guest, job.target, seen, job.module, job.binary)
+        self._patch = Livepatch(guest, job.target, seen, job.module, job.binary, settings)
         self._previous = job.previous and Livepatch(
-            guest, job.target, seen, job.previous.module, job.previous.binary
+            guest, job.target, seen, job.previous.module, job.previous.binary, settings
         )
         self._patches = [self._patch, *([self._previous] if self._previous else [])]
         self._tables = Tables(guest, job.module, seen)

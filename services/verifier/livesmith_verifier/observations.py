@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from livesmith_contracts.codes import ReasonCode
-from livesmith_contracts.evidence import CheckRun, Finding, StalledTask, UpgradeCheck
+from livesmith_contracts.evidence import CheckRun, Finding, SignatureSeen, StalledTask, UpgradeCheck
 from livesmith_runtime.text import one_line
 
 
@@ -16,6 +16,7 @@ class Refuted(Exception):
 @dataclass
 class ModuleSeen:
     load_status: int | None = None
+    signature: SignatureSeen | None = None
     transition_finished: bool = False
     enabled: bool = False
     objects_patched: dict[str, bool] = field(default_factory=dict)

@@ -108,6 +108,8 @@ class OwnVm:
         arguments = "loglevel=5 cryptomgr.notests"
         if self.accelerator == "tcg":
             arguments += f" {qemu.FOR_EMULATION}"
+        if self.settings.vm_enforce_signatures:
+            arguments += " module.sig_enforce=1 lockdown=integrity"
         command = qemu.command(self.target.boot_image, engine, arguments)
         return [*command, "-machine", "memory-backend=ram"]
 

@@ -67,8 +67,8 @@ async def equip(guest: Guest, agent: bytes) -> None:
     if answer.status != 0 or transition.workload_failure(answer.text):
         raise guest.fault(
             f"The VM cannot be tested even without a livepatch: {one_line(answer.text)}",
-            hint="It needs ftrace turned on, tracefs, a loopback interface, and a var "
-            "file system without noexec.",
+            hint="It needs ftrace turned on, tracefs without lockdown=confidentiality, a loopback "
+            "interface, and a var file system without noexec.",
         )
     guest.follow_log()
 

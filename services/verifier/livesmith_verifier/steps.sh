@@ -89,6 +89,7 @@ effect() {
 	for folder in "$livepatches/$1"/*/*,*; do
 		echo "function ${folder#"$livepatches/$1/"}"
 	done
+	read -r value <"/sys/module/$1/taint" && echo "taint $value"
 	hooks
 }
 

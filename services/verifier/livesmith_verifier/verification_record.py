@@ -12,6 +12,7 @@ from livesmith_contracts.evidence import (
     Workload,
 )
 from livesmith_contracts.exercise import Exercise
+from livesmith_kernel.module_signature import is_signed
 from livesmith_runtime.text import first_few, one_line
 from livesmith_verifier import functional, kernel_log
 from livesmith_verifier.job import VerifyJob
@@ -35,7 +36,7 @@ def record(
     }
     proven = all(result.verdict is CheckVerdict.PASSED for result in results.values())
     not_seen = [label for label, ran in seen.ran.items() if not ran]
-    caveats = [*_of_checks(results), *_of_the_run(seen, not_seen)]
+    caveats = [*_of_checks(results), *_of_the_run(seen, not_seen), *_of_the_signature(job, seen)]
     caveats += [
         one_line(f"The workload {run.name} was set aside, so it shows nothing. {run.detail}")
         for run in (exercise.workloads if exercise else ())
@@ -51,6 +52,7 @@ def record(
         accelerator=seen.accelerator,
         preloaded_modules=seen.preloaded,
         load_return_code=seen.module.load_status,
+        signature=seen.module.signature,
         livepatch_enabled=seen.module.enabled,
         transition_finished=seen.module.transition_finished,
         objects_patched=seen.module.objects_patched,
@@ -102,6 +104,20 @@ def _of_checks(results: Mapping[str, CheckResult]) -> Iterator[str]:
             always = result.before and result.before.return_code == functional.FIXED
             why = "also passed without the patch" if always else "was not seen to run any new code"
             yield f"{functional.title(fix)} {why}: it proves nothing."
+
+
+def _of_the_signature(job: VerifyJob, seen: Observations) -> Iterator[str]:
+    enrol = "A host that enforces signatures must have its certificate enrolled."
+    copy = "so a copy that differs only in its signature was verified"
+    match seen.module.signature, is_signed(job.binary):
+        case "refused", False:
+            yield f"The VM's kernel refused the module as unsigned, {copy}."
+        case "refused", True:
+            yield f"The VM's kernel refused the module's key, {copy}. {enrol}"
+        case "untrusted", _:
+            yield f"The VM's kernel loaded the module without trusting its signature. {enrol}"
+        case None, True:
+            yield f"The VM's kernel was not seen to check the module's signature. {enrol}"
 
 
 def _of_the_run(seen: Observations, not_seen: Sequence[str]) -> Iterator[str]:

@@ -96,7 +96,7 @@ class _Vms:
         # A check may provoke a race, for which both CPUs must run at the same instant.
         vm = guest_for(job.target, folder, settings, options, parallel=bool(self._checks))
         async with vm as guest:
-            lifecycle = ModuleLifecycle(guest, job, self._checks, plan, log)
+            lifecycle = ModuleLifecycle(guest, job, self._checks, plan, log, settings)
             finding = await lifecycle.run(self._agent, self._needed)
         lifecycle.seen.left_behind = tuple(guest.left_behind)
         self.transcript += guest.transcript
