@@ -32,7 +32,7 @@ test-faults: debian-target
 test-workloads: debian-target
 	$(PYTEST) -m whole_library
 
-# A kernel from source to a verified module. The first run compiles it, in about ten minutes.
+# Two kernels from source to verified modules. The first run compiles each, in about ten minutes.
 test-source: debian-target
 	$(PYTEST) -m compiles_a_kernel
 

@@ -61,6 +61,7 @@ def test_a_bundle_of_three_replaces_a_bundle_of_two(real_cli, debian, demo_fixes
     assert output_of("modinfo", "-F", "signer", module).strip() == b"operator"
     assert manifest["signed_by"] == "CN=operator"
     assert "The module is not signed." not in report["caveats"]
+    assert report["verification"]["signature"] == "untrusted"
     secret = key.read_text().splitlines()[1].encode()
     stored = [*(cli.folder / "runs").rglob("*"), *(cli.folder / "home").rglob("*")]
     assert not [file for file in stored if file.is_file() and secret in file.read_bytes()]

@@ -14,7 +14,7 @@ from tests.support.keys import key_with_certificate
 from tests.support.livepatches import FIXED, HOSTNAMES, build, job_of, signed_by_a_stranger
 
 FORCED = (
-    "MODULE_SIG MODULE_SIG_ALL MODULE_SIG_FORCE SECURITY SECURITY_LOCKDOWN_LSM "
+    "MODULE_SIG MODULE_SIG_ALL MODULE_SIG_SHA256 MODULE_SIG_FORCE SECURITY SECURITY_LOCKDOWN_LSM "
     'SECURITY_LOCKDOWN_LSM_EARLY LOCK_DOWN_KERNEL_FORCE_INTEGRITY LSM="lockdown"'
 )
 
