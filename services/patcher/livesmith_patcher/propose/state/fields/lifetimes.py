@@ -67,6 +67,10 @@ class Lifetime:
         return reasons[0] if reasons else None if self.zeroed else "no allocation was found"
 
     @property
+    def is_seen_freed(self) -> bool:
+        return any(event.stage in (Stage.FREED, Stage.FREED_LATER) for event in self.events)
+
+    @property
     def makers(self) -> set[str]:
         return {event.site.name for event in self.events if event.stage is Stage.MADE}
 

@@ -5,7 +5,7 @@ that value, new code must do all that old code did, and nothing that needs a bet
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 
@@ -82,6 +82,8 @@ def _of_a_value(field: Field, initial: InitialValue, uses: list["_Use"]) -> Iter
                 yield f"It has missed {source}, so {quote} would refuse it or skip its old work."
         elif is_count and use.is_compared_with_a_variable:
             yield f"It has missed {raising[0].mention.quote}, and {quote} compares that count."
+        elif not initial.statements and use.replaces_a_zero:
+            continue
         elif others and not use.is_guarded_by(tests) and not use.is_freed:
             harm = "use a NULL pointer" if field.member.type.kind == "pointer" else "rely on it"
             yield f"It has missed {others[0].mention.quote}, and {quote} would {harm}."
@@ -247,14 +249,46 @@ class _Use:
         member = self.mention.access.member
         return any(node.tokens.count(member) > 1 for node in self._nodes([self]))
 
+    @property
+    def replaces_a_zero(self) -> bool:
+        """Whether, with zero for the field, its statement is the one that the fix replaces."""
+        own = self._nodes([self])
+        if len(own) != 1:
+            return False
+        read = " ".join(self._text.words[self.mention.first : self.mention.last + 1])
+        with_zero = f" {' '.join(own[0].tokens)} ".replace(f" {read} ", " 0 ").split()
+        at = list(self._body.nodes).index(own[0])
+        return any(
+            _gist(node.tokens) == _gist(with_zero)
+            and [a.key for a in node.ancestors] == [a.key for a in own[0].ancestors]
+            for tag, first, stop, start, end in self._comparison.get_opcodes()
+            if tag == "replace" and start <= at < end
+            for node in self._before[first:stop]
+        )
+
+    @cached_property
+    def _before(self) -> Sequence[Node]:
+        """The statements of the target's function."""
+        path = self.mention.path
+        original = function_in(self._candidate.originals(path), self.mention.function)
+        if original is None or self.mention.item.kind is not Kind.FUNCTION:
+            return []
+        return Body(self._candidate.target.read(path) or "", original).nodes
+
+    @cached_property
+    def _comparison(self) -> SequenceMatcher[Hashable]:
+        was, now = ([node.key for node in side] for side in (self._before, self._body.nodes))
+        return SequenceMatcher(None, was, now, autojunk=False)
+
     @cached_property
     def _old(self) -> set[Node]:
         """The statements that the target's function has too."""
-        path, nodes = self.mention.path, self._body.nodes
-        original = function_in(self._candidate.originals(path), self.mention.function)
-        if original is None or self.mention.item.kind is not Kind.FUNCTION:
-            return set()
-        before = Body(self._candidate.target.read(path) or "", original).nodes
-        was, now = ([node.key for node in side] for side in (before, nodes))
-        blocks = SequenceMatcher(None, was, now, autojunk=False).get_matching_blocks()
-        return {node for _, at, size in blocks for node in nodes[at : at + size]}
+        blocks = self._comparison.get_matching_blocks()
+        return {node for _, at, size in blocks for node in self._body.nodes[at : at + size]}
+
+
+def _gist(tokens: Sequence[str]) -> list[str]:
+    """With one spelling of zero, and without the way to a member that it assigns."""
+    words = ["0" if token in ZERO else token for token in tokens]
+    at = words.index("=") if "=" in words else 0
+    return [".", *words[at - 1 :]] if at > 1 and words[at - 2] in ("->", ".") else words

@@ -115,8 +115,8 @@ def carry(accessors: Accessors, added: AddedFields) -> None:
     )
     candidate.review.append(
         f"{functions} now allocates 24 bytes for each {added.type} that it gives up, and waits "
-        "if memory is short. Its source and its callers' show that it may sleep, going by the "
-        "names of what they call. Check that it does not run in atomic context or in reclaim."
+        "if memory is short. Its source, or that of its callers or callees, shows by the names of "
+        "the calls that it may sleep. Check that it does not run in atomic context or in reclaim."
     )
 
 

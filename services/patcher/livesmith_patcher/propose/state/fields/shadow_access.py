@@ -19,7 +19,10 @@ from livesmith_patcher.propose.state.fields.sleeping import Context
 _READS = re.compile(
     rf"{primitives.LOADS.pattern}|test_bit|h?list_empty|hlist_unhashed|(\w*work|timer)_pending"
 )
-_KEEPS_THE_INITIAL_VALUE = re.compile(r"h?list_del_init|lockdep_assert_held\w*")
+_DESTROYS = re.compile(r"(rt_)?mutex_destroy")
+_KEEPS_THE_INITIAL_VALUE = re.compile(
+    rf"h?list_del_init|lockdep_assert_held\w*|{_DESTROYS.pattern}"
+)
 
 
 class Accessor(StrEnum):
@@ -93,6 +96,10 @@ class AccessorChoice:
         return bool(root and not is_dropped) and all(
             lines.stop <= line for lines in _changes(mention, root[1] or root[2] if root else "")
         )
+
+
+def destroys(mention: Mention) -> bool:
+    return _is_given_to(mention, _DESTROYS)
 
 
 def _is_given_to(mention: Mention, callees: re.Pattern[str]) -> bool:

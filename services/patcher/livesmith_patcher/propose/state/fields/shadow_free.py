@@ -2,10 +2,11 @@
 
 from livesmith_kernel.c.refusal import Refused
 from livesmith_kernel.c.types.model import Use
-from livesmith_kernel.c.users import Source, Standing
+from livesmith_kernel.c.users import Site, Source, Standing
 from livesmith_patcher.propose.state.fields.accessors import Accessors
 from livesmith_patcher.propose.state.fields.added_fields import AddedFields
-from livesmith_patcher.propose.state.fields.lifetimes import Event, Lifetime, Stage
+from livesmith_patcher.propose.state.fields.lifetimes import Event, Holder, Lifetime, Stage
+from livesmith_patcher.propose.state.fields.shadow_access import destroys
 from livesmith_runtime.text import first_few
 
 MAX_FUNCTIONS = 16
@@ -41,7 +42,7 @@ def free_with_objects(
     words = {"name": name, "id": name.upper(), "number": number, "prototype": prototype}
     body = _HEADER.format(destructor=destructor or "NULL", **words)
     accessors.header(f"{name}_id", f"Frees the shadow variable of a {added.type}.", body)
-    hooked: list[Event] = []
+    hooked = [] if life.is_seen_freed else _free_after_destructors(accessors, added)
     for event in sorted(life.events, key=lambda event: event.stage is Stage.MADE):
         site, holder = event.site, event.holder
         is_edited = any((m.path, m.function) == site.key for m in added.mentions)
@@ -58,6 +59,19 @@ def free_with_objects(
         accessors.candidate.declare("$1", f"{before}$1{after}")
         hooked.append(event)
     _report(accessors, added, life, hooked)
+
+
+def _free_after_destructors(accessors: Accessors, added: AddedFields) -> list[Event]:
+    """Where the fix destroys its one field, the shadow variable holds nothing any more."""
+    name, found = added.identifier("shadow"), []
+    for mention in filter(destroys, added.mentions if len(added.fields) == 1 else ()):
+        if (call := mention.operation) and call.stands_alone:
+            end = call.text.spans[call.last + 1][1]
+            accessors.editor(mention.path).insert(end, f" {name}_free({mention.pointer});")
+            accessors.candidate.declare("", f"{name}_free($1)")
+            site, holder = Site(mention.path, mention.item), Holder(added.type, added.path)
+            found.append(Event(Stage.FREED, site, holder, call.span))
+    return found
 
 
 def _sets_all(added: AddedFields, event: Event) -> bool:

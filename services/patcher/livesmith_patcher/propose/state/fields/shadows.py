@@ -129,7 +129,13 @@ class Shadow:
                 f"The new {added.names} of {added.type} take more than {_MAX_BYTES:,} bytes, so "
                 "the kernel cannot promise the memory for their shadow variable."
             )
+        locks = {field.name for field in added.fields if hashed_locks.is_lock(field)}
         for mention in added.mentions:
+            member = mention.access.member
+            is_set_up = member in locks and self._initial[member].is_given_by(mention)
+            why = f"{member} is set up with its shadow variable."
+            if is_set_up and hashed_locks.drop_setup(accessors, mention, why):
+                continue
             if mention in self._chosen:
                 accessors.redirect(mention, name + self._chosen[mention], name)
             else:

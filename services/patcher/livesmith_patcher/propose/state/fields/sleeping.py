@@ -1,17 +1,21 @@
-"""Whether code may sleep at a place, as far as its function and that one's callers show."""
+"""Whether code may sleep at a place, as far as its function, callees and callers show."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
 from livesmith_kernel.c import primitives
 from livesmith_kernel.c.items import Kind
+from livesmith_kernel.c.name_search import spelling
 from livesmith_kernel.c.syntax_tree import Node
 from livesmith_kernel.c.tokens import calls
-from livesmith_kernel.c.types.written import WrittenCall, written
-from livesmith_kernel.c.users import Site, Source
+from livesmith_kernel.c.types.written import WrittenCall, is_callee, written
+from livesmith_kernel.c.users import Site, Source, is_static
 from livesmith_patcher.propose.state.control_flow import Body
 
 MAX_DEPTH, MAX_CALLERS = 4, 12
+# A name that more files spell is too costly to look for.
+MAX_CALLEE_DEPTH, MAX_CALLEES, MAX_FILES = 2, 8, 20
 _ASKS_ITS_CONTEXT = re.compile(r"gfp_t|in_(atomic|interrupt|task|\w*irq|nmi)|irqs_disabled")
 
 
@@ -56,7 +60,39 @@ class Context:
             return True
         if not asks and body.always_precedes(node, sleepers):
             return True
-        return any("SYSCALL_DEFINE" in token for token in item.head) or self._callers_may_sleep
+        if any("SYSCALL_DEFINE" in token for token in item.head) or self._callers_may_sleep:
+            return True
+        earlier = [n for n in body.nodes[1:] if body.always_follows(node, [n])]
+        return not self._depth and self._calls_a_sleeper(earlier[::-1], MAX_CALLEE_DEPTH)
+
+    def _calls_a_sleeper(self, nodes: list[Node], depth: int) -> bool:
+        """Whether one of these statements calls a function that sleeps on each way through it."""
+        names = [name for n in nodes if n not in self._atomic for name in _surely_called(n)]
+        for name in list(dict.fromkeys(names))[:MAX_CALLEES]:
+            callees = [Context(self._source, site) for site in self._definitions(name)]
+            if callees and all(callee._always_sleeps(depth - 1) for callee in callees):
+                return True
+        return False
+
+    def _always_sleeps(self, depth: int) -> bool:
+        """One that takes or drops a lock may leave its caller in another context."""
+        item, body = self._site.item, self._body
+        if item.kind is not Kind.FUNCTION or self._atomic:
+            return False
+        if body.always_precedes(body.nodes[0], list(filter(_sleeps, body.nodes[1:]))):
+            return True
+        sure = [n for n in body.nodes[1:] if body.always_precedes(body.nodes[0], [n])]
+        return depth > 0 and self._calls_a_sleeper(sure, depth)
+
+    def _definitions(self, name: str) -> list[Site]:
+        source = self._source
+        if own := source.defining(self._site.path, name):
+            return own
+        paths = [p for p in spelling(source.target, name, None) if p.endswith((".c", ".h"))]
+        if len(paths) > MAX_FILES or name in self._site.item.head:
+            return []
+        found = (site for path in sorted(paths) for site in source.defining(path, name))
+        return [site for site in found if site.path.endswith(".h") or not is_static(site.item)]
 
     @cached_property
     def _atomic(self) -> list[Node]:
@@ -89,6 +125,18 @@ class Context:
         return bool(places) and all(
             text.word(at + 1) == "(" and caller.may_sleep(at) for at in places
         )
+
+
+def _surely_called(node: Node) -> Iterator[str]:
+    """By name, ahead of any operator that may skip the call."""
+    for at, token in enumerate(node.tokens[:-1]):
+        if token in ("&&", "||", "?", "for", "sizeof", "typeof"):
+            break
+        is_member = node.tokens[at - 1] in ("->", ".")
+        if node.tokens[at + 1] == "(" and is_callee(token) and not is_member:
+            if token.isupper():
+                break  # a macro may not evaluate its arguments
+            yield token
 
 
 def _sleeps(node: Node) -> bool:

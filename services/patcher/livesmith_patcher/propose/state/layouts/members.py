@@ -28,14 +28,20 @@ def keep_members(accessors: Accessors, old: Record, new: Record) -> None:
         for was, now in common
         if was.is_bitfield and was.bits == 1 and now.type.kind == "bool" and not now.is_bitfield
     ]
+    packed = [was for was, now in common if was.type.kind == "bool" and _is_a_flag_bit(now)]
     for was, now in common:
-        if _shape(was) != _shape(now) and was not in parted:
+        if _shape(was) != _shape(now) and was not in (*parted, *packed):
             raise Refused(
                 f"The fix makes {was.name} of {old.name} a {_described(now)}, and live objects "
                 f"hold a {_described(was)} there."
             )
     if parted:
         bit_fields.store_atomically(accessors, old, parted)
+    if names := [member.name for member in packed if not member.is_bitfield]:
+        candidate.reasons.append(
+            f"The fix packs {first_few(names, 6)} of {old.name} into bits. Each stays a bool, "
+            "which holds both values of a bit, and is set by any value but zero as it was before."
+        )
     if removed := [m.name for m in old.members if m.name and not new.member(m.name)]:
         _demand_no_upkeep(candidate, old, removed)
     order = [now.name for _, now in sorted(common, key=lambda pair: new.members.index(pair[1]))]
@@ -45,6 +51,11 @@ def keep_members(accessors: Accessors, old: Record, new: Record) -> None:
             "order is its point: for a run of members that is cleared or copied as one, a cast to "
             "the first member, or a member that is overrun."
         )
+
+
+def _is_a_flag_bit(member: Member) -> bool:
+    """A signed bit reads as -1."""
+    return member.is_bitfield and member.bits == 1 and not member.type.signed
 
 
 def _overlap(a: Member, b: Member) -> bool:
