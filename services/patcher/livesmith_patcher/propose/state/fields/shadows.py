@@ -37,12 +37,13 @@ _BUSY = {
     "struct hrtimer": ("hrtimer_try_to_cancel(&{0})", "hrtimer_cancel(&{0});"),
 }
 
-_MAKE = """\
+_ALLOCATOR = """\
 void *klp_shadow_get_or_alloc(void *obj, unsigned long id, size_t size, gfp_t flags,
 				int (*construct)(void *, void *, void *), void *data);
-{prototype}
+"""
+_MAKE = """\
 /* Only for where code may sleep. It waits for memory, and so cannot fail. */
-static inline struct {name} *{name}_make(const {type} *obj)
+{linkage}struct {name} *{name}_make(const {type} *obj)
 {{
 	return klp_shadow_get_or_alloc((void *)obj, {id}, sizeof(struct {name}),
 					GFP_NOIO | __GFP_NOFAIL, {constructor}, NULL);
@@ -211,15 +212,14 @@ class Shadow:
         members += ["struct list_head livesmith_all;"] * bool(self._busy)
         body = "".join(f"\t{member}\n" for member in members)
         name, chosen = self._name, set(self._chosen.values())
-        constructor = f"{name}_construct" if self._constructs else "NULL"
-        prototype = f"int {constructor}(void *obj, void *data, void *unused);\n" * self._constructs
         templates = (
-            _MAKE,
+            _ALLOCATOR,
+            "struct {name} *{name}_make(const {type} *obj);\n" if self._constructs else _MAKE,
             _FIND * (Accessor.FIND in chosen),
             _PEEK * (Accessor.PEEK in chosen),
             _OWNER * self._leads_back,
         )
-        words = self._words | {"constructor": constructor, "prototype": prototype}
+        words = self._words | {"constructor": "NULL", "linkage": "static inline "}
         return (
             f"#include <linux/gfp.h>\n#include <linux/{name}_id.h>\n\n"
             f"{self._added.forward}struct {name} {{\n{body}}};\n"
@@ -246,9 +246,11 @@ class Shadow:
         body = textwrap.indent("\n".join(lines), "\t")
         text += (
             "/* Gives every object what the fix gives a new one. */\n"
-            f"int {name}_construct(void *obj, void *data, void *unused)\n"
+            f"static int {name}_construct(void *obj, void *data, void *unused)\n"
             f"{{\n\tstruct {name} *shadow = data;\n\n{body}\n\treturn 0;\n}}\n"
         )
+        # In one file with the constructor, since the audit follows its address only within a file.
+        text += "\n" + _MAKE.format(constructor=f"{name}_construct", linkage="", **self._words)
         paths = [start.path for start in starts if start.path]
         self._accessors.append(
             self._accessors.home(paths or [m.path for m in self._makers]), text, name
