@@ -71,3 +71,32 @@ def test_each_fix_of_a_bundle_is_judged_by_itself(tmp_path, fixes, held):
 @pytest.mark.parametrize("name", HARMLESS)
 def test_what_only_looks_like_two_sides_is_accounted_for(tmp_path, name):
     assert not list(account_of(tmp_path, HARMLESS[name]).findings())
+
+
+THROUGH_AN_OUTER_STRUCT = """
+struct base { int a, b, c, d; struct item *owner, *spare; int is_listed; };
+struct middle { long x; struct base base[2]; };
+struct outer { long y; struct { struct middle middle; } in; };
+void make(WRITER *p) {
+	WRITES a = 0; WRITES b = 1; WRITES c = 2; WRITES d = 3; WRITES is_listed = 0;
++	WRITES MEMBER = 0;
+}
+void drop(READER *p) {
+-	if (READS is_listed)
++	if (READS owner)
+		READS owner->length = 0;
+}
+"""
+WAYS = {"base": "p->", "middle": "p->base[1].", "outer": "p->in.middle.base[1]."}
+
+
+@pytest.mark.parametrize("member", ["owner", "spare"])
+@pytest.mark.parametrize(
+    ("writer", "reader"), [("base", "middle"), ("base", "outer"), ("outer", "middle")]
+)
+def test_a_member_is_the_same_through_a_struct_that_embeds_it(tmp_path, writer, reader, member):
+    fix = THROUGH_AN_OUTER_STRUCT.replace("MEMBER", member)
+    fix = fix.replace("WRITER", f"struct {writer}").replace("WRITES ", WAYS[writer])
+    fix = fix.replace("READER", f"struct {reader}").replace("READS ", WAYS[reader])
+    found = [finding.code for finding in account_of(tmp_path, fix).findings()]
+    assert found == ["live_state_change"] * (member == "owner")

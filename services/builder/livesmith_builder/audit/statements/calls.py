@@ -6,6 +6,7 @@ from livesmith_builder.audit.callbacks import PATCHING, of_objects, registered
 from livesmith_builder.audit.data import changed_tables
 from livesmith_builder.audit.layouts import renamed_members
 from livesmith_builder.audit.statements.differences import Difference
+from livesmith_builder.audit.statements.embedded import Embeddings
 from livesmith_builder.audit.statements.slices import Build, Frame, TooManyCallsError
 from livesmith_builder.audit.statements.state import CALLERS_MEMORY, new_structs
 from livesmith_builder.audit.subject import Pair, Subject
@@ -35,6 +36,7 @@ class ChangedCalls:
         self._new = Program([pair.new for pair in subject.pairs])
         self._tables = {name for pair in self._pairs for name in changed_tables(pair)}
         self._renamed, self._private = renamed_members(subject), new_structs(subject)
+        self._embeddings = Embeddings(subject)
         objects = of_objects(subject, self._new).values()
         self.in_callbacks = {name for callbacks in objects for name in callbacks.functions}
 
@@ -45,8 +47,8 @@ class ChangedCalls:
         """
         opened = set(edited)
         while True:
-            old = Build(self._old, opened)
-            new = Build(self._new, opened, self._tables, self._renamed)
+            old = Build(self._old, self._embeddings, opened)
+            new = Build(self._new, self._embeddings, opened, self._tables, self._renamed)
             entries = self._entries(edited, opened)
             found = [self._difference(pair, name, old, new) for pair, name in entries]
             if len(found) > MAX_CALLS:
@@ -67,7 +69,10 @@ class ChangedCalls:
 
     def callbacks(self, opened: set[str]) -> Iterator[tuple[str, Difference]]:
         """Those that run when the module is enabled, each with its phase."""
-        old, new = Build(self._old, opened), Build(self._new, opened)
+        old, new = (
+            Build(self._old, self._embeddings, opened),
+            Build(self._new, self._embeddings, opened),
+        )
         for pair in self._pairs:
             for phase, given in registered(pair):
                 name = given if given in pair.new.functions else given.removeprefix(COPY_PREFIX)

@@ -11,6 +11,7 @@ from functools import cached_property
 from livesmith_builder.audit.statements.assembly import assembly
 from livesmith_builder.audit.statements.branches import Branches, Edge, phi_arms
 from livesmith_builder.audit.statements.callees import Callees, is_copy, is_named
+from livesmith_builder.audit.statements.embedded import Embeddings
 from livesmith_builder.audit.statements.making import Making
 from livesmith_builder.audit.statements.memory import Memory
 from livesmith_builder.audit.statements.nodes import Guard, Node
@@ -46,19 +47,20 @@ class Build:
     def __init__(
         self,
         program: Program,
+        embeddings: Embeddings,
         opened: Collection[str],
         tables: Collection[str] = (),
         renamed: Mapping[str, str] | None = None,
     ) -> None:
         self.program, self.opened, self.tables = program, opened, tables
-        self._renamed = renamed or {}
+        self._embeddings, self._renamed = embeddings, renamed or {}
         self.callees = Callees(program)
         self.frames = 0
         self._branches: dict[Body, Branches] = {}
 
     def key(self, place: Place) -> str:
         """With a renamed member under its old name."""
-        return self._renamed.get(place.key, place.key)
+        return self._embeddings.key(self._renamed.get(place.key, place.key))
 
     def branches(self, body: Body) -> Branches:
         if body not in self._branches:

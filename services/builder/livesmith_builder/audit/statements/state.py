@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import product
 
+from livesmith_builder.audit.statements.embedded import spellings
 from livesmith_builder.audit.subject import Subject
 from livesmith_builder.audit.values import Body
 
@@ -22,8 +23,13 @@ def shared(ours: Iterable[str], theirs: Iterable[str]) -> set[str]:
     return {
         max(one, other, key=len)
         for one, other in product(set(ours) - {CALLERS_MEMORY, RAW_DATA}, theirs)
-        if _is_within(one, other) or _is_within(other, one)
+        if any(_overlap(spelling, other) for spelling in spellings(one))
+        or any(_overlap(one, spelling) for spelling in spellings(other)[1:])
     }
+
+
+def _overlap(one: str, other: str) -> bool:
+    return _is_within(one, other) or _is_within(other, one)
 
 
 def _is_within(part: str, whole: str) -> bool:
