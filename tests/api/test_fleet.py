@@ -19,6 +19,7 @@ from livesmith_reporter.api.tokens import mint, parse, write_entries
 from livesmith_reporter.fleet.rollout import Rollout
 from livesmith_reporter.fleet.state import Fleet
 from livesmith_reporter.status_projection import StatusProjection
+from livesmith_runtime.bus import connect
 from livesmith_runtime.errors import InputError
 from livesmith_runtime.process import in_thread
 from livesmith_runtime.streams import HEARTBEAT_STREAM
@@ -119,7 +120,7 @@ def test_a_hosts_token_has_a_ring_and_no_other_has():
 
 
 async def test_limits_hold_and_a_report_that_they_refuse_leaves_no_claim(
-    bus, settings, monkeypatch
+    shipping, bus, settings, monkeypatch
 ):
     monkeypatch.setenv("LIVESMITH_FLEET_MAX_HOSTS", "2")
     monkeypatch.setenv("LIVESMITH_FLEET_MAX_CHANGES_AN_HOUR", "2")
@@ -136,7 +137,12 @@ async def test_limits_hold_and_a_report_that_they_refuse_leaves_no_claim(
         await check_in(api, report("web2"))
 
 
-async def test_clones_of_one_machine_id_are_never_called_protected(api):
+async def test_a_bundle_that_the_log_lacks_protects_nobody(api, shipping):
+    await check_in(api, report("web1", 1, [A]), report("web2", 99, [A]))
+    assert await coverage(api, A) == {"web1": "protected", "web2": "unknown"}
+
+
+async def test_clones_of_one_machine_id_are_never_called_protected(api, shipping):
     await check_in(api, report("web1", 1, [A]), report("web1", 1, [A], hostname="renamed"))
     assert await coverage(api, A) == {"renamed": "protected"}
     await check_in(api, report("web1", 1, [A]))
@@ -274,18 +280,19 @@ async def test_replicas_promote_and_pause_once_and_the_timeline_tells(api, bus, 
     assert set((await coverage(api, old.cve_id)).values()) == {"safe_by_version"}
 
 
-async def test_readers_of_the_log_fetch_no_host_event_and_the_fleet_only_the_newest(api, bus):
+async def test_readers_fetch_no_host_event_and_the_fleet_only_the_newest(api, bus, nats_url):
     first = await submitted(bus)
     for number in (1, 2):
         await asyncio.gather(*(check_in(api, report(f"h{n}", number)) for n in range(270)))
     await check_in(api, *[report("h0", 2)] * 2)
     second = await submitted(bus)
     await bus.client.jetstream().publish(subjects.host_subject("f" * 32), b"{")
-    status, fleet = StatusProjection(bus), Fleet(bus)
-    for projection, most in ((status, 50), (fleet, 320)):
-        before = bus.client.stats["in_msgs"]
-        await projection.catch_up()
-        assert bus.client.stats["in_msgs"] - before < most
+    async with connect(nats_url) as own:  # or the server's messages would count too
+        status, fleet = StatusProjection(own), Fleet(own)
+        for projection, most in ((status, 50), (fleet, 320)):
+            before = own.client.stats["in_msgs"]
+            await projection.catch_up()
+            assert own.client.stats["in_msgs"] - before < most
     assert list(status.runs) == [first.id, second.id]
     assert [[n for n, _ in host.loads] for host in fleet.hosts.values()] == [[1, 2]] * 270
     assert (await listed(api))["unreadable"] == 1

@@ -1,11 +1,13 @@
 """OpenVEX for a bundle and for a host."""
 
 import json
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from livesmith_cases import withdrawal
+from livesmith_cases.heartbeats import Heartbeat, Heartbeats
 from livesmith_cases.vex.livepatched import VexRequest, get_vex
 from livesmith_cases.vex.package_urls import package_urls
 from livesmith_contracts import events as ev
@@ -65,6 +67,16 @@ async def test_a_host_has_fixed_only_what_it_last_said_is_in_effect(shipping, bu
     await check_in(bus, cloned_until=datetime.now(UTC) + timedelta(hours=1))
     with pytest.raises(InputError, match="Several machines"):
         await statuses(shipping, host="web-1")
+
+
+async def test_a_report_that_is_not_current_fixes_nothing(shipping, bus, monkeypatch):
+    await check_in(bus)
+    await Heartbeats(bus).record("a" * 32, Heartbeat(time=time.time(), refused=True))
+    assert await statuses(shipping, host="web-1") == ["under_investigation"] * 3
+    await Heartbeats(bus).record("a" * 32, Heartbeat(time=time.time()))
+    assert await statuses(shipping, host="web-1") == ["fixed"] * 3
+    monkeypatch.setenv("LIVESMITH_FLEET_SILENT_MINUTES", "1e-9")
+    assert await statuses(shipping, host="web-1") == ["under_investigation"] * 3
 
 
 async def test_a_fix_that_was_withdrawn_or_changed_upstream_is_not_fixed(shipping, bus):

@@ -21,6 +21,7 @@ from pathlib import Path
 from livesmith import console
 from livesmith.session import Session, open_session
 from livesmith_benchmarks.performance.long_log import unsynced_session
+from livesmith_cases.heartbeats import Heartbeat, Heartbeats
 from livesmith_cases.rings import Rings
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
@@ -31,7 +32,6 @@ from livesmith_contracts.hosts import HostReport
 from livesmith_contracts.inputs import TargetPin
 from livesmith_contracts.rings import BundleReleased
 from livesmith_reporter.api.tokens import mint
-from livesmith_reporter.fleet.heartbeats import Heartbeat, Heartbeats
 from livesmith_reporter.fleet.host_changes import next_change
 from livesmith_runtime import process
 from livesmith_runtime.errors import Fault

@@ -1,11 +1,14 @@
 """OpenVEX for the fixes that a bundle has, or that are in effect on a host."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 from pydantic import Field
 
 from livesmith_cases.bundles.doubts import Doubts
+from livesmith_cases.fleet_settings import FleetSettings
+from livesmith_cases.heartbeats import Heartbeat, Heartbeats
 from livesmith_cases.lookup import cases_named
 from livesmith_cases.operations import Context, operation
 from livesmith_cases.rings import Rings
@@ -121,10 +124,16 @@ async def _of_host(bus: Bus, name: str) -> list[Statement]:
         f"Fixed on the host {host} by the livepatch {report.loaded_bundle}, as that host reported "
         f"on {since:%Y-%m-%d %H:%M} UTC. This says nothing of other hosts."
     )
-    statements = []
+    statements, is_current = [], await _is_current(bus, report.host_id, since)
     for statement in await _of_bundle(bus, case, where):
         cve_id = statement.vulnerability.name
-        if cve_id in report.cves_overridden:
+        if not is_current:
+            update = {
+                "status": "under_investigation",
+                "status_notes": f"{host} had loaded a fix. It has since stopped checking in, or "
+                "its latest report was turned away.",
+            }
+        elif cve_id in report.cves_overridden:
             update = {
                 "status": "affected",
                 "status_notes": f"On {host}, BPF or a kprobe overrides a function of its fix.",
@@ -139,6 +148,12 @@ async def _of_host(bus: Bus, name: str) -> list[Statement]:
             update = {}
         statements.append(statement.model_copy(update=update))
     return statements
+
+
+async def _is_current(bus: Bus, host_id: str, reported: datetime) -> bool:
+    heartbeat = await Heartbeats(bus).last(host_id) or Heartbeat(time=0)
+    quiet = time.time() - max(heartbeat.time, reported.timestamp())
+    return not heartbeat.refused and quiet <= FleetSettings.load().silent_seconds
 
 
 async def _last_report(bus: Bus, name: str) -> tuple[HostReport, datetime]:

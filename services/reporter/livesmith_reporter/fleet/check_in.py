@@ -4,13 +4,13 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
+from livesmith_cases.heartbeats import Heartbeat
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
 from livesmith_contracts.fleet import CheckedIn
 from livesmith_contracts.hosts import HostChanged, HostReport
 from livesmith_reporter.api.refusals import Refusal
 from livesmith_reporter.api.tokens import Identity
-from livesmith_reporter.fleet.heartbeats import Heartbeat
 from livesmith_reporter.fleet.host_changes import next_change
 from livesmith_reporter.fleet.state import Fleet
 from livesmith_runtime.log import Author

@@ -67,6 +67,9 @@ class CveCoverage:
             if doubt := self.distrusted.get((build, loaded)):
                 why = f"It runs {loaded}, whose fix for this CVE is in doubt. {doubt}"
                 return Exposure(Coverage.UNKNOWN, why)
+            if loaded not in self.holders.get(build, {}):
+                why = f"It runs {loaded}, and the log has no such bundle with a fix for this CVE."
+                return Exposure(Coverage.UNKNOWN, why)
             return Exposure(Coverage.PROTECTED, f"It runs {loaded}.")
         exposure = self.kernels.get(build, NOTHING_KNOWN)
         if exposure.coverage in (Coverage.EXPOSED, Coverage.NEEDS_REBOOT):

@@ -6,15 +6,15 @@ import time
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
+from livesmith_cases.fleet_settings import FleetSettings
+from livesmith_cases.heartbeats import Heartbeat, Heartbeats
 from livesmith_cases.operations import Context
 from livesmith_cases.rings import Rings
 from livesmith_contracts import events as ev
 from livesmith_contracts import subjects
 from livesmith_contracts.history import Stored
 from livesmith_contracts.rings import RingResumed
-from livesmith_reporter.fleet.heartbeats import Heartbeat, Heartbeats
 from livesmith_reporter.fleet.host_projection import Host, HostProjection
-from livesmith_reporter.fleet.settings import FleetSettings
 from livesmith_reporter.status_projection import StatusProjection
 from livesmith_runtime.bus import Bus
 

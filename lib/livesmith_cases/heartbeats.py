@@ -42,6 +42,13 @@ class Heartbeats:
             await streams.ensure_heartbeats(self._js)
             await self._js.publish(subject, value)
 
+    async def last(self, host_id: str) -> Heartbeat | None:
+        try:
+            stored = await self._stream.last(subjects.heartbeat_subject(host_id))
+        except NotFoundError:  # the first heartbeat makes the bucket
+            return None
+        return Heartbeat.model_validate_json(stored.data) if stored else None
+
     async def news(self) -> AsyncIterator[tuple[str, Heartbeat]]:
         """By host id: those that any replica has recorded since the last call."""
         try:
