@@ -184,17 +184,7 @@ class _Maker:
         staging = self._staging
         await staging.stage("unpack the debug package", self._unpack_debug)
         await finish.refuse_other_compiler(staging)
-        await staging.stage(
-            "join the modules with their debug information",
-            lambda advance: debug_modules.join(
-                self._modules / "kernel",
-                self._debug / "kernel",
-                staging.debug_modules,
-                staging.settings.build_jobs,
-                advance,
-            ),
-            100,
-        )
+        await debug_modules.join_as_a_stage(staging, self._modules, self._debug)
 
     async def _unpack_debug(self, _: Advance) -> None:
         staging, deb = self._staging, self._parts["debug"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from livesmith_kernel.binary.elf import ELF_ERRORS, SHT_NOBITS, ObjectFile
 from livesmith_kernel.prepare import archives
 from livesmith_kernel.prepare.progress import Advance
+from livesmith_kernel.prepare.staging import StagingFolder
 from livesmith_runtime import process
 from livesmith_runtime.errors import InputError
 
@@ -42,6 +43,16 @@ def _has_code(debug: Path) -> bool:
         )
     except ELF_ERRORS:
         return False
+
+
+async def join_as_a_stage(staging: StagingFolder, modules: Path, debug: Path) -> None:
+    """Each of the two folders is a package's `lib/modules/RELEASE`."""
+    folders = (modules / "kernel", debug / "kernel", staging.debug_modules)
+    await staging.stage(
+        "join the modules with their debug information",
+        lambda advance: join(*folders, staging.settings.build_jobs, advance),
+        100,
+    )
 
 
 async def join(stripped: Path, debug: Path, joined: Path, jobs: int, advance: Advance) -> None:

@@ -135,17 +135,7 @@ class _Maker:
         staging = self._staging
         await staging.stage("unpack kernel-debuginfo", self._unpack_debuginfo)
         await finish.refuse_other_compiler(staging)
-        await staging.stage(
-            "join the modules with their debug information",
-            lambda advance: debug_modules.join(
-                self._modules / "kernel",
-                self._debug / "kernel",
-                staging.debug_modules,
-                staging.settings.build_jobs,
-                advance,
-            ),
-            100,
-        )
+        await debug_modules.join_as_a_stage(staging, self._modules, self._debug)
 
     async def _unpack_debuginfo(self, _: Advance) -> None:
         staging, rpm = self._staging, self._parts.debuginfo
