@@ -198,7 +198,8 @@ def test_no_stored_document_names_blobs_that_an_export_would_miss():
     followed = set().union(*map(within, (ev.Event, *NESTED.values())))
     stored = [m for m in Model.__subclasses__() if m.__module__.startswith("livesmith_contracts")]
     missed = [m for m in stored if m not in followed and Blob in within(m)]
-    assert [m for m in missed if m.__module__ != "livesmith_contracts.report"] == []
+    never_in_the_log = ("livesmith_contracts.report", "livesmith_contracts.questions")
+    assert [m for m in missed if m.__module__ not in never_in_the_log] == []
 
 
 def test_an_archive_replays_byte_for_byte_with_no_server_and_no_target(

@@ -8,8 +8,6 @@ from functools import cache
 from importlib import resources
 from typing import Literal
 
-import yaml
-
 from livesmith_contracts.advice import COPY_PREFIX
 from livesmith_contracts.base import Model
 from livesmith_reporter.review.wording import plain
@@ -79,6 +77,8 @@ class Doubt:
 
 @cache
 def topics() -> tuple[Topic, ...]:
+    import yaml  # here, since every command loads this module and few write a review
+
     listed = yaml.safe_load(resources.files(__package__).joinpath("topics.yaml").read_text())
     return tuple(map(Topic.model_validate, listed))
 
